@@ -1,0 +1,37 @@
+"""archsim: a cycle-level simulator of ML accelerators that times real programs.
+
+The names in `__all__` are the public interface. Every submodule is private.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from archsim.api import compile, run
+    from archsim.api.runnable import Plan
+    from archsim.errors import CompileError, InputError
+    from archsim.reports.result import Result
+
+__all__ = ["CompileError", "InputError", "Plan", "Result", "compile", "run"]
+
+_HOMES = {
+    "CompileError": "errors",
+    "InputError": "errors",
+    "Plan": "api.runnable",
+    "Result": "reports.result",
+    "compile": "api",
+    "run": "api",
+}
+
+
+def __getattr__(name: str) -> Any:
+    # Lazily, so that the compiler can import the lower layers without the API importing it back.
+    if name == "__version__":
+        return import_module("importlib.metadata").version(__name__)
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

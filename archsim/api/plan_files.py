@@ -1,0 +1,134 @@
+"""Plans as files: one program, or numbered files with a manifest."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Literal
+
+from archsim import _registry
+from archsim._files import json_bytes, read_json
+from archsim.config.machine import Machine, Section
+from archsim.config.validation import validated
+from archsim.errors import InputError
+from archsim.isa.program import Endpoint, Program
+from archsim.plan import HostStep, Layer, Plan
+
+SUFFIX = ".plan.json"
+
+
+class _Step(Section):
+    file: str
+    first_layer: int | None = None
+    """Set for a host step, whose file is a graph."""
+
+
+class _LayerTable(Section):
+    layers: tuple[Layer, ...]
+
+
+class _Manifest(_LayerTable):
+    version: Literal[1]
+    kind: str
+    name: str
+    steps: tuple[_Step, ...]
+    inputs: tuple[Endpoint, ...]
+    outputs: tuple[Endpoint, ...]
+    notes: tuple[str, ...] = ()
+
+
+def is_manifest(path: Path) -> bool:
+    return path.name.lower().endswith(SUFFIX)
+
+
+def resolve(path: Path) -> Path:
+    """The name given to `compile -o` also stands for the manifest that was written in its place."""
+    replaced = path.suffix and not path.exists() and path.with_suffix(SUFFIX).is_file()
+    return path.with_suffix(SUFFIX) if replaced else path
+
+
+def check_suffix(path: Path, machine: Machine) -> None:
+    suffixes = _registry.part("formats", machine.kind).SUFFIXES
+    if path.suffix.lower() not in suffixes:
+        raise InputError(f"{path}: the suffix chooses the format. End the name with {' or '.join(suffixes)}.")
+
+
+def files(plan: Plan, path: Path) -> dict[Path, bytes]:
+    check_suffix(path, plan.machine)
+    formats = _registry.part("formats", plan.machine.kind)
+    if len(plan.steps) == len(plan.programs) == 1:
+        (program,) = plan.programs
+        has_table = "layer_runs" in program.metadata
+        return formats.files(program.annotated(layers=list(plan.layers)) if has_table else program, path)
+    from archsim.workloads import kgraph
+
+    contents: dict[Path, bytes] = {}
+    steps = []
+    for number, step in enumerate(plan.steps):
+        if isinstance(step, HostStep):
+            target = path.with_name(f"{path.stem}.{number}{kgraph.SUFFIX}")
+            contents |= kgraph.kgraph_files(step.graph, target)
+            steps.append(_Step(file=target.name, first_layer=step.first_layer))
+        else:
+            target = path.with_name(f"{path.stem}.{number}{path.suffix}")
+            contents |= formats.files(step, target)
+            steps.append(_Step(file=target.name))
+    manifest = _Manifest(
+        version=1, kind=plan.machine.kind, name=plan.name, steps=tuple(steps), layers=plan.layers,
+        inputs=plan.inputs, outputs=plan.outputs, notes=plan.notes,
+    )  # fmt: skip
+    return {path.with_suffix(SUFFIX): json_bytes(manifest.model_dump()), **contents}
+
+
+def _program(
+    path: Path, machine: Machine, map_file: Path | None = None, const_file: Path | None = None
+) -> Program:
+    formats = _registry.part("formats", machine.kind)
+    program = formats.load(path, map_file, const_file)
+    formats.validate(program, machine)
+    return program
+
+
+def read_program(path: Path, machine: Machine, map_file: Path | None, const_file: Path | None) -> Plan:
+    program = _program(path, machine, map_file, const_file)
+    if "layers" in program.metadata:
+        layers = validated(_LayerTable, {"layers": program.metadata["layers"]}, str(path)).layers
+    else:
+        program = program.annotated(layer_runs=None) if "layer_runs" in program.metadata else program
+        layers = tuple(Layer(name, "", None) for name in program.region_names())
+    return Plan(path.stem, machine, (program,), layers, program.inputs, program.outputs)
+
+
+def read(path: Path, machine: Machine) -> Plan:
+    from archsim.workloads.kgraph import read_kgraph
+
+    manifest = validated(_Manifest, read_json(path), str(path))
+    if manifest.kind != machine.kind:
+        raise InputError(
+            f"{path}: compiled for a {manifest.kind} machine, not {machine.kind}. Compile it again."
+        )
+    steps = tuple(
+        _program(path.parent / step.file, machine)
+        if step.first_layer is None
+        else HostStep(read_kgraph(path.parent / step.file), step.first_layer)
+        for step in manifest.steps
+    )
+    plan = Plan(manifest.name, machine, steps, manifest.layers, manifest.inputs, manifest.outputs)
+    _check_hand_overs(plan, path)
+    return replace(plan, notes=manifest.notes)
+
+
+def _check_hand_overs(plan: Plan, path: Path) -> None:
+    available = {end.name: (end.shape, end.dtype) for end in plan.inputs}
+
+    def require(ends: tuple[Endpoint, ...]) -> None:
+        for end in ends:
+            if available.get(end.name) != (end.shape, end.dtype):
+                raise InputError(
+                    f"{path}: no earlier step gives {end.name} as it is needed. Compile it again."
+                )
+
+    for step in plan.steps:
+        require(step.inputs)
+        available |= {end.name: (end.shape, end.dtype) for end in step.outputs}
+    require(plan.outputs)
+    if not plan.programs:
+        raise InputError(f"{path}: names no program. Compile it again.")

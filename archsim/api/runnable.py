@@ -1,0 +1,149 @@
+"""The Plan that users hold: it times, checks, executes and verifies a compiler's plan."""
+
+from collections.abc import Mapping
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from archsim import _registry, plan
+from archsim._files import write_files
+from archsim.api import plan_files, tensors
+from archsim.api.tensors import Preprocessing, Source
+from archsim.errors import InputError
+from archsim.kernel.timeline import Timeline, in_sequence
+from archsim.plan import HostStep
+from archsim.reports.result import Result
+from archsim.units.host import run_on_host
+from archsim.workloads import operators
+from archsim.workloads.graph import Graph
+
+Inputs = Source | Mapping[str, Source]
+
+
+class Plan:
+    """A compiled workload. It is timed and checked for races once, however often it runs."""
+
+    def __init__(self, compiled: plan.Plan, preprocessing: Preprocessing) -> None:
+        self._plan = compiled
+        self._preprocessing = preprocessing
+
+    def __repr__(self) -> str:
+        return f"<Plan of {self._plan.name} for {self._plan.machine.name}>"
+
+    @property
+    def inputs(self) -> dict[str, tuple[tuple[int, ...], str]]:
+        """The shape and dtype of each input, by name."""
+        return {end.name: (end.shape, end.dtype) for end in self._plan.inputs}
+
+    @property
+    def outputs(self) -> dict[str, tuple[tuple[int, ...], str]]:
+        """The shape and dtype of each output, by name."""
+        return {end.name: (end.shape, end.dtype) for end in self._plan.outputs}
+
+    def run(self, inputs: Inputs | None = None, *, verify: bool = False, values: bool = False) -> Result:
+        """Time the plan, and compute its outputs if given `inputs`, `verify` or `values`.
+
+        An input is an array or a file; several go in a dict by name. With none, a model runs on seeded noise
+        and a ready program on zeros. `verify` compares the outputs with the model's reference.
+        """
+        graph = self._plan.graph
+        if verify and graph is None:
+            raise InputError(
+                f"{self._plan.name}: a ready program has no model to verify against. Run the model."
+            )
+        if inputs is None and not (verify or values):
+            return self._timed()
+        if inputs is None:
+            staged = tensors.default_inputs(self._plan.inputs, seeded=graph is not None)
+        else:
+            staged = tensors.read_inputs(inputs, self._plan.inputs, self._preprocessing)
+        checked = self.check()
+        if checked.status != "ok":
+            return checked
+        outputs = self._execute(staged)
+        mismatches = _mismatches(outputs, operators.evaluate(graph, staged)) if verify and graph else ()
+        return Result(
+            self._plan,
+            self._timeline,
+            "mismatch" if mismatches else "ok",
+            outputs=outputs,
+            verified=not mismatches if verify else None,
+            errors=mismatches,
+            warnings=checked.warnings,
+            on_given_input=inputs is not None,
+        )
+
+    def check(self) -> Result:
+        """Time the plan and look for deadlocks, races and unwritten reads, without computing values."""
+        if self._timeline.status != "ok":
+            return self._timed()
+        races, warnings = self._findings
+        warnings = (*self._timeline.warnings, *warnings)
+        return Result(self._plan, self._timeline, "race" if races else "ok", errors=races, warnings=warnings)
+
+    def save(self, path: str | Path) -> list[Path]:
+        """Write the format that the suffix names. Returns the files; the first is the one to run."""
+        files = plan_files.files(self._plan, Path(path))
+        write_files(files)
+        return list(files)
+
+    def _timed(self) -> Result:
+        timeline = self._timeline
+        return Result(
+            self._plan, timeline, timeline.status, errors=timeline.errors, warnings=timeline.warnings
+        )
+
+    @cached_property
+    def _step_timelines(self) -> list[Timeline]:
+        machine = self._plan.machine
+        return [
+            run_on_host(_host_operations(step.graph), step.first_layer, machine)
+            if isinstance(step, HostStep)
+            else _registry.part("systems", machine.kind).simulate(step, machine)
+            for step in self._plan.steps
+        ]
+
+    @cached_property
+    def _timeline(self) -> Timeline:
+        return in_sequence(self._step_timelines)
+
+    @cached_property
+    def _findings(self) -> tuple[tuple[str, ...], tuple[str, ...]]:
+        machine = self._plan.machine
+        found = [
+            _registry.part("executors", machine.kind).inspect(step, machine, timeline)
+            for step, timeline in zip(self._plan.steps, self._step_timelines, strict=True)
+            if not isinstance(step, HostStep)
+        ]
+        return tuple(race for races, _ in found for race in races), tuple(
+            text for _, texts in found for text in texts
+        )
+
+    def _execute(self, inputs: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+        machine, values = self._plan.machine, dict(inputs)
+        for step, timeline in zip(self._plan.steps, self._step_timelines, strict=True):
+            if isinstance(step, HostStep):
+                values |= operators.evaluate(step.graph, values)
+            else:
+                values |= _registry.part("executors", machine.kind).execute(step, machine, timeline, values)
+        return {end.name: values[end.name] for end in self._plan.outputs}
+
+
+def _host_operations(graph: Graph) -> list[int]:
+    """For each node its MACs, or else the elements that it reads and writes. A reshape moves nothing."""
+    return [
+        operators.macs(graph, node)
+        or (node.op != "reshape") * sum(graph.tensors[name].size for name in (*node.inputs, node.output))
+        for node in graph.nodes
+    ]
+
+
+def _mismatches(outputs: Mapping[str, np.ndarray], expected: Mapping[str, np.ndarray]) -> tuple[str, ...]:
+    gaps = {name: np.abs(outputs[name].astype(np.float64) - value) for name, value in expected.items()}
+    return tuple(
+        f"{np.count_nonzero(gap):,} of the {gap.size:,} values of {name} differ from the reference, by up to "
+        f"{gap.max():g}."
+        for name, gap in gaps.items()
+        if gap.any()
+    )

@@ -1,0 +1,180 @@
+"""Inputs and outputs as users give and want them: arrays, .npy, raw .bin and images."""
+
+import io
+import tokenize
+from collections.abc import Mapping, Sequence
+from math import prod
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import numpy as np
+from pydantic import BeforeValidator, Field
+
+from archsim._files import read_bytes
+from archsim.config.machine import Section
+from archsim.errors import InputError, suggestion
+from archsim.isa.program import Endpoint
+
+Source = np.ndarray | str | Path
+
+_OUTPUT_SUFFIXES = (".npy", ".bin")
+_MEAN_AND_STD = {
+    "imagenet": ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225)),
+    "symmetric": ((0.5,), (0.5,)),
+    "unit": ((0.0,), (1.0,)),
+    "raw": ((0.0,), (1 / 255,)),
+}
+
+
+def _listed(value: Any) -> Any:
+    if isinstance(value, str):
+        return value.strip("[]() ").split(",")
+    return [value] if isinstance(value, int | float) else value
+
+
+class Preprocessing(Section):
+    """How an image becomes real values: resize, crop the centre, then (pixel / 255 - mean) / std."""
+
+    preprocess: Literal["imagenet", "symmetric", "unit", "raw"] = "imagenet"
+    mean: Annotated[tuple[Annotated[float, Field(allow_inf_nan=False)], ...], BeforeValidator(_listed)] = ()
+    std: Annotated[tuple[Annotated[float, Field(gt=0)], ...], BeforeValidator(_listed)] = ()
+    crop: Annotated[float, Field(ge=0.1, le=1)] = 0.875
+
+
+def default_inputs(ends: Sequence[Endpoint], seeded: bool) -> dict[str, np.ndarray]:
+    generator = np.random.default_rng(1)
+    return {
+        end.name: (generator.integers(-128, 128, end.shape) if seeded else np.zeros(end.shape)).astype(
+            end.dtype
+        )
+        for end in ends
+    }
+
+
+def read_inputs(
+    given: Source | Mapping[str, Source], ends: Sequence[Endpoint], preprocessing: Preprocessing
+) -> dict[str, np.ndarray]:
+    by_name = {end.name: end for end in ends}
+    sources = given if isinstance(given, Mapping) else {"": given}
+    staged = {}
+    for name, source in sources.items():
+        end = by_name[choose(name, list(by_name), "input")]
+        staged[end.name] = _read(source, end, preprocessing)
+    if missing := [name for name in by_name if name not in staged]:
+        raise InputError(f"The input {missing[0]} was not given. Add --input {missing[0]}=FILE.")
+    return staged
+
+
+def choose(name: str, known: Sequence[str], role: str) -> str:
+    """The tensor that a user means by `name`, which may be empty if there is only one."""
+    if not known:
+        raise InputError(f"This workload has no {role}. Leave out --{role}.")
+    if not name and len(known) > 1:
+        raise InputError(f"This workload has the {role}s {', '.join(known)}. Write --{role} NAME=FILE.")
+    if name and name not in known:
+        raise InputError(f"This workload has no {role} {name}. {suggestion(name, known)}")
+    return name or known[0]
+
+
+def check_output_suffix(path: Path) -> None:
+    if path.suffix.lower() not in _OUTPUT_SUFFIXES:
+        raise InputError(f"{path}: the suffix chooses the format. End the name with .npy or .bin.")
+
+
+def output_bytes(value: np.ndarray, path: Path) -> bytes:
+    if path.suffix.lower() == ".bin":
+        return value.tobytes()
+    file = io.BytesIO()
+    np.save(file, value)
+    return file.getvalue()
+
+
+def _read(source: Source, end: Endpoint, preprocessing: Preprocessing) -> np.ndarray:
+    if not isinstance(source, str | Path):
+        return _conform(np.asarray(source), end, "the array")
+    path = Path(source)
+    data = read_bytes(path)
+    match path.suffix.lower():
+        case ".npy":
+            try:
+                values = np.lib.format.read_array(io.BytesIO(data), allow_pickle=False)
+            except (ValueError, EOFError, MemoryError, SyntaxError, tokenize.TokenError):
+                raise InputError(
+                    f"{path}: this is not a whole .npy file of numbers. Save it with numpy.save."
+                ) from None
+        case ".bin":
+            if len(data) != (size := prod(end.shape) * np.dtype(end.dtype).itemsize):
+                raise InputError(
+                    f"{path}: has {len(data):,} bytes, but {_wanted(end)} takes {size:,}. Give that."
+                )
+            values = np.frombuffer(data, end.dtype).reshape(end.shape)
+        case _:
+            values = _image(data, path, end, preprocessing)
+    return _conform(values, end, str(path))
+
+
+def _wanted(end: Endpoint) -> str:
+    return f"the input {end.name} ({end.dtype}, shape {list(end.shape)})"
+
+
+def _conform(values: np.ndarray, end: Endpoint, origin: str) -> np.ndarray:
+    """Integers are stored values. Floats are real values, and are quantised."""
+    if values.squeeze().shape != tuple(size for size in end.shape if size != 1):
+        channels_first = values.ndim == 4 and np.moveaxis(values, 1, 3).shape == end.shape
+        remedy = "Move the channels to the last axis." if channels_first else "Give an array of that shape."
+        raise InputError(
+            f"{origin}: has the shape {list(values.shape)}, which does not fit {_wanted(end)}. {remedy}"
+        )
+    if values.dtype.kind not in "iuf" or not np.isfinite(values).all():
+        raise InputError(
+            f"{origin}: holds values that are not finite numbers. Give values for {_wanted(end)}."
+        )
+    if np.dtype(end.dtype).kind != "f":
+        limits = np.iinfo(end.dtype)
+        if values.dtype.kind == "f":
+            if not end.scale:
+                raise InputError(f"{origin}: holds floats, but {_wanted(end)} has no scale. Give integers.")
+            steps = np.round(values.astype(np.float64) / end.scale)
+            values = (steps + end.zero_point).clip(limits.min, limits.max)
+        elif values.min() < limits.min or values.max() > limits.max:
+            raise InputError(
+                f"{origin}: holds {values.min()} to {values.max()}, too wide for {_wanted(end)}. "
+                "Give stored values, or real values as floats."
+            )
+    return values.astype(end.dtype).reshape(end.shape)
+
+
+def _image(data: bytes, path: Path, end: Endpoint, preprocessing: Preprocessing) -> np.ndarray:
+    from PIL import Image, ImageOps
+
+    try:
+        # Naming the formats keeps Pillow from handing a file to an outside program.
+        opened = Image.open(io.BytesIO(data), formats=["JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM"])
+        image = ImageOps.exif_transpose(opened) or opened
+        if image.mode.startswith("I;16"):
+            image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+        image = image.convert("L" if end.shape[-1] == 1 else "RGB")
+    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError):
+        raise InputError(f"{path}: this is not a whole image, a .npy or a .bin. Give one of those.") from None
+    if len(end.shape) != 4 or end.shape[3] not in (1, 3):
+        raise InputError(f"{path}: is an image, but {_wanted(end)} is not. Give a .npy or .bin.")
+    _, height, width, channels = end.shape
+    zoom = max(width / image.width, height / image.height) / preprocessing.crop
+    resized = image.resize((round(image.width * zoom), round(image.height * zoom)), Image.Resampling.BILINEAR)
+    top, left = (resized.height - height) // 2, (resized.width - width) // 2
+    pixels = np.asarray(resized, np.float32)[top : top + height, left : left + width].reshape(
+        height, width, -1
+    )
+    usual_mean, usual_std = _MEAN_AND_STD[preprocessing.preprocess]
+    mean = _per_channel("mean", preprocessing.mean, usual_mean, channels)
+    std = _per_channel("std", preprocessing.std, usual_std, channels)
+    return np.broadcast_to((pixels / np.float32(255) - mean) / std, end.shape)
+
+
+def _per_channel(key: str, given: Sequence[float], usual: Sequence[float], channels: int) -> np.ndarray:
+    if len(given) not in (0, 1, channels):
+        raise InputError(
+            f"--param {key}: has {len(given)} numbers for {channels} channels. Give 1 or {channels}."
+        )
+    values = np.array(given or usual, np.float32)
+    return values if len(values) == channels else values.mean()

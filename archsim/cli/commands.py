@@ -1,0 +1,203 @@
+"""The commands. Each reads its arguments, calls the API and prints."""
+
+import json
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Exit, Option, Typer
+
+import archsim
+from archsim import _registry
+from archsim._files import write_files
+from archsim.api import plan_files, tensors
+from archsim.api.loading import Request, load_plan
+from archsim.cli import options as shared
+from archsim.cli.options import named_files, progress_bar, settings
+from archsim.config.loader import builtin_machines, load_machine
+from archsim.errors import InputError
+from archsim.reports.result import Result
+
+_PROGRAM_FAILED = 1
+
+app = Typer(
+    help="Compile a model for an ML accelerator, simulate it to the cycle, and see where the time goes.",
+    epilog="Start with: archsim run configs/kea1.yaml workloads/mobilenetv2",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"archsim {archsim.__version__}")
+        raise Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[bool, Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    pass
+
+
+def _finish(result: Result, as_json: bool, text: str) -> None:
+    print(json.dumps(result.to_dict()) if as_json else text)
+    if result.status != "ok":
+        raise Exit(_PROGRAM_FAILED)
+
+
+def _wrote(paths: Iterable[Path]) -> str:
+    return "wrote " + ", ".join(map(str, paths))
+
+
+@app.command(epilog="Example: archsim run kea1 mobilenetv2 --set mxu.rows=32 --verify --report out")
+def run(
+    machine: shared.MachineArg,
+    workload: shared.WorkloadArg,
+    sets: shared.Sets = None,
+    params: shared.Params = None,
+    inputs: Annotated[
+        list[str] | None, Option("--input", metavar="[NAME=]FILE", help="A .npy, a raw .bin or an image.")
+    ] = None,
+    outputs: Annotated[
+        list[str] | None, Option("--output", metavar="[NAME=]FILE", help="A .npy or .bin.")
+    ] = None,
+    verify: Annotated[
+        bool, Option("--verify", help="Compare the outputs with the model's reference.")
+    ] = False,
+    report: Annotated[Path | None, Option(metavar="DIR", help="Write tables and plots here.")] = None,
+    as_json: shared.AsJson = False,
+    effort: shared.Effort = 1,
+    fusion: shared.Fusion = True,
+    prefetch: shared.Prefetch = True,
+    overlap: shared.Overlap = True,
+    map_file: shared.MapFile = None,
+    const_file: shared.ConstFile = None,
+) -> None:
+    """Compile a workload, time it, and explain the result."""
+    if report and report.is_file():
+        raise InputError(f"{report}: this is a file. Give --report a folder.")
+    for entry in outputs or ():
+        tensors.check_output_suffix(Path(entry))
+    switches = {"effort": effort, "fusion": fusion, "prefetch": prefetch, "overlap": overlap}
+    needs_values = bool(inputs or outputs or verify)
+    with progress_bar() as progress:
+        request = Request(workload, settings(params, "--param"), switches, progress, map_file, const_file)
+        plan = load_plan(load_machine(machine, settings(sets, "--set")), request, needs_values)
+    sources, targets = named_files(inputs, plan.inputs, "input"), named_files(outputs, plan.outputs, "output")
+    if len(dict(sources)) < len(sources):
+        raise InputError("--input names one tensor twice. Give each input one file.")
+    result = plan.run(dict(sources) or None, verify=verify, values=needs_values)
+    files = {
+        path: tensors.output_bytes(result.outputs[name], path) for name, path in targets if result.outputs
+    }
+    write_files(files)
+    written = [*files, *([report] if report and result.report(report) else [])]
+    _finish(
+        result, as_json, "" if as_json else result.summary() + (f"\n\n{_wrote(written)}" if written else "")
+    )
+
+
+@app.command("compile", epilog="Example: archsim compile kea1 mobilenetv2 -o mobilenetv2.kasm")
+def compile_(
+    machine: shared.MachineArg,
+    workload: shared.WorkloadArg,
+    target: shared.Target,
+    sets: shared.Sets = None,
+    params: shared.Params = None,
+    effort: shared.Effort = 1,
+    fusion: shared.Fusion = True,
+    prefetch: shared.Prefetch = True,
+    overlap: shared.Overlap = True,
+) -> None:
+    """Compile a model to a .keaf or .kasm, or to numbered ones with a manifest."""
+    loaded = load_machine(machine, settings(sets, "--set"))
+    plan_files.check_suffix(target, loaded)
+    switches = {"effort": effort, "fusion": fusion, "prefetch": prefetch, "overlap": overlap}
+    with progress_bar() as progress:
+        plan = load_plan(loaded, Request(workload, settings(params, "--param"), switches, progress), True)
+    first, *rest = plan.save(target)
+    if first == target:
+        print(_wrote([first, *rest]))
+    else:
+        print(f"The model takes several steps. Wrote {len(rest)} numbered files, and {first} to run them.")
+
+
+@app.command()
+def check(
+    machine: shared.MachineArg,
+    program: Annotated[str, Argument(metavar="PROGRAM", help="A .keaf, .kasm or .plan.json.")],
+    sets: shared.Sets = None,
+    as_json: shared.AsJson = False,
+    map_file: shared.MapFile = None,
+    const_file: shared.ConstFile = None,
+) -> None:
+    """Check that a program is valid, and has no deadlock, race or read of unwritten memory."""
+    request = Request(program, map_file=map_file, const_file=const_file)
+    result = load_plan(load_machine(machine, settings(sets, "--set")), request, needs_values=False).check()
+    verdict = "ok: valid, with no deadlock and no race" if result.status == "ok" else result.status
+    lines = [f"{program}: {verdict}", *result.errors, *(f"warning: {text}" for text in result.warnings)]
+    _finish(result, as_json, "\n".join(lines))
+
+
+@app.command()
+def asm(
+    source: Annotated[Path, Argument(metavar="FILE.kasm")],
+    target: shared.Target,
+    machine: Annotated[str, Option(help="The machine that the program must be valid for.")] = "kea1",
+    sets: shared.Sets = None,
+    map_file: shared.MapFile = None,
+    const_file: shared.ConstFile = None,
+) -> None:
+    """Assemble text into a .keaf."""
+    loaded = load_machine(machine, settings(sets, "--set"))
+    plan_files.check_suffix(target, loaded)
+    formats = _registry.part("formats", loaded.kind)
+    program = formats.load(source, map_file, const_file)
+    formats.validate(program, loaded)
+    write_files(files := formats.files(program, target))
+    print(_wrote(files))
+
+
+@app.command()
+def disasm(
+    source: Annotated[Path, Argument(metavar="FILE.keaf")],
+    target: Annotated[
+        Path | None, Option("-o", "--output", metavar="FILE.kasm", help="Write it, with its map and weights.")
+    ] = None,
+    map_file: Annotated[
+        Path | None, Option("--map", metavar="FILE", help="A map to take symbols from.")
+    ] = None,
+) -> None:
+    """Print a program as canonical assembly."""
+    every = [_registry.part("formats", kind) for kind in _registry.kinds("formats")]
+    formats = next((each for each in every if source.suffix.lower() in each.SUFFIXES), None)
+    if formats is None:
+        suffixes = " or ".join(suffix for each in every for suffix in each.SUFFIXES)
+        raise InputError(f"{source}: this is not a program. Give a {suffixes}.")
+    program = formats.load(source, map_file)
+    if target is None:
+        print(formats.disassemble(program), end="")
+    else:
+        write_files(files := formats.files(program, target))
+        print(_wrote(files))
+
+
+@app.command("list")
+def list_() -> None:
+    """List the built-in machines and workloads."""
+    from archsim.workloads.builtin import BUILTINS
+
+    print("machines")
+    for name, path in builtin_machines().items():
+        print(f"  {name:13}{path}")
+    print("\nworkloads, with their parameters")
+    for name, builtin in BUILTINS.items():
+        defaults = (
+            key if field.default is None else f"{key}={str(field.default).lower()}"
+            for key, field in builtin.params.model_fields.items()
+        )
+        print(f"  {name:13}{builtin.build.__doc__}\n  {'':13}{' '.join(defaults)}")

@@ -1,0 +1,1 @@
+"""Machines: one validated, frozen model for each kind, read from YAML."""

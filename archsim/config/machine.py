@@ -1,0 +1,47 @@
+"""What every kind of machine declares."""
+
+from typing import Annotated, ClassVar, Literal, NamedTuple
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from archsim.config.quantities import Count, Cycles, Frequency
+
+
+class Section(BaseModel):
+    """A block of settings that cannot change and takes no unknown key."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True, coerce_numbers_to_str=True)
+
+
+class Host(Section):
+    ops_per_cycle: Count
+    call_cycles: Cycles
+
+
+class Roofs(NamedTuple):
+    """Peak rates. The first of `macs_per_cycle` is the main compute unit, which sets the ridge."""
+
+    macs_per_cycle: dict[str, float]
+    dram_bytes_per_cycle: float
+
+
+class Machine(Section):
+    """A frozen description of a machine. Time is counted in ticks; `clock` is what `cycles` counts."""
+
+    integer_only: ClassVar[bool] = False
+    """Whether float Graphs must be quantised for this machine."""
+
+    version: Literal[1] = 1
+    kind: str
+    name: str
+    clock: Annotated[Frequency, Field(ge=1, le=10**12)]
+    host: Host
+    not_modelled: tuple[str, ...] = ()
+
+    @property
+    def ticks_per_second(self) -> int:
+        return self.clock
+
+    @property
+    def roofs(self) -> Roofs:
+        raise NotImplementedError

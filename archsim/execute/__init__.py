@@ -1,0 +1,1 @@
+"""What programs compute, and whether they depend on luck to compute it."""

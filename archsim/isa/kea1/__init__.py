@@ -1,0 +1,1 @@
+"""The KEA-1 instruction set."""

@@ -1,0 +1,41 @@
+"""The VPU's rounding steps. The executor computes with them, and the compiler proves exactness with them."""
+
+import struct
+
+import numpy as np
+
+INT32_MAX = 2**31 - 1
+ADD_LEFT_SHIFT = 20
+ADD_RECORD = struct.Struct("<3i3bx3bx")
+"""The multipliers, the shifts and the zero points, each of a, b and the output."""
+
+
+def wrap32(values: np.ndarray) -> np.ndarray:
+    return values.astype(np.int32).astype(np.int64)
+
+
+def mulhi(values: np.ndarray, multiplier: np.ndarray | int) -> np.ndarray:
+    return np.minimum((values * multiplier + 2**30) >> 31, INT32_MAX)
+
+
+def rshift(values: np.ndarray, shift: np.ndarray | int) -> np.ndarray:
+    """Divide by 2**shift, rounding half away from zero. A shift below 1 does nothing."""
+    bits = np.clip(shift, 0, 62)
+    return (values + (1 << bits >> 1) - ((values < 0) & (bits > 0))) >> bits
+
+
+def requantise(sums: np.ndarray, bias: np.ndarray, multiplier: np.ndarray, shift: np.ndarray) -> np.ndarray:
+    """VQUANT before its zero point and clamp. `sums` and `bias` are int32, and wrap."""
+    values = sums + bias
+    if (shift < 0).any():
+        values <<= np.clip(-shift, 0, 31)
+    return rshift(mulhi(values.astype(np.int64), multiplier), shift.astype(np.int64))
+
+
+def add_term(values: np.ndarray, zero_point: int, multiplier: int, shift: int) -> np.ndarray:
+    return rshift(mulhi((values.astype(np.int64) - zero_point) << ADD_LEFT_SHIFT, multiplier), shift)
+
+
+def add_result(total: np.ndarray, multiplier: int, shift: int, zero_point: int) -> np.ndarray:
+    """VADD from the sum of its two terms up to its clamp."""
+    return rshift(mulhi(wrap32(total), multiplier), shift) + zero_point

@@ -1,0 +1,205 @@
+"""The binary form of a program: the .keaf container."""
+
+import json
+import struct
+import zlib
+from collections.abc import Iterator
+from enum import IntEnum
+from typing import Any, NoReturn
+
+import numpy as np
+
+from archsim.config.kea1 import INSTRUCTION_BYTES
+from archsim.config.validation import validated
+from archsim.errors import InputError
+from archsim.isa.kea1 import memory_map as maps
+from archsim.isa.kea1.code import Code
+from archsim.isa.kea1.program import Kea1Program
+from archsim.isa.kea1.table import ISA_REVISION
+from archsim.isa.kea1.validate import check_encoding
+
+_MAGIC, _MAJOR, _ALIGNMENT, _CRC_AT = b"KEA1", 1, 64, 40
+_HEADER = struct.Struct("<4sHHIQIQIIII16x")
+_TABLE_ENTRY = struct.Struct("<IIQQIII4x")
+_LAYOUT = struct.Struct("<7QI4x")
+_TENSOR = struct.Struct("<48sQQ6i4BfiI8x")
+_SPM_ENTRY = struct.Struct("<40s5I4x")
+_STAGE_TO_DRAM, _DEBUG_ONLY, _ZERO_FILL = 1, 2, 4
+_NAME_TABLES = {"regions": "tag", "events": "id", "labels": "pc"}
+
+
+class _Section(IntEnum):
+    CODE = 1
+    CONST = 2
+    DRAM_LAYOUT = 3
+    TENSORS = 4
+    SPM_MAP = 5
+    METADATA = 6
+
+
+_ENTRY_BYTES = {
+    _Section.CODE: INSTRUCTION_BYTES,
+    _Section.TENSORS: _TENSOR.size,
+    _Section.SPM_MAP: _SPM_ENTRY.size,
+}
+_REQUIRED = (_Section.CODE, _Section.DRAM_LAYOUT, _Section.TENSORS)
+_FLAGS = {_Section.CONST: _STAGE_TO_DRAM, _Section.SPM_MAP: _DEBUG_ONLY, _Section.METADATA: _DEBUG_ONLY}
+
+
+def write_keaf(program: Kea1Program) -> bytes:
+    body, table = bytearray(_HEADER.size), []
+    for section, payload in _payloads(program):
+        if payload or section in _REQUIRED:
+            entry_bytes = _ENTRY_BYTES.get(section, 0)
+            entries = len(payload) // entry_bytes if entry_bytes else 0
+            where = _FLAGS.get(section, 0), len(body), len(payload)
+            table.append(_TABLE_ENTRY.pack(section, *where, entries, entry_bytes, zlib.crc32(payload)))
+            body += payload + bytes(-len(payload) % _ALIGNMENT)
+    table_offset = len(body)
+    body += b"".join(table)
+    sizes = _HEADER.size, len(body), len(table), table_offset
+    _HEADER.pack_into(body, 0, _MAGIC, _MAJOR, 0, *sizes, ISA_REVISION, 0, 0, program.entry_pc)
+    struct.pack_into("<I", body, _CRC_AT, zlib.crc32(body))
+    return bytes(body)
+
+
+def _payloads(program: Kea1Program) -> Iterator[tuple[_Section, bytes]]:
+    yield _Section.CODE, program.code.words.tobytes()
+    yield _Section.CONST, program.constants
+    yield _Section.DRAM_LAYOUT, _LAYOUT.pack(*program.map.dram.model_dump().values())
+    yield _Section.TENSORS, b"".join(map(_pack_tensor, program.map.tensors))
+    yield _Section.SPM_MAP, b"".join(map(_pack_spm_entry, program.map.spm_map))
+    tables = {
+        "regions": [{"tag": tag, "name": name} for tag, name in program.regions.items()],
+        "events": [{"id": event, "name": name} for event, name in program.events.items()],
+        "labels": [{"name": name, "pc": pc} for name, pc in program.labels.items()],
+        "symbols": [symbol.model_dump() for symbol in program.map.symbols],
+    }
+    metadata = program.map.metadata | {key: rows for key, rows in tables.items() if rows}
+    yield _Section.METADATA, json.dumps(metadata, separators=(",", ":")).encode() if metadata else b""
+
+
+def _pack_tensor(tensor: maps.DramTensor) -> bytes:
+    shape = [*tensor.shape, *[0] * maps.MOST_RANK][: maps.MOST_RANK]
+    codes = maps.DTYPES.index(tensor.dtype), maps.KINDS.index(tensor.kind), maps.LAYOUTS.index(tensor.layout)
+    where = tensor.name.encode(), tensor.offset, tensor.size_bytes
+    return _TENSOR.pack(
+        *where, *shape, len(tensor.shape), *codes, tensor.scale, tensor.zero_point, tensor.index
+    )
+
+
+def _pack_spm_entry(entry: maps.SpmEntry) -> bytes:
+    space = maps.SPACES.index(entry.space)
+    return _SPM_ENTRY.pack(
+        entry.name.encode()[:39], space, entry.offset, entry.size, entry.first_pc, entry.last_pc
+    )
+
+
+def read_keaf(data: bytes, origin: str) -> Kea1Program:
+    entry_pc, sections = _sections(data, origin)
+    for section in _REQUIRED:
+        if section not in sections:
+            _refuse(origin, f"the {section.name} section is missing")
+    if len(sections[_Section.DRAM_LAYOUT]) != _LAYOUT.size:
+        _refuse(origin, f"the DRAM_LAYOUT section is not {_LAYOUT.size} bytes long")
+    try:
+        metadata = json.loads(sections.get(_Section.METADATA, b"{}").rstrip(b"\0"))
+        regions, events, labels = (
+            [(int(row[number]), str(row["name"])) for row in metadata.pop(key, ())]
+            for key, number in _NAME_TABLES.items()
+        )
+    except (ValueError, TypeError, KeyError, AttributeError, OverflowError, RecursionError):
+        _refuse(origin, "the METADATA section is malformed")
+    layout = _LAYOUT.unpack(sections[_Section.DRAM_LAYOUT])
+    described = {
+        "entry_pc": entry_pc,
+        "dram": dict(zip(maps.DramLayout.model_fields, layout, strict=True)),
+        "tensors": [_unpack_tensor(*row) for row in _TENSOR.iter_unpack(sections[_Section.TENSORS])],
+        "spm_map": [
+            _unpack_spm_entry(*row) for row in _SPM_ENTRY.iter_unpack(sections.get(_Section.SPM_MAP, b""))
+        ],
+        "symbols": metadata.pop("symbols", ()),
+        "metadata": metadata,
+    }
+    memory_map = validated(maps.MemoryMap, described, origin)
+    constants, expected = sections.get(_Section.CONST, b""), memory_map.dram.const_bytes
+    if constants and len(constants) != expected:
+        _refuse(origin, f"the CONST section has {len(constants):,} bytes, but the layout says {expected:,}")
+    code = Code(np.frombuffer(sections[_Section.CODE], np.uint8).reshape(-1, INSTRUCTION_BYTES))
+    check_encoding(code, origin)
+    names = dict(events), dict(regions), {name: pc for pc, name in labels}
+    return Kea1Program(code, memory_map, lambda: constants.ljust(expected, b"\0"), *names, origin)
+
+
+def _refuse(origin: str, cause: str) -> NoReturn:
+    raise InputError(f"{origin}: {cause}. Copy, assemble or compile the file again.") from None
+
+
+def _sections(data: bytes, origin: str) -> tuple[int, dict[_Section, bytes]]:
+    if not _MAGIC.startswith(data[: len(_MAGIC)]):
+        _refuse(origin, f"this is not a .keaf file, which begins with {_MAGIC.decode()}")
+    if len(data) < _HEADER.size:
+        _refuse(origin, f"the file is truncated: {len(data)} bytes are less than its header")
+    _, major, _, header_bytes, file_bytes, count, table_at, revision, _, crc, entry_pc = _HEADER.unpack_from(
+        data
+    )
+    if (major, header_bytes, revision) != (_MAJOR, _HEADER.size, ISA_REVISION):
+        _refuse(origin, f"the header is corrupted or too new (version {major}, ISA revision {revision})")
+    if file_bytes != len(data):
+        damage = "truncated" if len(data) < file_bytes else "corrupted"
+        _refuse(
+            origin, f"the file is {damage}: it has {len(data):,} bytes, but its header says {file_bytes:,}"
+        )
+    if crc and crc != zlib.crc32(memoryview(data)[_CRC_AT + 4 :], zlib.crc32(data[:_CRC_AT] + bytes(4))):
+        _refuse(origin, "the file is corrupted: its checksum does not match")
+    table_end = table_at + count * _TABLE_ENTRY.size
+    if table_end > len(data):
+        _refuse(origin, "the file is corrupted: its section table lies past the end")
+    sections: dict[_Section, bytes] = {}
+    for kind, flags, offset, size, entries, entry_bytes, crc in _TABLE_ENTRY.iter_unpack(
+        data[table_at:table_end]
+    ):
+        if kind not in list(_Section) or flags & _ZERO_FILL:
+            continue  # DRAM is zero at reset, so a zero fill leaves nothing to do
+        section, payload = _Section(kind), data[offset : offset + size]
+        if section in sections or offset % _ALIGNMENT or len(payload) != size:
+            _refuse(origin, f"the file is corrupted: its {section.name} section is misplaced or repeated")
+        if crc and crc != zlib.crc32(payload):
+            _refuse(
+                origin, f"the file is corrupted: the checksum of its {section.name} section does not match"
+            )
+        if section in _ENTRY_BYTES and (
+            size != entries * _ENTRY_BYTES[section] or size != entries * entry_bytes
+        ):
+            _refuse(origin, f"the file is corrupted: its {section.name} section has the wrong size")
+        sections[section] = payload
+    return entry_pc, sections
+
+
+def _text(padded: bytes) -> str:
+    return padded.partition(b"\0")[0].decode(errors="replace")
+
+
+def _named(code: int, names: tuple[str, ...]) -> str | int:
+    return names[code] if code < len(names) else code
+
+
+def _unpack_tensor(name: bytes, offset: int, size_bytes: int, *rest: Any) -> dict[str, Any]:
+    *shape, rank, dtype, kind, layout, scale, zero_point, index = rest
+    return {
+        "name": _text(name),
+        "kind": _named(kind, maps.KINDS),
+        "offset": offset,
+        "size_bytes": size_bytes,
+        "dtype": _named(dtype, maps.DTYPES),
+        "shape": shape[:rank],
+        "layout": _named(layout, maps.LAYOUTS),
+        "scale": scale,
+        "zero_point": zero_point,
+        "index": index,
+    }
+
+
+def _unpack_spm_entry(name: bytes, space: int, *numbers: int) -> dict[str, Any]:
+    values = _text(name), _named(space, maps.SPACES), *numbers
+    return dict(zip(maps.SpmEntry.model_fields, values, strict=True))

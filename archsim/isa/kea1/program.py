@@ -1,0 +1,151 @@
+"""A KEA-1 program: code, memory map, constants and names."""
+
+import zlib
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Annotated, Any, Literal, NamedTuple
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt
+
+from archsim.config.validation import validated
+from archsim.errors import InputError
+from archsim.isa.kea1 import table as isa
+from archsim.isa.kea1.code import Code
+from archsim.isa.kea1.memory_map import DramTensor, MemoryMap
+from archsim.isa.program import Endpoint
+from archsim.kernel.timeline import NO_LAYER
+
+
+class _Annotations(BaseModel):
+    model_config = ConfigDict(defer_build=True)
+
+    version: Literal[1]
+    code_crc32: int
+    array: tuple[int, int] | None = None
+    long_names: dict[str, str] | None = None
+    layers: list[Any] | None = None
+    layer_runs: list[tuple[Annotated[int, Field(ge=NO_LAYER, lt=2**31)], NonNegativeInt]] | None = None
+
+
+class Bracket(NamedTuple):
+    """A TRACE begin and its end. Either is None where the other has no partner."""
+
+    unit: int
+    tag: int
+    begin_pc: int | None
+    end_pc: int | None
+
+
+@dataclass(frozen=True, eq=False)
+class Kea1Program:
+    code: Code
+    map: MemoryMap
+    make_constants: Callable[[], bytes]
+    """Called only when values are needed, so that timing a model never builds its weights."""
+    events: Mapping[int, str] = field(default_factory=dict)
+    regions: Mapping[int, str] = field(default_factory=dict)
+    labels: Mapping[str, int] = field(default_factory=dict)
+    origin: str = "program"
+    lines: Sequence[int] = ()
+    """The line of each instruction, where the program came from text."""
+
+    def __len__(self) -> int:
+        return len(self.code)
+
+    @cached_property
+    def constants(self) -> bytes:
+        return self.make_constants()
+
+    @property
+    def entry_pc(self) -> int:
+        return self.map.entry_pc
+
+    @cached_property
+    def metadata(self) -> Mapping[str, Any]:
+        """What our compiler noted. The layer table lapses if the code was edited since."""
+        if "archsim" not in self.map.metadata:
+            return {}
+        notes = validated(_Annotations, self.map.metadata["archsim"], f"{self.origin}: metadata")
+        current = notes.code_crc32 == zlib.crc32(self.code.words.tobytes())
+        if current and notes.layer_runs and sum(length for _, length in notes.layer_runs) != len(self):
+            raise InputError(f"{self.origin}: its layer_runs do not cover the code. Compile it again.")
+        return notes.model_dump(exclude_none=True, exclude=set() if current else {"layers", "layer_runs"})
+
+    def annotated(self, **metadata: Any) -> "Kea1Program":
+        ours = {
+            **self.metadata,
+            **metadata,
+            "version": 1,
+            "code_crc32": zlib.crc32(self.code.words.tobytes()),
+        }
+        return replace(
+            self, map=self.map.model_copy(update={"metadata": {**self.map.metadata, "archsim": ours}})
+        )
+
+    @property
+    def inputs(self) -> tuple[Endpoint, ...]:
+        return self._endpoints("input")
+
+    @property
+    def outputs(self) -> tuple[Endpoint, ...]:
+        return self._endpoints("output")
+
+    def _endpoints(self, kind: str) -> tuple[Endpoint, ...]:
+        tensors = sorted(self.map.tensors, key=lambda tensor: tensor.index)
+        return tuple(self.endpoint(tensor) for tensor in tensors if tensor.kind == kind)
+
+    def endpoint(self, tensor: DramTensor) -> Endpoint:
+        """Under the model's own name for it, which may be too long for the map."""
+        return replace(
+            tensor.endpoint, name=self.metadata.get("long_names", {}).get(tensor.name, tensor.name)
+        )
+
+    def place(self, pc: int) -> str:
+        return f"{self.origin}:{self.lines[pc]}" if self.lines else self.origin
+
+    def describe(self, pc: int) -> str:
+        opcode, unit = self.code.words[pc, :2].tolist()
+        return f"{isa.Unit(unit).name} {isa.BY_CODE[opcode].name} at pc {pc}"
+
+    def region_name(self, tag: int) -> str:
+        return self.regions.get(tag, f"region {tag}")
+
+    @cached_property
+    def brackets(self) -> list[Bracket]:
+        """In order of their first pc. Ends match by unit and tag, innermost first."""
+        pcs, operands = self.code.of(isa.TRACE)
+        found: list[Bracket] = []
+        opened: dict[tuple[int, int], list[int]] = {}
+        columns = pcs, self.code.units[pcs], operands["kind"], operands["tag"]
+        for pc, unit, kind, tag in zip(*(column.tolist() for column in columns), strict=True):
+            if pc < self.entry_pc or kind == isa.MARKER:
+                continue
+            if kind == isa.BEGIN:
+                opened.setdefault((unit, tag), []).append(len(found))
+                found.append(Bracket(unit, tag, pc, None))
+            elif opened.get((unit, tag)):
+                index = opened[unit, tag].pop()
+                found[index] = found[index]._replace(end_pc=pc)
+            else:
+                found.append(Bracket(unit, tag, None, pc))
+        return found
+
+    def region_names(self) -> list[str]:
+        names = (self.region_name(each.tag) for each in self.brackets if each.begin_pc is not None)
+        return list(dict.fromkeys(names))
+
+    def layers(self) -> np.ndarray:
+        if "layer_runs" in self.metadata:
+            layers, lengths = np.array(self.metadata["layer_runs"]).T
+            return np.repeat(layers, lengths)
+        # Without a table, the innermost region on an instruction's unit claims it, else any around it.
+        index = {name: layer for layer, name in enumerate(self.region_names())}
+        around, own = np.full((2, len(self)), NO_LAYER)
+        for unit, tag, begin_pc, end_pc in self.brackets:
+            if begin_pc is not None:
+                inside, layer = slice(begin_pc, end_pc), index[self.region_name(tag)]
+                around[inside] = layer
+                own[inside][self.code.units[inside] == unit] = layer
+        return np.where(own == NO_LAYER, around, own)

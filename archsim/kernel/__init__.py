@@ -1,0 +1,1 @@
+"""What all timing models share: events ordered within a tick, and the record of spans."""

@@ -1,0 +1,1 @@
+"""Memories and the ports through which units reach them."""

@@ -1,0 +1,75 @@
+"""What a compiler returns: programs in order, host steps between them, and the layer table."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Annotated, NamedTuple
+
+from pydantic import Field
+
+from archsim.config.machine import Machine, Section
+from archsim.config.quantities import Whole
+from archsim.isa.program import Endpoint, Program
+from archsim.workloads.graph import Graph
+
+HIGHEST_EFFORT = 3
+
+Progress = Callable[[int, int], None]
+"""Told how many trials of a search are done, and how many there are."""
+
+
+class CompileOptions(Section):
+    effort: Annotated[Whole, Field(ge=1, le=HIGHEST_EFFORT)] = 1
+    fusion: bool = True
+    prefetch: bool = True
+    overlap: bool = True
+
+
+class Layer(NamedTuple):
+    """A row of the reports. `macs` is what the model asks for, or None where no model is known."""
+
+    name: str
+    family: str
+    macs: int | None
+
+
+class HostStep(NamedTuple):
+    """Operators that the machine cannot run. Node i of the graph is layer `first_layer + i`."""
+
+    graph: Graph
+    first_layer: int
+
+    @property
+    def inputs(self) -> tuple[Endpoint, ...]:
+        return endpoints(self.graph, self.graph.inputs)
+
+    @property
+    def outputs(self) -> tuple[Endpoint, ...]:
+        return endpoints(self.graph, self.graph.outputs)
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    """Steps run one after another, and hand tensors on by name."""
+
+    name: str
+    machine: Machine
+    steps: tuple[Program | HostStep, ...]
+    layers: tuple[Layer, ...]
+    inputs: tuple[Endpoint, ...]
+    outputs: tuple[Endpoint, ...]
+    graph: Graph | None = None
+    """The model, where it is known, to verify against."""
+    notes: tuple[str, ...] = ()
+
+    @property
+    def programs(self) -> tuple[Program, ...]:
+        return tuple(step for step in self.steps if not isinstance(step, HostStep))
+
+    @property
+    def host_ops(self) -> list[str]:
+        return [node.name for step in self.steps if isinstance(step, HostStep) for node in step.graph.nodes]
+
+
+def endpoints(graph: Graph, names: Iterable[str]) -> tuple[Endpoint, ...]:
+    tensors = (graph.tensors[name] for name in names)
+    return tuple(Endpoint(each.name, each.shape, each.dtype, *(each.quantisation or ())) for each in tensors)

@@ -1,0 +1,143 @@
+"""Roofline, utilisation and bus saturation."""
+
+from collections.abc import Mapping
+from itertools import cycle
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import NullFormatter, PercentFormatter, StrMethodFormatter
+
+from archsim.config.machine import Machine
+from archsim.reports.summary import scaled
+
+# The Okabe-Ito colours, which readers with any colour vision can tell apart.
+_BLUE, _ORANGE, _GREEN, _RED, _PINK, _SKY, _YELLOW = (
+    "#0072B2", "#E69F00", "#009E73", "#D55E00", "#CC79A7", "#56B4E9", "#F0E442",
+)  # fmt: skip
+_GREY = "#555555"
+
+
+def _figure(title: str, height: float) -> tuple[Figure, Axes]:
+    figure = Figure(figsize=(9, height), layout="constrained")
+    axes = figure.add_subplot()
+    axes.set_title(title, loc="left", parse_math=False)
+    axes.spines[["top", "right"]].set_visible(False)
+    return figure, axes
+
+
+def roofline(title: str, result: Mapping[str, Any], machine: Machine) -> Figure:
+    figure, axes = _figure(f"Roofline of {title}", 5.6)
+    draw_roofline(axes, result, machine)
+    return figure
+
+
+def draw_roofline(axes: Axes, result: Mapping[str, Any], machine: Machine) -> None:
+    layers = [
+        layer for layer in result["layers"] if layer["macs"] and layer["ops_per_byte"] and layer["gops"]
+    ]
+    families = dict.fromkeys(layer["family"] for layer in layers)
+    for family, colour, marker in zip(families, cycle([_BLUE, _ORANGE, _GREEN, _PINK, _SKY]), cycle("os^Dv")):
+        points = np.array(
+            [(each["ops_per_byte"], each["gops"]) for each in layers if each["family"] == family]
+        )
+        label = f"{family} ({len(points)})"
+        axes.scatter(
+            *points.T,
+            s=38,
+            c=colour,
+            marker=marker,
+            alpha=0.8,
+            linewidths=0.4,
+            edgecolors="white",
+            label=label,
+        )
+    intensities, rates = [each["ops_per_byte"] for each in layers], [each["gops"] for each in layers]
+    ops = 2 * (sum(layer["macs"] for layer in result["layers"]) or result["macs"])
+    if ops and (moved := result["dram_read_bytes"] + result["dram_write_bytes"]):
+        intensities.append(ops / moved)
+        rates.append(ops / result["seconds"] / 1e9)
+        axes.scatter(
+            intensities[-1],
+            rates[-1],
+            s=230,
+            c=_RED,
+            marker="*",
+            edgecolors="white",
+            label="whole run",
+            zorder=4,
+        )
+    _draw_roofs(axes, machine, intensities, rates)
+    axes.set(xlabel="operations per DRAM byte (one MAC is two)", ylabel="GOPS while the layer is active")
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_formatter(StrMethodFormatter("{x:,g}"))
+        axis.set_minor_formatter(NullFormatter())
+    axes.grid(alpha=0.25)
+    if intensities:
+        axes.legend(loc="lower right", frameon=False)
+
+
+def _draw_roofs(axes: Axes, machine: Machine, intensities: list[float], rates: list[float]) -> None:
+    bandwidth = machine.roofs.dram_bytes_per_cycle * machine.clock / 1e9
+    peaks = {unit: 2 * macs * machine.clock / 1e9 for unit, macs in machine.roofs.macs_per_cycle.items()}
+    main = next(iter(peaks))
+    ridge, top = peaks[main] / bandwidth, max(peaks.values())
+    left, right = min([ridge / 8, *intensities]) / 2, max([ridge * 8, *intensities]) * 3
+    bottom = min([left * bandwidth, min(peaks.values()) / 2, *(rate / 2 for rate in rates)])
+    axes.set(xscale="log", yscale="log", xlim=(left, right), ylim=(bottom, top * 2))
+    note: dict[str, Any] = {"textcoords": "offset points", "color": _GREY, "fontsize": 9}
+    axes.plot([left, top / bandwidth], [left * bandwidth, top], color=_GREY)
+    for unit, peak in peaks.items():
+        axes.plot(
+            [peak / bandwidth, right], [peak, peak], color=_GREY, linestyle="-" if unit == main else "--"
+        )
+        axes.annotate(f"{unit} peak, {peak:,g} GOPS", (right, peak), (0, 4), ha="right", **note)
+    axes.plot([ridge, ridge], [bottom, peaks[main]], color=_GREY, linestyle=":")
+    axes.annotate(f"ridge, {ridge:.3g} ops/byte", (ridge, peaks[main]), (0, 6), ha="center", **note)
+    middle = (left * ridge) ** 0.5
+    axes.annotate(f"DRAM, {bandwidth:,g} GB/s", (middle, middle * bandwidth), (-6, 4), ha="right", **note)
+
+
+def utilisation(title: str, units: pd.DataFrame) -> Figure:
+    figure, axes = _figure(f"What each unit does in {title}", 1.9 + 0.42 * len(units))
+    causes = [column for column in units if str(column).startswith("sync_") and units[column].any()]
+    colours = dict(zip(causes, cycle([_ORANGE, _GREEN, _PINK, _SKY, _YELLOW, _RED, "#8C6D31", "#000000"])))
+    cycles, left = units[["busy", "sync", "issue", "idle"]].sum(axis=1), np.zeros(len(units))
+    for column, colour in {"busy": _BLUE, **colours, "issue": "#999999", "idle": "#E8E8E8"}.items():
+        shares = (units[column] / cycles).to_numpy()
+        label = (
+            str(column)
+            .replace("sync_drain", "drains its pipeline")
+            .replace("sync_", "waits for ")
+            .replace("_", " ")
+        )
+        bars = axes.barh(units["name"], shares, left=left, color=colour, label=label)
+        texts = [f"{share:.0%}" if share >= 0.05 else "" for share in shares]
+        axes.bar_label(
+            bars, texts, label_type="center", color="white" if column == "busy" else "black", fontsize=9
+        )
+        left += shares
+    axes.set(xlim=(0, 1), xlabel="share of the run")
+    axes.invert_yaxis()
+    axes.xaxis.set_major_formatter(PercentFormatter(1))
+    axes.legend(loc="upper left", bbox_to_anchor=(1.01, 1), frameon=False)
+    return figure
+
+
+def bus_saturation(title: str, bus: pd.DataFrame, machine: Machine) -> Figure:
+    figure, axes = _figure(f"DRAM bus saturation of {title}", 3.8)
+    edges = np.r_[0, bus["end_cycle"]]
+    width = machine.roofs.dram_bytes_per_cycle
+    read, both = (bus["read_bytes"] / (np.diff(edges) * width)).to_numpy(), bus["saturation"].to_numpy()
+    mean = np.average(both, weights=np.diff(edges))
+    axes.stairs(read, edges, fill=True, color=_BLUE, label="reads")
+    axes.stairs(both, edges, baseline=read, fill=True, color=_ORANGE, label="writes")
+    axes.axhline(1, color=_GREY, label=f"peak, {scaled(width * machine.clock, 'B/s')}")
+    axes.axhline(mean, color=_RED, linestyle="--", label=f"mean, {mean:.0%}")
+    axes.set(xlim=(0, edges[-1]), ylim=(0, 1.05), xlabel="cycle", ylabel="share of the peak")
+    axes.xaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    axes.legend(loc="upper left", bbox_to_anchor=(1.01, 1), frameon=False)
+    return figure

@@ -1,0 +1,120 @@
+"""The one screen that `archsim run` prints."""
+
+import textwrap
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from archsim.config.machine import Machine
+from archsim.kernel.timeline import BUSY, ISSUE, SYNC
+
+_WIDTH, _LABEL_WIDTH, _BAR_WIDTH = 100, 10, 20
+_SLOWEST_LAYERS, _MOST_NAMES, _MOST_BATCH_ROWS = 6, 4, 4
+_CLEARLY_BOUND = 0.7
+
+
+def summary(result: Mapping[str, Any], machine: Machine, states: Mapping[str, Mapping[str, int]]) -> str:
+    title = f"{result['workload']} on {result['machine']}: {result['status']}"
+    blocks = [[title]]
+    if result["cycles"] is not None:
+        blocks += [list(_headline(result, machine)), _units(result, states), _layers(result)]
+    blocks.append(list(_remarks(result)))
+    text = "\n\n".join("\n".join(block) for block in blocks if block)
+    return "".join(letter if letter.isprintable() or letter == "\n" else "?" for letter in text)
+
+
+def scaled(value: float, unit: str) -> str:
+    """With an SI prefix and three figures or so: `1.23 ms`."""
+    prefixes = (
+        ("T", 1e12),
+        ("G", 1e9),
+        ("M", 1e6),
+        ("k", 1e3),
+        ("", 1),
+        ("m", 1e-3),
+        ("u", 1e-6),
+        ("n", 1e-9),
+    )
+    prefix, size = next((each for each in prefixes if value >= each[1]), ("", 1))
+    return f"{value / size:.{4 if value / size >= 999.5 else 3}g} {prefix}{unit}"
+
+
+def _labelled(label: str, text: str) -> str:
+    indent = " " * _LABEL_WIDTH
+    return textwrap.fill(text, _WIDTH, initial_indent=label.ljust(_LABEL_WIDTH), subsequent_indent=indent)
+
+
+def _headline(result: Mapping[str, Any], machine: Machine) -> Iterator[str]:
+    cycles, seconds, layers = result["cycles"], result["seconds"], result["layers"]
+    yield _labelled("time", f"{scaled(seconds, 's')}: {cycles:,} cycles at {scaled(machine.clock, 'Hz')}")
+    bound = result["bound"]
+    share = result["units"].get(bound, {BUSY: result["dram_busy"]})[BUSY] / cycles
+    verdict = f"{bound}, busy" if share >= _CLEARLY_BOUND else f"no one resource; {bound} is busiest, at"
+    yield _labelled("bound by", f"{verdict} {share:.1%} of the run")
+    from_model = layers and "region" not in layers[0]["family"]
+    macs = sum(layer["macs"] for layer in layers) if from_model else result["macs"]
+    peaks = ", ".join(f"{unit} {peak:,g}" for unit, peak in machine.roofs.macs_per_cycle.items())
+    yield _labelled("compute", f"{scaled(macs, 'MAC')}, {macs / cycles:,.1f} a cycle (peaks: {peaks})")
+    read, written = result["dram_read_bytes"], result["dram_write_bytes"]
+    rate, peak = (read + written) / seconds, machine.roofs.dram_bytes_per_cycle * machine.clock
+    traffic = f"{scaled(read, 'B')} read, {scaled(written, 'B')} written"
+    yield _labelled("DRAM", f"{traffic}: {scaled(rate, 'B/s')} of {scaled(peak, 'B/s')}")
+    count = result["programs"]
+    programs = "one program" if count == 1 else f"{count} programs, one after another"
+    yield _labelled("code", f"{result['instructions']:,} instructions in {programs}")
+    if names := result["host_ops"]:
+        listed = ", ".join(names[:_MOST_NAMES]) + (", ..." if len(names) > _MOST_NAMES else "")
+        yield _labelled(
+            "host",
+            f"{scaled(seconds - result['device_seconds'], 's')} for {len(names)} of the nodes: {listed}",
+        )
+
+
+def _table(rows: Sequence[Sequence[str]], alignments: str) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return [
+        "  ".join(
+            f"{cell:{side}{width}}" for cell, side, width in zip(row, alignments, widths, strict=True)
+        ).rstrip()
+        for row in rows
+    ]
+
+
+def _units(result: Mapping[str, Any], states: Mapping[str, Mapping[str, int]]) -> list[str]:
+    cycles, kinds = result["cycles"], (BUSY, SYNC, ISSUE, "idle")
+    rows = [["unit", "", *kinds, "waits most for"]]
+    for name, unit in result["units"].items():
+        waits = {state: count for state, count in states[name].items() if state.startswith(SYNC) and count}
+        cause = max(waits, key=waits.__getitem__).partition(": ")[2] if waits else ""
+        bar = ("#" * round(_BAR_WIDTH * unit[BUSY] / cycles)).ljust(_BAR_WIDTH, ".")
+        rows.append([name, bar, *(f"{unit[kind] / cycles:.1%}" for kind in kinds), cause])
+    return _table(rows, "<<>>>><")
+
+
+def _layers(result: Mapping[str, Any]) -> list[str]:
+    layers = sorted(result["layers"], key=lambda layer: -layer["cycles"])
+    rows = [[f"slowest of {len(layers)} layers", "family", "cycles", "share", "MACs", "DRAM", "unit use"]]
+    rows += [
+        [
+            layer["name"][-40:],
+            layer["family"],
+            f"{layer['cycles']:,}",
+            f"{layer['cycles'] / result['cycles']:.1%}",
+            scaled(layer["macs"], "").strip(),
+            scaled(layer["dram_read_bytes"] + layer["dram_write_bytes"], "B"),
+            "" if layer["utilisation"] is None else f"{layer['unit']} {layer['utilisation']:4.0%}",
+        ]
+        for layer in layers[:_SLOWEST_LAYERS]
+    ]
+    return _table(rows, "<<>>>>>") if layers else []
+
+
+def _remarks(result: Mapping[str, Any]) -> Iterator[str]:
+    if result["verified"]:
+        yield _labelled("verified", "every output equals the model's reference, and no access races")
+    for classes in (result["top_classes"] or ())[:_MOST_BATCH_ROWS]:
+        yield _labelled("top", "classes " + ", ".join(map(str, classes)))
+    for label, key in (("error", "errors"), ("warning", "warnings")):
+        yield from (f"{label:{_LABEL_WIDTH}}{text}" for text in result[key])
+    yield from (_labelled("note", text) for text in result["notes"])
+    if result["not_modelled"] and result["cycles"] is not None:
+        yield _labelled("left out", "; ".join(result["not_modelled"]))

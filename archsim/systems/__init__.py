@@ -1,0 +1,1 @@
+"""One module for each kind of machine, which wires units to memory."""

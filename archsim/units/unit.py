@@ -1,0 +1,52 @@
+"""A unit behind an in-order queue: MXU, DWU, VPU or DMA engine."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from simpy import Event
+
+from archsim.kernel.events import Process
+from archsim.units.dma import DmaEngine
+from archsim.units.queue import Queue
+from archsim.units.semaphore import Semaphore
+from archsim.units.steps import NOT_YET, SIGNAL, TRANSFER, WAIT, WORK, Log, Step
+
+
+def run_unit(
+    rank: int,
+    queue: Queue,
+    steps: Sequence[Step],
+    semaphores: Sequence[Semaphore],
+    log: Log,
+    engine: DmaEngine | None = None,
+) -> Process:
+    """Start at most one instruction a cycle, each once the parts that it holds are free."""
+    dispatched, started, free = log.dispatched, log.start, log.free
+    free_at: defaultdict[int, int] = defaultdict(int)
+    start = drained = 0
+    in_flight: Event | None = None
+    for pc in queue.pcs:
+        if dispatched[pc] == NOT_YET:
+            yield queue.sleep()
+        start = max(start, dispatched[pc]) + 1
+        kind, first, second, part, other_part = steps[pc]
+        if in_flight and kind in (WORK, TRANSFER, SIGNAL):  # a WAIT passes in the middle of a transfer
+            drained = yield in_flight
+            start, in_flight = max(start, drained), None
+        if kind == WORK:
+            start = max(start, free_at[part], free_at[other_part])
+            free[pc] = free_at[part] = free_at[other_part] = start + first
+            drained = max(drained, start + first + second)
+        elif kind == SIGNAL:
+            free[pc] = start = max(start, drained)
+            semaphores[first].give(second, at=start)
+        elif kind == WAIT:
+            free[pc] = start = yield from semaphores[first].take(second, at=start, rank=rank)
+        elif kind == TRANSFER and engine:
+            start = max(start, drained)
+            in_flight = engine.transfer(pc, data_from=start + first, size=second, writes=bool(part))
+        else:
+            free[pc] = start
+        started[pc] = start
+        if queue.sleeper:
+            queue.wake()

@@ -1,0 +1,101 @@
+"""The one form that every model takes."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from math import prod
+from typing import Any, NamedTuple
+
+import numpy as np
+
+Shape = tuple[int, ...]
+Attrs = Mapping[str, Any]
+
+
+class Quantisation(NamedTuple):
+    """A stored q means `scale * (q - zero_point)`."""
+
+    scale: float
+    zero_point: int
+
+
+@dataclass(frozen=True, eq=False)
+class Tensor:
+    name: str
+    shape: Shape
+    dtype: str
+    quantisation: Quantisation | None = None
+    """For inputs and outputs only: nodes carry the integers that they compute with."""
+    make_value: Callable[[], np.ndarray] | None = None
+    """Set for constants. Called on first use, so a model can be timed without its weights existing."""
+
+    @property
+    def size(self) -> int:
+        return prod(self.shape)
+
+    @property
+    def is_constant(self) -> bool:
+        return self.make_value is not None
+
+    @cached_property
+    def value(self) -> np.ndarray:
+        assert self.make_value is not None
+        return self.make_value()
+
+
+class Node(NamedTuple):
+    op: str
+    name: str
+    inputs: tuple[str, ...]
+    output: str
+    attrs: Attrs
+
+
+@dataclass(frozen=True, eq=False)
+class Graph:
+    """Nodes are in execution order, and each tensor is written once."""
+
+    name: str
+    tensors: Mapping[str, Tensor]
+    nodes: tuple[Node, ...]
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    state: Mapping[str, str] = field(default_factory=dict)
+    """Inputs that take an output's value in the next run, such as a KV cache."""
+    notes: tuple[str, ...] = ()
+    """What a user should know before trusting the values."""
+
+    @property
+    def is_float(self) -> bool:
+        return any(self.tensors[node.output].dtype == "float32" for node in self.nodes)
+
+    @cached_property
+    def readers(self) -> dict[str, list[Node]]:
+        found: dict[str, list[Node]] = {name: [] for name in self.tensors}
+        for node in self.nodes:
+            for name in node.inputs:
+                found[name].append(node)
+        return found
+
+    @cached_property
+    def writer(self) -> dict[str, Node]:
+        return {node.output: node for node in self.nodes}
+
+    def sole_reader(self, name: str) -> Node | None:
+        """The node that alone needs this tensor, if there is one."""
+        readers = self.readers[name]
+        return readers[0] if len(readers) == 1 and name not in self.outputs else None
+
+    def part(self, nodes: Sequence[Node]) -> "Graph":
+        """Some of the nodes as a graph, whose inputs and outputs are what they exchange with the rest."""
+        written = {node.output for node in nodes}
+        used = dict.fromkeys(name for node in nodes for name in (*node.inputs, node.output))
+        inputs = [name for name in used if name not in written and not self.tensors[name].is_constant]
+        outputs = [
+            node.output
+            for node in nodes
+            if node.output in self.outputs
+            or any(each.output not in written for each in self.readers[node.output])
+        ]
+        tensors = {name: self.tensors[name] for name in used}
+        return Graph(self.name, tensors, tuple(nodes), tuple(inputs), tuple(outputs))

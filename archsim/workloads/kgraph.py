@@ -1,0 +1,167 @@
+"""The .kgraph.json format: a quantised graph in JSON, with its constants in an .npz beside it."""
+
+import io
+import zipfile
+import zlib
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict, Field
+
+from archsim._files import json_bytes, read_bytes, read_json
+from archsim.config.validation import validated
+from archsim.errors import InputError
+from archsim.workloads.builder import GraphBuilder
+from archsim.workloads.graph import Graph, Quantisation, Tensor
+
+SUFFIX = ".kgraph.json"
+_VERSION = "1.0"
+_SCALING_OPS = ("rescale", "avg_pool2d", "global_avg_pool")
+_WINDOW_DEFAULTS = {"pad": [0, 0, 0, 0], "stride": [1, 1]}
+_DEFAULTS: dict[str, dict[str, Any]] = {
+    "conv2d": {**_WINDOW_DEFAULTS, "dilation": [1, 1], "weight_zp": 0},
+    "depthwise_conv2d": {**_WINDOW_DEFAULTS, "dilation": [1, 1], "weight_zp": 0},
+    "fully_connected": {"weight_zp": 0},
+    "avg_pool2d": {"pad": _WINDOW_DEFAULTS["pad"], "out_dtype": "int8"},
+    "max_pool2d": {"pad": _WINDOW_DEFAULTS["pad"]},
+    "global_avg_pool": {"out_dtype": "int8"},
+    "softmax": {"frac_bits": 15},
+    "layernorm": {"axis": -1, "frac_bits": 15},
+}
+
+
+class _Entry(BaseModel):
+    model_config = ConfigDict(extra="ignore", defer_build=True)
+
+
+class _Quant(_Entry):
+    scale: list[Annotated[float, Field(gt=0, lt=1e38)]]
+    zero_point: list[Annotated[int, Field(ge=-(2**31), lt=2**31)]]
+
+
+class _Tensor(_Entry):
+    name: str
+    dtype: Literal["int8", "int32"]
+    shape: Annotated[tuple[Annotated[int, Field(ge=1)], ...], Field(min_length=1, max_length=6)]
+    kind: Literal["input", "output", "activation", "const"] = "activation"
+    const_key: str | None = None
+    quant: _Quant | None = None
+
+    @property
+    def quantisation(self) -> Quantisation | None:
+        per_tensor = self.quant and len(self.quant.scale) == len(self.quant.zero_point) == 1
+        return (
+            Quantisation(self.quant.scale[0], self.quant.zero_point[0]) if self.quant and per_tensor else None
+        )
+
+
+class _Node(_Entry):
+    op: str
+    name: str
+    inputs: list[str]
+    outputs: tuple[str]
+    attrs: dict[str, Any] = {}
+
+
+class _Requant(_Entry):
+    algorithm: Literal["tosa_apply_scale_32"] = "tosa_apply_scale_32"
+    double_round: bool = True
+
+
+class _File(_Entry):
+    kgraph_version: Literal["1.0"]
+    name: str = ""
+    weights_file: str | None = None
+    requant: _Requant | None = None
+    inputs: list[str]
+    outputs: Annotated[list[str], Field(min_length=1)]
+    tensors: list[_Tensor]
+    nodes: list[_Node]
+
+
+def read_kgraph(path: Path) -> Graph:
+    data = read_json(path)
+    if not isinstance(data, dict) or "kgraph_version" not in data:
+        raise InputError(f"{path}: this is not a kgraph: it has no kgraph_version. Give a {SUFFIX} model.")
+    file = validated(_File, data, str(path))
+    declared = {tensor.name: tensor for tensor in file.tensors}
+    for name in (*file.inputs, *(node.outputs[0] for node in file.nodes)):
+        if name not in declared:
+            raise InputError(f"{path}: the tensor {name} is not declared. Add it to tensors.")
+    builder = GraphBuilder(file.name or path.name.removesuffix(SUFFIX), str(path))
+    for name in file.inputs:
+        builder.input(name, declared[name].shape, declared[name].dtype, declared[name].quantisation)
+    _add_constants(builder, file, path)
+    rounding = {"double_round": file.requant.double_round if file.requant else True}
+    for node in file.nodes:
+        attrs = _DEFAULTS.get(node.op, {}) | (rounding if node.op in _SCALING_OPS else {}) | node.attrs
+        made = builder.tensors[builder.node(node.op, node.outputs[0], node.inputs, node.name, **attrs)]
+        _check_declared(made.shape, made.dtype, declared[made.name], f"{path}: node {node.name} gives")
+        builder.describe(made.name, declared[made.name].quantisation)
+    return builder.finish(file.outputs)
+
+
+def _check_declared(shape: tuple[int, ...], dtype: str, declared: _Tensor, source: str) -> None:
+    if (shape, dtype) != (declared.shape, declared.dtype):
+        raise InputError(
+            f"{source} {dtype} {list(shape)}, but {declared.name} is declared as {declared.dtype} "
+            f"{list(declared.shape)}. Export the model again."
+        )
+
+
+def _add_constants(builder: GraphBuilder, file: _File, path: Path) -> None:
+    constants = [tensor for tensor in file.tensors if tensor.kind == "const"]
+    if not constants:
+        return
+    if not file.weights_file:
+        raise InputError(f"{path}: the graph has constants but no weights_file. Name their .npz.")
+    weights = path.parent / file.weights_file.replace("\\", "/")
+    stored = io.BytesIO(read_bytes(weights))
+    try:
+        with np.load(stored, allow_pickle=False) as archive:
+            arrays = {key: archive[key] for key in archive.files}
+    except (ValueError, TypeError, OSError, EOFError, zipfile.BadZipFile, zlib.error, NotImplementedError):
+        raise InputError(f"{weights}: this is not a whole .npz file. Copy or export it again.") from None
+    for tensor in constants:
+        if (key := tensor.const_key or tensor.name) not in arrays:
+            raise InputError(f"{weights}: has no array {key}. Use the weights that belong to {path.name}.")
+        _check_declared(arrays[key].shape, arrays[key].dtype.name, tensor, f"{weights}: {key} is")
+        builder.constant(tensor.name, tensor.shape, tensor.dtype, arrays[key].view)
+
+
+def kgraph_files(graph: Graph, path: Path) -> dict[Path, bytes]:
+    """What to write so that `read_kgraph(path)` gives this integer graph again."""
+    weights = path.with_name(path.name.removesuffix(SUFFIX) + ".npz")
+    constants = [tensor for tensor in graph.tensors.values() if tensor.is_constant]
+    keys = {tensor.name: f"c{index}" for index, tensor in enumerate(constants)}
+    archive = io.BytesIO()
+    with zipfile.ZipFile(archive, "w") as members:  # np.savez would stamp the time of day into the file
+        for tensor in constants:
+            with members.open(zipfile.ZipInfo(f"{keys[tensor.name]}.npy"), "w") as member:
+                np.save(member, tensor.value)
+
+    def entry(tensor: Tensor) -> dict[str, Any]:
+        kind = "const" if tensor.is_constant else "input" if tensor.name in graph.inputs else "activation"
+        quant = None
+        if tensor.quantisation:
+            scale, zero_point = tensor.quantisation
+            quant = {"kind": "per_tensor", "axis": None, "scale": [scale], "zero_point": [zero_point]}
+        described = {"name": tensor.name, "dtype": tensor.dtype, "shape": tensor.shape, "layout": "*"}
+        return described | {"kind": kind, "const_key": keys.get(tensor.name), "quant": quant}
+
+    content = {
+        "kgraph_version": _VERSION,
+        "name": graph.name,
+        "producer": "archsim",
+        "weights_file": weights.name,
+        "requant": _Requant().model_dump(),
+        "inputs": graph.inputs,
+        "outputs": graph.outputs,
+        "tensors": [entry(tensor) for tensor in graph.tensors.values()],
+        "nodes": [
+            {"op": op, "name": name, "inputs": inputs, "outputs": [output], "attrs": dict(attrs)}
+            for op, name, inputs, output, attrs in graph.nodes
+        ],
+    }
+    return {path: json_bytes(content), weights: archive.getvalue()}

@@ -1,0 +1,1 @@
+"""The built-in machines, installed as the package `archsim_configs`."""
