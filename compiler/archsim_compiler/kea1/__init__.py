@@ -1,0 +1,29 @@
+"""The KEA-1 back end. docs/compiler.md walks through its passes."""
+
+from archsim.config.kea1 import Kea1
+from archsim.isa.program import Program
+from archsim.plan import CompileOptions, HostStep, Plan, Progress, endpoints
+from archsim.workloads.graph import Graph
+from archsim_compiler.kea1 import search
+from archsim_compiler.kea1.chains import Flow
+from archsim_compiler.kea1.emit import emit
+from archsim_compiler.kea1.matching import partition
+from archsim_compiler.passes import GRAPH_PASSES
+
+
+def compile_graph(
+    graph: Graph, machine: Kea1, options: CompileOptions, progress: Progress | None = None
+) -> Plan:
+    simplified = graph
+    for rewrite in GRAPH_PASSES:
+        simplified = rewrite(simplified)
+    parts, table, notes = partition(simplified, machine)
+    steps: list[Program | HostStep] = []
+    for part in parts:
+        if isinstance(part, HostStep):
+            steps.append(part)
+        elif part.layers:
+            trial = search.first_fit(Flow(part, machine, options.fusion), options)
+            steps += emit(part, trial.endpoints, trial.programs, machine)
+    ends = endpoints(graph, graph.inputs), endpoints(graph, graph.outputs)
+    return Plan(graph.name, machine, tuple(steps), tuple(table), *ends, graph, (*graph.notes, *notes))

@@ -1,0 +1,73 @@
+"""One on-chip memory, as the allocator sees it: when each cell falls free, and who used it last."""
+
+from collections.abc import Iterable
+from math import lcm
+
+import numpy as np
+
+from archsim.isa.kea1.costs import ceil_div
+from archsim_compiler.kea1.tasks import Job
+
+_CELLS = 512
+_TAKEN = 2**62
+
+
+def _window_max(values: np.ndarray, width: int) -> np.ndarray:
+    """The largest of every `width` adjacent values, by doubling."""
+    covered = 1
+    while covered < width:
+        step = min(covered, width - covered)
+        values = np.maximum(values[:-step], values[step:])
+        covered += step
+    return values
+
+
+class Arena:
+    def __init__(self, size: int, alignment: int) -> None:
+        step = lcm(alignment, 4)
+        self.cell = max(size // _CELLS // step, 1) * step
+        self.cells = size // self.cell
+        self._free_at = np.zeros(self.cells, np.int64)
+        self._last_tenant = [0] * self.cells
+        self._last_jobs: list[Iterable[Job]] = [()]
+
+    def cells_for(self, size: int) -> int:
+        return ceil_div(size, self.cell)
+
+    def soonest(self, cells: int, wanted: int, high: bool) -> tuple[int, int] | None:
+        """The first cell and the time of the span that is free soonest. Any time before `wanted` is as good."""
+        if cells > self.cells:
+            return None
+        times = np.maximum(_window_max(self._free_at, cells), wanted)
+        first = len(times) - 1 - int(times[::-1].argmin()) if high else int(times.argmin())
+        return (first, int(times[first])) if times[first] < _TAKEN else None
+
+    def cheapest(
+        self, cells: int, wanted: int, victims: Iterable[tuple[range, int, float]]
+    ) -> tuple[int, float] | None:
+        """The first cell of the best span if victims may go, each at a time and a cost; and its cost and lateness."""
+        if cells > self.cells:
+            return None
+        free_at, costs = self._free_at.copy(), np.zeros((2, self.cells + 1))
+        for span, time, cost in victims:
+            free_at[span.start : span.stop] = time
+            costs[0, span.start + 1] = costs[1, span.stop] = cost
+        times = _window_max(free_at, cells)
+        begun, ended = costs.cumsum(axis=1)
+        scores = np.maximum(times - wanted, 0) + begun[cells:] - ended[:-cells]
+        first = int(scores.argmin())
+        return (first, float(scores[first])) if times[first] < _TAKEN else None
+
+    def take(self, span: range) -> list[Job]:
+        """Returns the jobs that must be over before the span is written."""
+        self._free_at[span.start : span.stop] = _TAKEN
+        return [
+            job
+            for tenant in dict.fromkeys(self._last_tenant[span.start : span.stop])
+            for job in self._last_jobs[tenant]
+        ]
+
+    def release(self, span: range, last_jobs: list[Job]) -> None:
+        self._free_at[span.start : span.stop] = max((job.retired + 1 for job in last_jobs), default=0)
+        self._last_tenant[span.start : span.stop] = [len(self._last_jobs)] * len(span)
+        self._last_jobs.append(last_jobs)

@@ -1,0 +1,230 @@
+"""Gives buffers addresses as jobs need them: allocation, prefetch, and spills when memory is short."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, replace
+
+from archsim.isa.kea1 import table as isa
+from archsim.isa.kea1.fields import Space
+from archsim.isa.kea1.table import Unit
+from archsim_compiler.kea1 import moves
+from archsim_compiler.kea1.arena import Arena
+from archsim_compiler.kea1.tasks import Buffer, Job, TaskList
+from archsim_compiler.kea1.timing import Timing
+
+_ON_CHIP = (Space.SPM_A, Space.SPM_W, Space.ACC)
+
+
+class NoRoomError(Exception):
+    def __init__(self, layer: str, memory: str, needed: int, there: int, unit: str = "bytes") -> None:
+        super().__init__(
+            f"layer {layer} needs {needed:,} {unit} of {memory} at once, and there are {there:,}"
+        )
+        self.memory = memory
+
+
+@dataclass(slots=True)
+class _Tenancy:
+    """One stay of a buffer on chip."""
+
+    cells: range
+    arrival: list[Job]
+    """What must be over before it is used: its load, or the last jobs of earlier tenants."""
+    last_use: dict[Unit, Job] = field(default_factory=dict)
+    last_write: dict[Unit, Job] = field(default_factory=dict)
+
+
+def _latest_of_each_unit(jobs: Iterable[Job]) -> list[Job]:
+    latest: dict[Unit, Job] = {}
+    for job in jobs:
+        if job.unit not in latest or job.end > latest[job.unit].end:
+            latest[job.unit] = job
+    return list(latest.values())
+
+
+class Residency:
+    """The on-chip memories during one program. A load is placed in the past, as early as memory allows."""
+
+    def __init__(
+        self, drafter: TaskList, timing: Timing, prefetch: bool, commit: Callable[[Job], None]
+    ) -> None:
+        machine = drafter.machine
+        self._drafter, self._timing, self._prefetch, self._commit = drafter, timing, prefetch, commit
+        self._arenas = [Arena(space.size(machine), machine.granule) for space in _ON_CHIP]
+        self._tenants: list[dict[Buffer, _Tenancy]] = [{} for _ in _ON_CHIP]
+        self._dead: list[Buffer] = []
+        self._stores: dict[Buffer, Job] = {}
+        self._acc_written = bytearray(machine.acc_words)
+        self._bytes_per_cycle = machine.roofs.dram_bytes_per_cycle
+
+    def arrival(self, buffer: Buffer) -> list[Job]:
+        return self._tenants[buffer.space][buffer].arrival
+
+    def admit(self, job: Job, needed_at: int) -> None:
+        """Bring the job's buffers on chip, and make it follow their arrival."""
+        for buffer in job.buffers:
+            if buffer not in self._tenants[buffer.space] and not self._bring(buffer, job, needed_at):
+                self._repack(buffer.space, job, needed_at)
+        for buffer in job.buffers:
+            tenancy = self._tenants[buffer.space][buffer]
+            job.addresses[buffer] = address = tenancy.cells.start * self._arenas[buffer.space].cell
+            job.after += tenancy.arrival
+            if buffer.space is Space.ACC and not tenancy.last_use:
+                if job.gap_filler and self._acc_written.find(0, address, address + buffer.size) >= 0:
+                    job.drafts = job.gap_filler
+                    job.count = len(job.drafts())
+                self._acc_written[address : address + buffer.size] = b"\1" * buffer.size
+
+    def note_use(self, job: Job) -> None:
+        for buffer in job.buffers:
+            last_use = self._tenants[buffer.space][buffer].last_use
+            if job.unit not in last_use or job.end > last_use[job.unit].end:
+                last_use[job.unit] = job
+            buffer.uses_left -= 1
+            if not buffer.uses_left:
+                self._dead.append(buffer)
+        for buffer, _, _ in job.writes:
+            if buffer.space is not Space.DRAM:
+                last_write = self._tenants[buffer.space][buffer].last_write
+                if job.unit not in last_write or job.end > last_write[job.unit].end:
+                    last_write[job.unit] = job
+
+    def release_dead(self, closers: dict[Job, Job]) -> None:
+        """`closers` maps a job to a later one that stands for it, which spares its unit a SIGNAL."""
+        for buffer in self._dead:
+            tenancy = self._tenants[buffer.space].pop(buffer)
+            self._arenas[buffer.space].release(
+                tenancy.cells, [closers.get(job, job) for job in tenancy.last_use.values()]
+            )
+        self._dead.clear()
+
+    def instructions_to_empty(self) -> int:
+        """A generous count of what `empty` would add."""
+        return 4 * sum(bool(tenancy.last_write) for tenants in self._tenants for tenancy in tenants.values())
+
+    def empty(self) -> None:
+        """Store all that the next program needs."""
+        for tenants in self._tenants:
+            for buffer in list(tenants):
+                self._evict(buffer)
+
+    def _bring(self, buffer: Buffer, job: Job, needed_at: int, anywhere: bool = True) -> bool:
+        space, arena = buffer.space, self._arenas[buffer.space]
+        load = None
+        if buffer.load:
+            load = replace(
+                buffer.load, after=[each for each in buffer.load.after if each in job.after], addresses={}
+            )
+        elif buffer.spill:
+            load = self._spill_job(isa.DMA_LD, buffer, job)
+            load.after = [self._stores[buffer]] if buffer in self._stores else []
+        cells = arena.cells_for(buffer.size)
+        if not anywhere:
+            found = arena.soonest(cells, 2**60, high=False)
+            first = found[0] if found else None
+        elif load:
+            wanted = max(needed_at - 2 * self._timing.transfer_cycles(load), self._timing.load_backlog(space))
+            first = self._find(buffer, job, cells, 0, wanted)
+        else:
+            first = self._find(buffer, job, cells, needed_at, needed_at)
+        if first is None:
+            return False
+        span = range(first, first + cells)
+        tenancy = self._tenants[space][buffer] = _Tenancy(span, _latest_of_each_unit(arena.take(span)))
+        if load:
+            load.after += tenancy.arrival
+            if not self._prefetch:
+                load.after += [
+                    *job.after,
+                    *(each for unit, each in self._timing.latest.items() if unit is job.unit),
+                ]
+            self._transfer(load, buffer, tenancy)
+            tenancy.arrival = [load]
+        return True
+
+    def _find(self, buffer: Buffer, job: Job, cells: int, early_enough: int, wanted: int) -> int | None:
+        """The first of some free cells. Others are evicted if there are none, or if that is cheaper than waiting."""
+        space, arena = buffer.space, self._arenas[buffer.space]
+        found = arena.soonest(cells, early_enough, buffer.high)
+        if self._dead and (not found or found[1] > wanted):
+            self.release_dead({})
+            found = arena.soonest(cells, early_enough, buffer.high)
+        patience = 4 * buffer.size / self._bytes_per_cycle + 500
+        if space is Space.ACC or (found and found[1] - wanted <= patience):
+            return found[0] if found else None
+        assert job.task
+        victims = [
+            (tenancy.cells, *self._eviction_cost(each, tenancy, job.task.index))
+            for each, tenancy in self._tenants[space].items()
+            if each not in job.buffers
+        ]
+        if not (best := arena.cheapest(cells, wanted, victims)):
+            return None
+        for each, tenancy in list(self._tenants[space].items()):
+            if tenancy.cells.start < best[0] + cells and best[0] < tenancy.cells.stop:
+                self._evict(each)
+        return best[0]
+
+    def _eviction_cost(self, buffer: Buffer, tenancy: _Tenancy, now: int) -> tuple[int, float]:
+        """When its cells could be free, and a price in cycles: its traffic, and more if it is needed soon."""
+        cycles = buffer.size / self._bytes_per_cycle + 50
+        free_at = max(job.retired for job in tenancy.last_use.values())
+        if tenancy.last_write:
+            free_at = max(free_at, max(job.retired for job in tenancy.last_write.values()) + int(cycles))
+        users = buffer.users
+        distance = max(users[len(users) - buffer.uses_left].index - now, 1)
+        return free_at, cycles * (2 if tenancy.last_write else 1) * (1 + 16 / distance)
+
+    def _repack(self, space: Space, job: Job, needed_at: int) -> None:
+        """The last resort: empty a scratchpad, and bring the job's own buffers back side by side."""
+        own = [buffer for buffer in job.buffers if buffer.space is space]
+        arena, scale = self._arenas[space], 4 if space is Space.ACC else 1
+        needed = sum(arena.cells_for(buffer.size) for buffer in own)
+        if space is Space.ACC or needed > arena.cells:
+            there = space.size(self._drafter.machine)
+            raise NoRoomError(
+                job.layer.name, space.name, max(needed * arena.cell, there + 1) * scale, there * scale
+            )
+        for buffer in list(self._tenants[space]):
+            self._evict(buffer)
+        for buffer in own:
+            self._bring(buffer, job, needed_at, anywhere=False)
+
+    def _evict(self, buffer: Buffer) -> None:
+        tenancy = self._tenants[buffer.space].pop(buffer)
+        if tenancy.last_write:
+            buffer.spill = buffer.spill or Buffer(Space.DRAM, buffer.size, "spill")
+            buffer.spilled = _union(
+                (low, high) for writer, low, high in buffer.writers if writer.program >= 0
+            )
+            store = self._stores[buffer] = self._spill_job(
+                isa.DMA_ST, buffer, next(iter(tenancy.last_write.values()))
+            )
+            store.after = list(tenancy.last_write.values())
+            self._transfer(store, buffer, tenancy)
+        last_jobs = list(tenancy.last_use.values()) or tenancy.arrival
+        self._arenas[buffer.space].release(tenancy.cells, last_jobs)
+
+    def _spill_job(self, op: isa.Op, buffer: Buffer, cause: Job) -> Job:
+        assert buffer.spill
+        drafts = [
+            draft
+            for low, high in buffer.spilled
+            for draft in moves.transfer(op, (buffer.spill, low), (buffer, low), high - low)
+        ]
+        return self._drafter.job(cause.layer, drafts, (), ())
+
+    def _transfer(self, job: Job, buffer: Buffer, tenancy: _Tenancy) -> None:
+        job.addresses[buffer] = tenancy.cells.start * self._arenas[buffer.space].cell
+        self._timing.place_transfer(job, buffer.space)
+        tenancy.last_use[job.unit] = max(job, tenancy.last_use.get(job.unit, job), key=lambda each: each.end)
+        self._commit(job)
+
+
+def _union(spans: Iterable[tuple[int, int]]) -> list[tuple[int, int]]:
+    merged: list[tuple[int, int]] = []
+    for low, high in sorted(spans):
+        if merged and low <= merged[-1][1]:
+            merged[-1] = merged[-1][0], max(high, merged[-1][1])
+        else:
+            merged.append((low, high))
+    return merged

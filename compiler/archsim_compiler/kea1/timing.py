@@ -1,0 +1,142 @@
+"""The scheduler's model of time. It places jobs; only the simulator says how long the program takes."""
+
+from bisect import bisect_right
+from math import ceil
+
+from archsim.config.kea1 import Kea1
+from archsim.isa.kea1 import costs
+from archsim.isa.kea1.fields import Space
+from archsim.isa.kea1.table import LOAD_W, Unit, queued_units
+from archsim.plan import CompileOptions
+from archsim_compiler.kea1.tasks import Job
+
+_FOREVER = 2**61
+_SYNC_SLOTS = 2
+"""A SIGNAL after a job and a WAIT before the next each take a cycle of the unit."""
+_SAFELY_EARLIER = 100
+
+
+class _Gaps:
+    """The stretches in which a resource is free, which later jobs may fill."""
+
+    def __init__(self) -> None:
+        self._starts, self._ends = [0], [_FOREVER]
+
+    @property
+    def frontier(self) -> int:
+        return self._starts[-1]
+
+    def after(self, time: int) -> int:
+        return bisect_right(self._ends, time)
+
+    def bounds(self, gap: int) -> tuple[int, int]:
+        return self._starts[gap], self._ends[gap]
+
+    def first_fit(self, time: int, length: int) -> int:
+        starts, ends = self._starts, self._ends
+        gap = bisect_right(ends, time)
+        while max(starts[gap], time) + length > ends[gap]:
+            gap += 1
+        return max(starts[gap], time)
+
+    def finish(self, time: int, amount: int) -> int:
+        """When `amount` of free time has passed since `time`."""
+        gap = self.after(time)
+        while (start := max(self._starts[gap], time)) + amount > self._ends[gap]:
+            amount -= self._ends[gap] - start
+            gap += 1
+        return start + amount
+
+    def occupy(self, start: int, end: int) -> None:
+        first, last = self.after(start), self.after(end - 1)
+        last += self._starts[last] < end
+        if first < last:
+            rests = [(self._starts[first], start), (end, self._ends[last - 1])]
+            kept = [(low, high) for low, high in rests if high - low > _SYNC_SLOTS * 2]
+            self._starts[first:last], self._ends[first:last] = (
+                [low for low, _ in kept],
+                [high for _, high in kept],
+            )
+
+
+class Timing:
+    """The MXU's and DWU's timelines only grow. The VPU, the DMA engines and the port also fill earlier gaps."""
+
+    def __init__(self, machine: Kea1, options: CompileOptions, engines: int) -> None:
+        self.latest: dict[Unit, Job] = {}
+        self._machine = machine
+        self._overlap = options.overlap
+        self._engines = queued_units(machine)[Unit.DMA0 :][:engines]
+        self._depths = [costs.unit_depth(unit, machine) for unit in Unit]
+        self._gaps = [_Gaps() for _ in Unit]
+        self._port = _Gaps()
+        self._array_free = [0, 0]
+        self._load_cycles = costs.OCCUPANCY[LOAD_W]({"k_rows": machine.mxu.rows, "dtype": 0}, machine)
+
+    def frontier(self, unit: Unit) -> int:
+        return self._array_free[unit] if unit < Unit.VPU else 0
+
+    def transfer_cycles(self, job: Job) -> int:
+        return job.cycles + ceil(
+            job.moved_bytes / min(self._machine.dma.bytes_per_cycle, self._machine.dram.bytes_per_cycle)
+        )
+
+    def load_backlog(self, space: Space) -> int:
+        return self._gaps[self._engines[space % len(self._engines)]].frontier
+
+    @staticmethod
+    def ready(job: Job, unit: Unit | None) -> int:
+        time = 0
+        for earlier in job.after:
+            time = max(time, earlier.end if earlier.unit is unit else earlier.retired + 1)
+        return time
+
+    def place_compute(self, job: Job, continues: bool, weights: list[Job]) -> None:
+        """`continues` says that the task's next job is on the same unit. `weights` bring the MXU's first tile."""
+        unit, previous = job.unit, self.latest.get(job.unit)
+        if not self._overlap:
+            job.after += [each for each in self.latest.values() if each.unit <= Unit.VPU]
+        start, length = self.ready(job, unit), max(job.cycles, job.count)
+        pause = 0 if continues else self._depths[unit] + _SYNC_SLOTS
+        if unit is Unit.VPU:
+            start = self._gaps[unit].first_fit(start, length + pause)
+            self._gaps[unit].occupy(start, start + length + pause)
+        else:
+            start = max(start, self._array_free[unit])
+            if unit is Unit.MXU and not (previous and start == previous.end):  # the array has stopped
+                if previous and all(each.retired + _SAFELY_EARLIER < previous.end for each in weights):
+                    job.early_load = previous.end, weights
+                else:
+                    length += self._load_cycles
+            self._array_free[unit] = start + length + pause
+        self._settle(job, start, start + length)
+
+    def place_transfer(self, job: Job, space: Space) -> None:
+        """Each scratchpad has its engine, unless the port is wide enough for two to be faster."""
+        shared = self._machine.dram.bytes_per_cycle > self._machine.dma.bytes_per_cycle
+        own = self._engines[space % len(self._engines)]
+        choices = [
+            (*self._transfer_slot(job, unit), unit is not own, unit)
+            for unit in (self._engines if shared else [own])
+        ]
+        end, start, port_end, _, job.unit = min(choices)
+        self._gaps[job.unit].occupy(start, end + _SYNC_SLOTS)
+        self._port.occupy(start + job.cycles, port_end)
+        self._settle(job, start, end)
+
+    def _transfer_slot(self, job: Job, unit: Unit) -> tuple[int, int, int]:
+        gaps, alone = self._gaps[unit], self.transfer_cycles(job)
+        on_port = ceil(job.moved_bytes / self._machine.dram.bytes_per_cycle)
+        start = self.ready(job, None)
+        while True:
+            start = gaps.first_fit(start, alone + _SYNC_SLOTS)
+            port_end = self._port.finish(start + job.cycles, on_port)
+            end, (_, gap_end) = max(start + alone, port_end), gaps.bounds(gaps.after(start))
+            if end + _SYNC_SLOTS <= gap_end:
+                return end, start, port_end
+            start = gap_end
+
+    def _settle(self, job: Job, start: int, end: int) -> None:
+        job.start, job.end, job.retired = start, end, end + self._depths[job.unit]
+        if job.unit not in self.latest or end > self.latest[job.unit].end:
+            self.latest[job.unit] = job
