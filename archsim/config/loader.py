@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import archsim_configs
 import yaml
 
-import archsim_configs
 from archsim import _registry
 from archsim._files import read_text
 from archsim.config.machine import Machine

@@ -24,15 +24,3 @@ class Intervals:
     @property
     def length(self) -> int:
         return int((self.end - self.start).sum())
-
-    def before(self, ticks: np.ndarray) -> np.ndarray:
-        """How much of the set lies before each tick."""
-        if not len(self.start):
-            return np.zeros_like(ticks)
-        total = np.r_[0, np.cumsum(self.end - self.start)]
-        begun = np.searchsorted(self.start, ticks, side="right")
-        return total[begun] - np.where(begun > 0, np.maximum(self.end[begun - 1] - ticks, 0), 0)
-
-    def within(self, start: np.ndarray, end: np.ndarray) -> np.ndarray:
-        """How much of the set lies in each interval."""
-        return self.before(end) - self.before(start)

@@ -1,10 +1,12 @@
 """The KEA-1 back end. docs/compiler.md walks through its passes."""
 
+from itertools import count
+
 from archsim.config.kea1 import Kea1
 from archsim.isa.program import Program
 from archsim.plan import CompileOptions, HostStep, Plan, Progress, endpoints
 from archsim.workloads.graph import Graph
-from archsim_compiler.kea1 import search
+from archsim_compiler.kea1 import refine, search
 from archsim_compiler.kea1.chains import Flow
 from archsim_compiler.kea1.emit import emit
 from archsim_compiler.kea1.matching import partition
@@ -18,12 +20,22 @@ def compile_graph(
     for rewrite in GRAPH_PASSES:
         simplified = rewrite(simplified)
     parts, table, notes = partition(simplified, machine)
+    trials, done = (
+        refine.TRIALS[options.effort] * sum(not isinstance(part, HostStep) for part in parts),
+        count(1),
+    )
+
+    def on_trial() -> None:
+        if progress:
+            progress(next(done), trials)
+
     steps: list[Program | HostStep] = []
     for part in parts:
         if isinstance(part, HostStep):
             steps.append(part)
         elif part.layers:
-            trial = search.first_fit(Flow(part, machine, options.fusion), options)
+            flow = Flow(part, machine, options.fusion)
+            trial = refine.improve(flow, options, search.first_fit(flow, options), on_trial)
             steps += emit(part, trial.endpoints, trial.programs, machine)
     ends = endpoints(graph, graph.inputs), endpoints(graph, graph.outputs)
     return Plan(graph.name, machine, tuple(steps), tuple(table), *ends, graph, (*graph.notes, *notes))

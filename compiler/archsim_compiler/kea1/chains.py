@@ -72,6 +72,14 @@ class Flow:
                         groups[index] = merged
         return groups
 
+    def vector_reader(self, chain: Chain) -> Layer | None:
+        """A vector product right after the chain can take each chunk as it is made, and load weights meanwhile."""
+        made = chain[-1].output
+        for reader in self.chip_readers(made) if chain[0].kind is not Kind.VECTOR else ():
+            if reader.kind is Kind.VECTOR and self.chains[self.chain_of[made] + 1] == (reader,):
+                return reader
+        return None
+
     def _follows(self, chain: Chain, layer: Layer) -> bool:
         last = chain[-1]
         if not (

@@ -119,7 +119,9 @@ def _program(
     keys: list[tuple[int, int, int]] = []  # time, order within it, layer
     bank = 0
     for job in jobs:
-        drafts, addresses, duration = job.drafts(), job.addresses, job.end - job.start
+        drafts, addresses = job.drafts(), job.addresses
+        # A load's many small fills come before its one long transfer, so they cannot be spread evenly.
+        duration = job.end - job.start if job.unit <= Unit.VPU else 0
         for index, (op, operands) in enumerate(drafts):
             operands = operands.copy()
             for name in _ADDRESSES[op]:

@@ -7,10 +7,11 @@ from typing import NamedTuple
 
 from archsim.isa.kea1 import table as isa
 from archsim.isa.kea1.costs import ceil_div
-from archsim_compiler.kea1 import lower_dwu, lower_mxu
+from archsim_compiler.kea1 import dwconv, lower_dwu, lower_mxu
 from archsim_compiler.kea1.chains import Chain, Flow
 from archsim_compiler.kea1.geometry import round_up, tile_shape
 from archsim_compiler.kea1.layers import Kind, Layer
+from archsim_compiler.kea1.lower_vector import GROUP
 
 _INSTRUCTIONS_A_TASK = 6
 """Besides its products: a VQUANT, a fill or copy, and two SIGNAL and WAIT pairs."""
@@ -30,6 +31,8 @@ class Cut(NamedTuple):
     """Whether all earlier chains finish first. Within a run, bands flow from chain to chain."""
     carry_in_dram: bool = False
     """Whether the idle DMA engines carry halo rows, to spare the VPU."""
+    dwu_chunks: int = 0
+    """How many lanes' worth of a pointwise layer's outputs the idle DWU takes from the MXU."""
 
 
 @dataclass(slots=True)
@@ -39,6 +42,7 @@ class Load:
     mxu: float = 0
     dwu: float = 0
     vpu: float = 0
+    dram: float = 0
     stall: float = 0
     instructions: float = 0
     weights: int = 0
@@ -49,6 +53,8 @@ class Load:
     """Of SPM_A, while the chain works on a band."""
     persistent: float = 0
     """Of SPM_A, from one band to the next."""
+    largest: float = 0
+    """The largest buffer in SPM_A."""
     longest_task: int = 0
     """In instructions."""
 
@@ -63,7 +69,7 @@ def widths(flow: Flow, chain: Chain, tile_words: int, blob_bytes: int) -> Iterat
     if any(layer.kind in (Kind.DEPTHWISE, Kind.GLOBAL_POOL) for layer in chain):
         most = min(most, blob_bytes // 32)
     if chain[0].kind is Kind.VECTOR:
-        most = min(most, machine.acc_words // 8, machine.spm_a.size // 8 // lower_dwu.GROUP)
+        most = min(most, machine.acc_words // 8, machine.spm_a.size // 8 // GROUP)
     if step > 4 * most or step > machine.acc_words:
         step = machine.granule
     steps = ceil_div(channels, step)
@@ -79,6 +85,7 @@ def estimate(flow: Flow, chain: Chain, cut: Cut) -> Load:
     load, last = Load(), chain[-1]
     rows, cols = ceil_div(last.result.height, cut.bands), ceil_div(last.result.width, cut.columns)
     load.transient = rows * cols * round_up(last.result.channels, flow.machine.granule)
+    load.largest = rows * cols * min(cut.width, round_up(last.result.channels, flow.machine.granule))
     for layer in reversed(chain):
         _add_work(load, flow, layer, cut, rows, cols)
         _add_inputs(load, flow, chain, layer, cut, rows, cols)
@@ -86,6 +93,14 @@ def estimate(flow: Flow, chain: Chain, cut: Cut) -> Load:
         rows = layer.source.height if whole else min(rows * layer.down.stride, layer.source.height)
         cols = layer.source.width if whole else min(cols * layer.across.stride, layer.source.width)
     _add_waste_of_readers(load, flow, last, cut.width)
+    load.dram = (load.weights + load.fetched) / flow.machine.roofs.dram_bytes_per_cycle
+    if vector := flow.vector_reader(chain):  # which waits for the first chunk, and pads each to whole groups
+        inputs = (
+            min(cut.width, last.result.channels)
+            + GROUP * _chunked(last.result.channels, cut.width, GROUP)
+            - last.result.channels
+        )
+        load.stall += inputs * vector.result.channels / flow.machine.roofs.dram_bytes_per_cycle
     return load
 
 
@@ -101,7 +116,7 @@ def _add_work(load: Load, flow: Flow, layer: Layer, cut: Cut, rows: int, cols: i
     reader = flow.frame_reader.get(layer.output) if cut.columns == 1 else None
     gap = max(reader.across.before, reader.across.after) if reader else 0
     on_mxu = layer.kind is Kind.DENSE
-    lowering, words = (lower_mxu, cut.mxu_tile) if on_mxu else (lower_dwu, cut.dwu_tile)
+    lowering, words = (lower_mxu, cut.mxu_tile) if on_mxu else (dwconv, cut.dwu_tile)
     most_rows, most_cols = tile_shape(rows, cols, gap, lowering.tile_pixels(cut.width, words, machine))
     tiles = result.count * cut.bands * cut.columns * ceil_div(rows, most_rows) * ceil_div(cols, most_cols)
     pixels, tasks = ceil_div(result.pixels, tiles), tiles * chunks
@@ -125,13 +140,13 @@ def _add_work(load: Load, flow: Flow, layer: Layer, cut: Cut, rows: int, cols: i
         load.longest_task = 2 * slices * ceil_div(cut.width, machine.mxu.cols)
     elif layer.kind is Kind.VECTOR:
         load.weights += layer.source.channels * padded
-        load.longest_task = 2 * ceil_div(layer.source.channels, lower_dwu.GROUP)
+        load.longest_task = 2 * ceil_div(layer.source.channels, GROUP)
         load.instructions += chunks * load.longest_task
     elif layer.kind is Kind.DEPTHWISE:
         kernel, count = lower_dwu.sub_kernels(layer)
         lanes = _chunked(result.channels, cut.width, machine.dwu.lanes) * machine.dwu.lanes / chunks
         load.dwu += tasks * (
-            count * lower_dwu.dwconv_cycles(kernel, pixels, int(lanes), machine) + machine.dwu.pipeline_depth
+            count * dwconv.dwconv_cycles(kernel, pixels, int(lanes), machine) + machine.dwu.pipeline_depth
         )
         load.instructions += tasks * count
         load.weights += count * kernel * kernel * padded
@@ -145,6 +160,8 @@ def _add_inputs(load: Load, flow: Flow, chain: Chain, layer: Layer, cut: Cut, ro
         window = source.height * source.width
     at_once = min(2 * cut.width, padded) if layer.keeps_channels else padded
     band = min(rows * down.stride, source.height) * source.width * padded / cut.columns
+    chunk = cut.width if layer.keeps_channels else machine.mxu.rows
+    load.largest = max(load.largest, window * min(chunk, padded))
     for tensor in layer.inputs:
         if not flow.on_chip(layer, tensor):
             load.fetched += boxes * window * source.channels
@@ -170,7 +187,7 @@ def _add_inputs(load: Load, flow: Flow, chain: Chain, layer: Layer, cut: Cut, ro
                 load.vpu += 2 * boxes * window * padded / machine.vpu.copy_bytes_per_cycle
         # A halo makes the producer work a band ahead, and a skip connection waits for the long way round.
         skips = flow.chain_of[tensor] < flow.chain_of[layer.output] - 1
-        if not inner and cut.bands > 1 and (skips or any(each.down.halo for each in chain)):
+        if skips and cut.bands > 1:
             load.persistent += band
 
 

@@ -130,7 +130,7 @@ def _panels(site: Site, channels: range, in_strips: bool) -> tuple[list[_Panel],
             if wanted := overlap(inputs, fan_in):
                 slices = site.tasks.once(
                     (site, inputs, wanted), lambda: list(_slices(site, inputs, wanted, in_strips))
-                )  # noqa: B023
+                )
                 for start in range(0, len(slices), most):
                     panels.append(
                         _Panel(

@@ -4,8 +4,9 @@ from collections.abc import Callable, Sequence
 from itertools import product
 from typing import NamedTuple
 
+from archsim.isa.kea1.costs import ceil_div
 from archsim.isa.kea1.fields import Space
-from archsim_compiler.kea1 import lower_dwu, lower_mxu, lower_vpu
+from archsim_compiler.kea1 import lower_diagonal, lower_dwu, lower_mxu, lower_vector, lower_vpu
 from archsim_compiler.kea1.chains import Flow
 from archsim_compiler.kea1.estimates import Cut
 from archsim_compiler.kea1.geometry import Box, chunks, even_cuts, needed_cuts, ranges
@@ -23,14 +24,9 @@ class Lowered(NamedTuple):
     """The segment's inputs and outputs in DRAM."""
 
 
-def _lower_whole_vector(site: Site, box: Box) -> None:
-    for inputs in site.sources[0].chunks:
-        lower_dwu.lower_vector(site, box, inputs)
-
-
 _LOWERINGS: dict[Kind, Callable[[Site, Box], None]] = {
     Kind.DENSE: lower_mxu.lower,
-    Kind.VECTOR: _lower_whole_vector,
+    Kind.VECTOR: lower_vector.lower,
     Kind.DEPTHWISE: lower_dwu.lower_depthwise,
     Kind.GLOBAL_POOL: lower_dwu.lower_global_pool,
     Kind.MAX_POOL: lower_vpu.lower_max_pool,
@@ -48,8 +44,8 @@ class _Lowering:
         self._tasks = TaskList(flow.machine)
         self._row_cuts: dict[Layer, list[int]] = {}
         self._col_cuts: dict[Layer, list[int]] = {}
-        for chain, cut in zip(flow.chains, cuts, strict=True):
-            self._cut_images(chain, cut)
+        for index in reversed(range(len(cuts))):
+            self._cut_images(index)
         self._endpoints: dict[str, Buffer] = {}
         self._homes: dict[str, list[Home]] = {}
         self._place_in_dram()
@@ -69,13 +65,31 @@ class _Lowering:
                 self._pull(index, self._steps(index))
         return Lowered(self._tasks.tasks, self._endpoints)
 
-    def _cut_images(self, chain: Sequence[Layer], cut: Cut) -> None:
+    def _cut_images(self, index: int) -> None:
+        chain, cut = self._flow.chains[index], self._cuts[index]
         result = chain[-1].result
-        rows, cols = even_cuts(range(result.height), cut.bands), even_cuts(range(result.width), cut.columns)
+        rows = self._aligned_cuts(index) or even_cuts(range(result.height), cut.bands)
+        cols = even_cuts(range(result.width), cut.columns)
         for layer in reversed(chain):
             self._row_cuts[layer], self._col_cuts[layer] = rows, cols
             rows = needed_cuts(layer.down, rows, layer.source.height)
             cols = needed_cuts(layer.across, cols, layer.source.width)
+
+    def _aligned_cuts(self, index: int) -> list[int] | None:
+        """Bands that end just where the reader's need them. Each halo moves them a row, so the first grows."""
+        last, bands = self._flow.chains[index][-1], self._cuts[index].bands
+        for reader in self._flow.chip_readers(last.output)[:1]:
+            other = self._flow.chain_of[reader.output]
+            if (
+                any(cut.starts_run for cut in self._cuts[index + 1 : other + 1])
+                or self._cuts[other].bands != bands
+            ):
+                return None
+            cuts = needed_cuts(reader.down, self._row_cuts[reader], last.result.height)
+            heights = [len(band) for band in ranges(cuts)]
+            if min(heights) and max(heights) <= self._settings.drift * ceil_div(last.result.height, bands):
+                return cuts
+        return None
 
     def _place_in_dram(self) -> None:
         flow, segment = self._flow, self._flow.segment
@@ -98,9 +112,7 @@ class _Lowering:
     def _site(self, layer: Layer) -> Site:
         flow, index = self._flow, self._flow.chain_of[layer.output]
         cut = self._cuts[index]
-        own_chunks = chunks(
-            layer.result.channels, min(self._cuts[each].width for each in flow.same_chunks[index])
-        )
+        own_chunks = self._chunks(index)
         sources = tuple(
             self._sites[name].target
             if flow.on_chip(layer, name)
@@ -123,6 +135,17 @@ class _Lowering:
             *budgets,
         )
 
+    def _chunks(self, index: int) -> list[range]:
+        """Those for the DWU come last, and are one set of lanes wide."""
+        cuts = [self._cuts[each] for each in self._flow.same_chunks[index]]
+        channels, lanes = self._flow.chains[index][0].result.channels, self._flow.machine.dwu.lanes
+        for_dwu = max(cut.dwu_chunks for cut in cuts)
+        first = min((ceil_div(channels, lanes) - for_dwu) * lanes, channels)
+        return [
+            *chunks(first, min(cut.width for cut in cuts)),
+            *ranges([*range(first, channels, lanes), channels]),
+        ]
+
     def _fetch_chunks(self, layer: Layer) -> list[range]:
         """All channels at once if that fits, because DMA pays for every run."""
         rows, cols = (max(map(len, ranges(cuts[layer]))) for cuts in (self._row_cuts, self._col_cuts))
@@ -134,7 +157,8 @@ class _Lowering:
         height = self._flow.machine.mxu.rows
         whole = fitting >= layer.source.channels
         return chunks(
-            layer.source.channels, layer.source.channels if whole else max(fitting // height, 1) * height
+            layer.source.channels,
+            layer.source.channels if whole else fitting // height * height or max(fitting, 1),
         )
 
     def _target(self, layer: Layer, own_chunks: list[range]) -> Blocks:
@@ -154,7 +178,9 @@ class _Lowering:
                         self._tasks, reader, ranges(self._row_cuts[reader]), own_chunks, reach, carry_in_dram
                     )
                 row_cuts = wanted
-        return Blocks(self._tasks, layer.result, row_cuts, col_cuts, own_chunks, reach)
+        shared = any(self._cuts[flow.chain_of[reader.output]].dwu_chunks for reader in readers)
+        margin = max(lower_diagonal.margin(len(chunk), flow.machine) for chunk in own_chunks) if shared else 0
+        return Blocks(self._tasks, layer.result, row_cuts, col_cuts, own_chunks, reach, margin)
 
     def _feeds_any(self, index: int, run: range) -> bool:
         readers = self._flow.segment.readers[self._flow.chains[index][-1].output]
@@ -191,25 +217,24 @@ class _Lowering:
     def _lower_band(self, index: int, image: int, band: int) -> None:
         sites = [self._sites[layer.output] for layer in self._flow.chains[index]]
         streamed = self._streamed_reader(index)
-        for column, channels in product(range(self._cuts[index].columns), sites[0].target.chunks):
+        cut, own_chunks = self._cuts[index], sites[0].target.chunks
+        for_dwu = own_chunks[len(own_chunks) - cut.dwu_chunks :]
+        for column, channels in product(range(cut.columns), own_chunks):
             for site in sites:
                 rows = range(*self._row_cuts[site.layer][band : band + 2])
                 cols = range(*self._col_cuts[site.layer][column : column + 2])
                 if rows and cols:
-                    _LOWERINGS[site.layer.kind](site, Box(image, rows, cols, channels))
+                    shared = site is sites[0] and channels in for_dwu
+                    lowering = lower_diagonal.lower if shared else _LOWERINGS[site.layer.kind]
+                    lowering(site, Box(image, rows, cols, channels))
             if streamed:
-                lower_dwu.lower_vector(
+                lower_vector.lower_chunk(
                     streamed, Box(0, range(1), range(1), streamed.target.chunks[0]), channels
                 )
         if streamed:
             self._steps_done[index + 1] = 1
 
     def _streamed_reader(self, index: int) -> Site | None:
-        """A vector product right after this chain takes each chunk as it is made, so its weights load meanwhile."""
-        flow, chain = self._flow, self._flow.chains[index]
-        if not self._settings.streams or index + 1 == len(flow.chains) or chain[0].kind is Kind.VECTOR:
-            return None
-        (reader, *followers), made = flow.chains[index + 1], chain[-1].output
-        site = self._sites[reader.output]
-        takes_it = reader.kind is Kind.VECTOR and reader.inputs == (made,) and flow.on_chip(reader, made)
-        return site if takes_it and not followers and len(site.target.chunks) == 1 else None
+        reader = self._flow.vector_reader(self._flow.chains[index])
+        site = self._sites[reader.output] if reader and self._settings.streams else None
+        return site if site and len(site.target.chunks) == 1 else None

@@ -13,8 +13,9 @@ from archsim import plan
 from archsim.config.kea1 import Kea1
 from archsim.workloads.graph import Attrs, Graph, Node
 from archsim.workloads.operators import macs
-from archsim_compiler.kea1 import lower_dwu, rounding
+from archsim_compiler.kea1 import rounding
 from archsim_compiler.kea1.layers import Axis, Image, Kind, Layer, Segment
+from archsim_compiler.kea1.placement import preferred_kind
 from archsim_compiler.kea1.rounding import InexactError
 
 _FAMILIES = {"conv2d": "conv", "depthwise_conv2d": "depthwise", "fully_connected": "fully connected"}
@@ -81,7 +82,7 @@ def _segment(graph: Graph, matches: Sequence[_Match], table: list[plan.Layer], m
         layer = replace(layer, row=len(table), inputs=tuple(roots.get(name, name) for name in layer.inputs))
         if layer.is_pointwise:
             layer = _on_producers_pixels(layer, [layers[name] for name in layer.inputs if name in layers])
-        layers[layer.output] = replace(layer, kind=lower_dwu.preferred_kind(layer, machine))
+        layers[layer.output] = replace(layer, kind=preferred_kind(layer, machine))
         table.append(plan.Layer(layer.name, family, work))
 
     for nodes, family, layer in matches:

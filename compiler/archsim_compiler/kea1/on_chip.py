@@ -24,6 +24,7 @@ class Blocks:
     """Dense blocks. A window that needs padding or spans several is gathered by copying.
 
     The MXU always reads a full row of the array, so a block narrower than that ends in a written tail.
+    `margin` asks for that many written bytes at both ends, for a reader that runs over further.
     """
 
     gap = 0
@@ -37,6 +38,7 @@ class Blocks:
         col_cuts: list[int],
         chunks: list[range],
         reach: int,
+        margin: int = 0,
     ) -> None:
         self.image = image
         self.chunks = chunks
@@ -45,6 +47,7 @@ class Blocks:
         self._bands = ranges(self.row_cuts)
         self._columns = [cols for cols in ranges(col_cuts) if cols]
         self._reach = reach
+        self._margin = margin
         self._views: dict[tuple[int, int, int, int], View] = {}
 
     def pixel_bytes(self, channels: range) -> int:
@@ -68,6 +71,9 @@ class Blocks:
         """The jobs that write `piece` with `drafts`, and look after what surrounds it."""
         written = piece.view.access(piece.box.rows, piece.box.cols)
         tail = self._tail(piece.view.pixel_stride)
+        if written.low == self._margin:
+            drafts += moves.fill((written.buffer, 0), 0, self._margin)
+            written = written._replace(low=0)
         if tail and written.high + tail == written.buffer.size:
             drafts += moves.fill((written.buffer, written.high), 0, tail)
             written = written._replace(high=written.buffer.size)
@@ -80,12 +86,13 @@ class Blocks:
         return self._tasks.once((self, reader.pad_value, box), lambda: self._gather(reader, box, pieces))
 
     def _tail(self, pixel_bytes: int) -> int:
-        return max(self._reach - pixel_bytes, 0)
+        return max(self._reach - pixel_bytes, self._margin)
 
     def _dense(self, rows: range, cols: range, pixel_bytes: int) -> View:
         row_bytes = len(cols) * pixel_bytes
-        buffer = Buffer(Space.SPM_A, len(rows) * row_bytes + self._tail(pixel_bytes))
-        return View(buffer, -rows.start * row_bytes - cols.start * pixel_bytes, row_bytes, pixel_bytes)
+        buffer = Buffer(Space.SPM_A, self._margin + len(rows) * row_bytes + self._tail(pixel_bytes))
+        origin = self._margin - rows.start * row_bytes - cols.start * pixel_bytes
+        return View(buffer, origin, row_bytes, pixel_bytes)
 
     def _new_block(self, band: int, cols: range, pixel_bytes: int) -> View:
         return self._dense(self._bands[band], cols, pixel_bytes)

@@ -133,6 +133,25 @@ class _Scheduler:
                     )
                 ):
                     best, best_start = task, max(task.ready, frontier)
+        if self._settings.balance and best.jobs[0].unit is Unit.MXU:
+
+            def surplus(task):
+                return sum(
+                    j.cycles * (1 if j.unit is Unit.VPU else -1 if j.unit is Unit.MXU else 0)
+                    for j in task.jobs
+                )
+
+            backlog = self._timing._gaps[2].frontier - best_start
+            low = backlog < self._settings.balance
+            if (surplus(best) < 0) == low:
+                for task in self._ready[0][: _CANDIDATES_A_UNIT * 3]:
+                    if (
+                        task.index <= horizon
+                        and task.ready <= best_start
+                        and (surplus(task) < 0) != low
+                        and self._pressure.allows(task, oldest.index)
+                    ):
+                        return task
         return best
 
     @staticmethod
@@ -170,13 +189,24 @@ class _Scheduler:
             if program:
                 job.after = [each for each in job.after if each.program == program]
             residency.admit(job, max(timing.ready(job, job.unit), timing.frontier(job.unit)))
+            # A large load is worth a SIGNAL in the middle of a task, so that the next can take its place.
+            frees = any(
+                each.load
+                and each.uses_left == 1
+                and each.size >= each.space.size(self._machine) / self._settings.early
+                for each in job.buffers
+            )
             if job.unit >= Unit.DMA0:
                 timing.place_transfer(job, Space.SPM_A)
             else:
                 weights = residency.arrival(job.reads[0].buffer) if job.unit is Unit.MXU else []
-                timing.place_compute(job, following is not None and following.unit is job.unit, weights)
+                timing.place_compute(
+                    job, following is not None and following.unit is job.unit and not frees, weights
+                )
             self._commit(job)
             residency.note_use(job)
+            if frees:
+                residency.release_dead({})
         last_of_unit = {job.unit: job for job in task.jobs if job.unit < Unit.VPU}
         residency.release_dead({job: last_of_unit[job.unit] for job in task.jobs if job.unit < Unit.VPU})
         task.done = True

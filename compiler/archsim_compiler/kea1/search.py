@@ -15,6 +15,8 @@ from archsim_compiler.kea1.semaphores import Pair, synchronise
 from archsim_compiler.kea1.tasks import Buffer, Job
 from archsim_compiler.kea1.tiling import Settings, choose_cuts
 
+_TRAFFIC_PRICE, _PROGRAM_PRICE = 0.03, 0.01
+
 
 class Trial(NamedTuple):
     settings: Settings
@@ -23,6 +25,8 @@ class Trial(NamedTuple):
     programs: list[tuple[list[Job], list[Pair]]]
     cycles: int
     """As modelled."""
+    cost: float
+    """The cycles, and a little for DRAM traffic and for each program."""
 
 
 def attempt(flow: Flow, options: CompileOptions, settings: Settings, cuts: tuple[Cut, ...]) -> Trial:
@@ -47,7 +51,11 @@ def attempt(flow: Flow, options: CompileOptions, settings: Settings, cuts: tuple
                 jobs[-1].layer.name, "dispatch.events", events, machine.dispatch.events, "semaphores"
             )
     cycles = sum(max(job.retired for job in jobs) for jobs, _ in programs)
-    return Trial(settings, cuts, endpoints, programs, cycles)
+    traffic = (
+        sum(job.moved_bytes for jobs, _ in programs for job in jobs) / machine.roofs.dram_bytes_per_cycle
+    )
+    cost = (cycles + _TRAFFIC_PRICE * traffic) * (1 + _PROGRAM_PRICE * (len(programs) > 1))
+    return Trial(settings, cuts, endpoints, programs, cycles, cost)
 
 
 def _ladder() -> Iterator[Settings]:

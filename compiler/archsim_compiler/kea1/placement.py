@@ -1,0 +1,41 @@
+"""Which unit does a layer, by what each would cost on this machine."""
+
+from archsim.config.kea1 import Kea1
+from archsim.isa.kea1 import table as isa
+from archsim.isa.kea1.costs import ceil_div
+from archsim_compiler.kea1 import lower_mxu
+from archsim_compiler.kea1.dwconv import LARGE, SMALL, dwconv_cycles
+from archsim_compiler.kea1.layers import Kind, Layer
+from archsim_compiler.kea1.lower_dwu import sub_kernels
+from archsim_compiler.kea1.lower_vector import GROUP
+
+
+def preferred_kind(layer: Layer, machine: Kea1) -> Kind:
+    """Move a dense layer to the DWU where that can do it, and faster."""
+    if layer.kind is not Kind.DENSE:
+        return layer.kind
+    down, across, inputs, outputs = layer.down, layer.across, layer.source.channels, layer.result.channels
+    mxu, pixels = machine.mxu, layer.result.pixels
+    fits = machine.granule * LARGE**2 <= machine.spm_w.size // 2
+    if layer.multiplier == 1 and down.stride == across.stride in isa.DWCONV_STRIDES and fits:
+        if down.dilation == across.dilation == 1 and min(down.kernel, across.kernel) >= SMALL:
+            kernel, count = sub_kernels(layer)
+            passes = layer.taps * ceil_div(outputs, mxu.cols) * ceil_div(min(outputs, mxu.cols), mxu.rows)
+            if count * dwconv_cycles(kernel, pixels, outputs, machine) <= 2 * passes * (
+                pixels + mxu.setup_cycles
+            ):
+                return Kind.DEPTHWISE
+    elif not layer.multiplier and layer.is_pointwise and pixels == 1:
+        lanes, groups = machine.dwu.lanes, ceil_div(inputs, GROUP)
+        passes = ceil_div(inputs, mxu.rows) * ceil_div(outputs, mxu.cols)
+        on_dwu = groups * (
+            dwconv_cycles(SMALL, ceil_div(outputs, lanes), lanes, machine) + 2 * SMALL**2 * lanes.bit_length()
+        )
+        roomy = lanes * 128 <= min(machine.spm_a.size, machine.spm_w.size, 16 * machine.acc_words)
+        if (
+            roomy
+            and lanes <= machine.dwu.max_channels
+            and on_dwu < passes * lower_mxu.pass_cycles(1, mxu.rows, machine)
+        ):
+            return Kind.VECTOR
+    return Kind.DENSE

@@ -1,0 +1,13 @@
+"""The built-in models as Graphs."""
+
+from archsim.workloads.builtin import BUILTINS
+from archsim_compiler import quantiser
+
+
+def built(name, **params):
+    return BUILTINS[name].build(BUILTINS[name].params(**params))
+
+
+def quantised(name, **params):
+    graph = built(name, **params)
+    return quantiser.quantise(graph, quantiser.observe(graph, [quantiser.seeded_sample(graph)]))

@@ -1,0 +1,57 @@
+"""Short KEA-1 programs for tests, with every field that a test does not name at a harmless value."""
+
+from archsim.isa.kea1 import table as isa
+from archsim.isa.kea1.code import encode
+from archsim.isa.kea1.memory_map import DramLayout, DramTensor, MemoryMap
+from archsim.isa.kea1.program import Kea1Program
+from archsim.isa.kea1.table import Unit
+
+OUTPUT_AT = 4096
+_DEFAULTS = {
+    "inc": 1,
+    "threshold": 1,
+    "k_rows": 16,
+    "n_cols": 16,
+    "channels": 16,
+    "clamp_lo": -128,
+    "clamp_hi": 127,
+}
+
+
+def instruction(op, unit=None, **given):
+    assert set(given) <= set(op.field)
+    defaults = {field.name: _DEFAULTS.get(field.name, field.least or 0) for field in op.fields}
+    return op.units[0] if unit is None else unit, op, defaults | given
+
+
+def signal(unit, event=0, **given):
+    return instruction(isa.SIGNAL, unit, event=event, **given)
+
+
+def wait(unit, event=0, **given):
+    return instruction(isa.WAIT, unit, event=event, **given)
+
+
+def nop(unit, cycles):
+    return instruction(isa.NOP, unit, cycles=cycles)
+
+
+def fill(address, size, value=1):
+    return instruction(isa.VCOPY, mode=1, dst_addr=address, row_bytes=size, fill_value=value)
+
+
+def load(address, size, unit=Unit.DMA0, **given):
+    return instruction(isa.DMA_LD, unit, spm_addr=address, len0=size, **given)
+
+
+def store(address, size, unit=Unit.DMA0, **given):
+    return instruction(
+        isa.DMA_ST, unit, **{"dram_addr": OUTPUT_AT, "spm_addr": address, "len0": size} | given
+    )
+
+
+def program(*instructions, constants=b""):
+    """Constants lie at DRAM address 0, and the output `out` at OUTPUT_AT."""
+    out = DramTensor(name="out", kind="output", offset=OUTPUT_AT, size_bytes=256, dtype="int8")
+    memory_map = MemoryMap(dram=DramLayout(total_bytes=2**20, const_bytes=len(constants)), tensors=(out,))
+    return Kea1Program(encode([*instructions, instruction(isa.HALT)]), memory_map, lambda: constants)

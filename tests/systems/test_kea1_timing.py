@@ -1,0 +1,159 @@
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from archsim.config.loader import load_machine
+from archsim.isa.kea1 import table as isa
+from archsim.isa.kea1.table import Unit
+from archsim.kernel.timeline import Region
+from archsim.reports import metrics
+from archsim.systems.kea1 import simulate
+from programs import fill, instruction, load, nop, program, signal, store, wait
+from stepper import step_through
+
+MXU, DWU, VPU, DMA0, DMA1, CTRL = Unit
+
+
+def matmul(rows, **given):
+    return instruction(isa.MATMUL, m_inner=rows, **given)
+
+
+def trace(kind, tag=0):
+    return instruction(isa.TRACE, VPU, kind=kind, tag=tag)
+
+
+def starts(machine, *instructions):
+    return simulate(program(*instructions), machine).starts.tolist()[:-1]
+
+
+def test_signal_waits_for_the_pipeline_to_drain(kea1):
+    retired = 1 + (4 + 8) + 32  # start, occupancy, depth
+    assert starts(kea1, matmul(8), signal(MXU), wait(VPU)) == [1, retired, retired]
+
+
+@pytest.mark.parametrize(("bank", "start"), [(1, 2), (0, 1 + 4 + 100)])
+def test_only_the_other_bank_loads_during_a_matmul(kea1, bank, start):
+    assert starts(kea1, matmul(100), instruction(isa.LOAD_W, bank=bank))[1] == start
+
+
+def test_int4_takes_two_rows_a_cycle(kea1):
+    assert starts(kea1, matmul(9, dtype=1), matmul(1))[1] == 1 + 4 + 5
+
+
+def test_the_head_counts_among_the_sixteen_queue_entries(kea1):
+    def stalls(queued):
+        return simulate(program(nop(VPU, 100), *[nop(VPU, 0)] * queued), kea1).counters["dispatch_stall"]
+
+    assert (stalls(16), stalls(17)) == (0, 101 - 17)
+
+
+def test_waiters_are_served_by_unit_and_not_by_arrival(kea1):
+    order = nop(DMA0, 20), signal(DMA0), nop(DMA0, 20), signal(DMA0), wait(VPU), wait(MXU)
+    assert starts(kea1, *order)[-2:] == [42, 21]
+
+
+def test_units_see_a_ctrl_signal_one_cycle_late(kea1):
+    late = program(nop(DMA0, 20), signal(DMA0), wait(VPU), nop(VPU, 50), signal(CTRL))
+    assert simulate(late, kea1).ticks == 56
+
+
+def test_engines_share_the_port(kea1):
+    timeline = simulate(program(load(0, 100), load(512, 20, DMA1)), kea1)
+
+    ends = {resource.name: states["busy"]["end"].tolist() for resource, states in timeline.spans.items()}
+    port = next(resource for resource in timeline.spans if resource.role == "port")
+    assert (ends["DMA0"], ends["DMA1"], metrics.states(timeline, port)["busy"]) == ([27], [23], 8)
+
+
+def test_a_region_closes_when_its_work_has_retired(kea1):
+    timeline = simulate(program(trace(isa.BEGIN), fill(0, 320), trace(isa.END)), kea1)
+    assert timeline.regions == (Region("region 0", 1, 24),)
+
+
+def test_unmatched_traces_are_warnings(kea1):
+    timeline = simulate(program(trace(isa.END, 1), trace(isa.BEGIN, 2), nop(MXU, 50)), kea1)
+
+    assert timeline.regions == (Region("region 2", 2, timeline.ticks),)
+    assert ["never begun" in text for text in timeline.warnings] == [True, False]
+
+
+def test_a_deadlock_names_each_blocked_unit_pc_and_event(kea1):
+    blocked = program(wait(MXU, 3), wait(DMA1, 4, threshold=2), signal(VPU, 4), wait(CTRL, 5), nop(DWU, 1))
+
+    timeline = simulate(blocked, kea1)
+
+    assert timeline.status == "deadlock"
+    assert timeline.errors == (
+        "program: MXU WAIT at pc 0 is blocked on event 3: threshold 1, count 0.",
+        "program: DMA1 WAIT at pc 1 is blocked on event 4: threshold 2, count 1.",
+        "program: CTRL WAIT at pc 3 is blocked on event 5: threshold 1, count 0.",
+    )
+
+
+@pytest.mark.parametrize(("second", "status"), [(0, "ok"), (1, "fault")])
+def test_a_count_past_int32_is_a_fault(kea1, second, status):
+    assert simulate(program(signal(MXU, inc=2**31 - 1), signal(VPU, inc=second)), kea1).status == status
+
+
+EVERY_KIND = program(
+    load(0, 400, n1=2, spm_s1=400), signal(DMA0), wait(MXU), instruction(isa.LOAD_W), matmul(9, dtype=1), signal(MXU, 1),
+    wait(DWU, 1), instruction(isa.DWCONV, out_w=9, channels=32), signal(DWU, 2), wait(VPU, 2),
+    instruction(isa.VQUANT, num_pixels=9), fill(0, 100),
+)  # fmt: skip
+
+
+@pytest.mark.parametrize(
+    "key",
+    [
+        *(f"mxu.{key}" for key in ("cols", "int4_speedup", "setup_cycles", "pipeline_depth", "load_setup_cycles", "load_bytes_per_cycle")),
+        *(f"dwu.{key}" for key in ("lanes", "macs_per_lane", "setup_cycles", "pipeline_depth")),
+        *(f"vpu.{key}" for key in ("lanes", "copy_bytes_per_cycle", "setup_cycles", "pipeline_depth")),
+        *(f"dma.{key}" for key in ("bytes_per_cycle", "setup_cycles", "cycles_per_run")),
+        "dram.bytes_per_cycle",
+    ],
+)  # fmt: skip
+def test_every_timing_figure_comes_from_the_machine(kea1, key):
+    section, name = key.split(".")
+    halved = load_machine(kea1, {key: getattr(getattr(kea1, section), name) // 2})
+
+    assert simulate(EVERY_KIND, halved).ticks != simulate(EVERY_KIND, kea1).ticks
+
+
+units, small, events = st.sampled_from(Unit), st.integers(1, 30), st.integers(0, 1)
+engines, banks = st.sampled_from([DMA0, DMA1]), st.integers(0, 1)
+singles = st.one_of(
+    st.builds(nop, units, st.integers(0, 20)),
+    st.builds(signal, units, events, inc=st.integers(0, 3)),
+    st.builds(load, st.just(0), st.integers(1, 200), engines),
+    st.builds(store, st.just(0), st.integers(1, 200), engines),
+    st.builds(matmul, small, bank=banks),
+    st.builds(instruction, st.just(isa.LOAD_W), bank=banks),
+    st.builds(instruction, st.just(isa.DWCONV), out_w=small),
+    st.builds(instruction, st.just(isa.TRACE), units),
+    st.builds(fill, st.just(0), small),
+)
+pairs = st.builds(lambda one, other, event: [signal(one, event), wait(other, event)], units, units, events)
+streams = st.lists(st.one_of(singles.map(lambda each: [each]), pairs), min_size=5, max_size=40)
+machines = st.fixed_dictionaries(
+    {
+        "dispatch.queue_depth": st.sampled_from([1, 2, 16]),
+        "dram.bytes_per_cycle": st.sampled_from([1, 3, 16, 64]),
+        "dma.setup_cycles": st.sampled_from([0, 16]),
+        "mxu.pipeline_depth": st.sampled_from([0, 32]),
+    }
+)
+
+
+@settings(max_examples=300)
+@given(streams, machines)
+def test_the_model_equals_a_cycle_by_cycle_reading_of_the_rules(kea1, stream, overrides):
+    machine, made = load_machine(kea1, overrides), program(*(each for group in stream for each in group))
+
+    timeline, expected = simulate(made, machine), step_through(made, machine)
+
+    if expected is None:
+        assert timeline.status == "deadlock"
+    else:
+        assert (timeline.starts.tolist(), timeline.ticks, timeline.counters["dispatch_stall"]) == expected
+        for resource in timeline.spans:
+            assert min(metrics.states(timeline, resource).values()) >= 0
