@@ -12,8 +12,9 @@ _BAD_INPUT = 2
 def main() -> None:
     # Products here are small, so more BLAS threads only burn time. This must precede NumPy's import.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")  # finding them scans every installed package
     # Nearly all objects live until the command ends, so frequent collections find nothing.
-    gc.set_threshold(200_000, 20, 20)
+    gc.set_threshold(1_000_000, 10, 10)
     from archsim.cli.commands import app
 
     for stream in (sys.stdout, sys.stderr):

@@ -1,5 +1,6 @@
 """The settings of KEA-1 and of machines like it. Upper limits are those of the instruction encoding."""
 
+from functools import cached_property
 from math import gcd
 from typing import Annotated, ClassVar, Literal
 
@@ -81,20 +82,20 @@ class Kea1(Machine):
     imem: Scratchpad
     dispatch: Dispatch
 
-    @property
+    @cached_property
     def acc_words(self) -> int:
         return self.acc.size // WORD_BYTES
 
-    @property
+    @cached_property
     def imem_instructions(self) -> int:
         return self.imem.size // INSTRUCTION_BYTES
 
-    @property
+    @cached_property
     def granule(self) -> int:
         """The alignment of ACC and of weight rows: the widest that all three compute units share."""
         return gcd(self.mxu.cols, self.dwu.lanes, self.vpu.lanes)
 
-    @property
+    @cached_property
     def roofs(self) -> Roofs:
         return Roofs(
             {"MXU": self.mxu.rows * self.mxu.cols, "DWU": self.dwu.lanes * self.dwu.macs_per_lane},

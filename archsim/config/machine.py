@@ -1,5 +1,6 @@
 """What every kind of machine declares."""
 
+from functools import cached_property
 from typing import Annotated, ClassVar, Literal, NamedTuple
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -42,6 +43,6 @@ class Machine(Section):
     def ticks_per_second(self) -> int:
         return self.clock
 
-    @property
+    @cached_property
     def roofs(self) -> Roofs:
         raise NotImplementedError

@@ -18,6 +18,7 @@ from archsim.reports.metrics import IDLE, Row
 
 if TYPE_CHECKING:
     import pandas as pd
+    from matplotlib.axes import Axes
 
 Status = Literal["ok", "deadlock", "race", "fault", "mismatch"]
 
@@ -138,6 +139,12 @@ class Result:
         from archsim.reports.summary import summary
 
         return summary(self.to_dict(), self.machine, self._unit_states)
+
+    def plot_roofline(self, axes: Axes) -> None:
+        """Draw the roofline of `--report` on your own matplotlib axes."""
+        from archsim.reports.plots import draw_roofline
+
+        draw_roofline(axes, self.to_dict(), self.machine)
 
     def report(self, folder: str | Path) -> list[Path]:
         """Write the tables as CSV, the plots as PNG and `to_dict()` as JSON. Returns the files."""

@@ -35,7 +35,7 @@ def simulate(program: Kea1Program, machine: Kea1) -> Timeline:
         pcs = entry_pc + np.flatnonzero(units[entry_pc:] == unit)
         queues.append(Queue(env, pcs.tolist(), machine.dispatch.queue_depth))
         engine = DmaEngine(env, port, unit, machine.dma.bytes_per_cycle, log) if unit >= Unit.DMA0 else None
-        env.process(run_unit(unit, queues[-1], program_steps, semaphores, log, engine))
+        env.process(run_unit(int(unit), queues[-1], program_steps, semaphores, log, engine))
     dispatcher = Dispatcher(int(Unit.CTRL), queues, semaphores, log)
     env.process(dispatcher.run(program_steps, units.tolist(), entry_pc))
     env.run()

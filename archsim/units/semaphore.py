@@ -14,7 +14,7 @@ class Semaphore:
         self.overflowed_at: int | None = None
         self._env = env
         self._most = most
-        self._given: Event | None = None
+        self._waiters: list[Ranked] = []
 
     def give(self, amount: int, at: int) -> None:
         """Add `amount` in cycle `at`, before any waiter of that cycle looks."""
@@ -22,11 +22,10 @@ class Semaphore:
 
     def take(self, amount: int, at: int, rank: int) -> Generator[Event, Any, int]:
         """Subtract `amount` in the first cycle from `at` in which that is possible, and return the cycle."""
-        yield Ranked(self._env, at, rank)
+        yield Ranked(self._env, rank).fire(at)
         while self.count < amount:
-            self._given = self._given or self._env.event()
-            yield self._given
-            yield Ranked(self._env, now(self._env), rank)
+            self._waiters.append(look_again := Ranked(self._env, rank))
+            yield look_again
         self.count -= amount
         return now(self._env)
 
@@ -34,6 +33,5 @@ class Semaphore:
         self.count += gift.value  # type: ignore[operator]
         if self.count > self._most and self.overflowed_at is None:
             self.overflowed_at = now(self._env)
-        if self._given:
-            self._given.succeed()
-            self._given = None
+        while self._waiters:
+            self._waiters.pop().fire(now(self._env))

@@ -28,7 +28,7 @@ def run_unit(
     for pc in queue.pcs:
         if dispatched[pc] == NOT_YET:
             yield queue.sleep()
-        start = max(start, dispatched[pc]) + 1
+        start = (start if start > dispatched[pc] else dispatched[pc]) + 1  # `max` costs a call
         kind, first, second, part, other_part = steps[pc]
         if in_flight and kind in (WORK, TRANSFER, SIGNAL):  # a WAIT passes in the middle of a transfer
             drained = yield in_flight
@@ -36,7 +36,8 @@ def run_unit(
         if kind == WORK:
             start = max(start, free_at[part], free_at[other_part])
             free[pc] = free_at[part] = free_at[other_part] = start + first
-            drained = max(drained, start + first + second)
+            if start + first + second > drained:
+                drained = start + first + second
         elif kind == SIGNAL:
             free[pc] = start = max(start, drained)
             semaphores[first].give(second, at=start)
