@@ -14,9 +14,7 @@ def _installed() -> EntryPoints:
     # Python 3.11 groups the entry points in a dict, later versions do not.
     found: Any = entry_points()
     groups = found.groups
-    return EntryPoints(
-        point for group in groups if group.startswith("archsim.") for point in found.select(group=group)
-    )
+    return EntryPoints(point for group in groups if group.startswith("archsim.") for point in found.select(group=group))
 
 
 def kinds(role: Role = "machines") -> list[str]:
@@ -27,6 +25,4 @@ def kinds(role: Role = "machines") -> list[str]:
 def part(role: Role, kind: str) -> Any:
     for point in _installed().select(group=f"archsim.{role}", name=kind):
         return point.load()
-    raise InputError(
-        f"Machines of kind {kind} have no entry in archsim.{role}. Install the package that provides one."
-    )
+    raise InputError(f"Machines of kind {kind} have no entry in archsim.{role}. Install the package that provides one.")

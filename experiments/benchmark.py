@@ -62,7 +62,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path, help="write benchmark.csv here")
     parser.add_argument("--data", type=Path, default=DATA, help="the reference data")
-    parser.add_argument("--vela", default=shutil.which("vela", path=sysconfig.get_path("scripts")) or shutil.which("vela"))
+    parser.add_argument(
+        "--vela", default=shutil.which("vela", path=sysconfig.get_path("scripts")) or shutil.which("vela")
+    )
     parser.add_argument("--repeats", type=int, default=5)
     parser.add_argument("--search", action="store_true", help="also run --effort 2 and 3, once: several minutes")
     arguments = parser.parse_args()
@@ -81,20 +83,26 @@ def main() -> None:
 
     import pandas as pd  # only now, because a child's peak memory starts from its parent's
 
-    table = pd.DataFrame(
-        {
-            "case": name,
-            "cpu_seconds": statistics.median(run.cpu_seconds for run in runs),
-            "peak_mib": max(run.peak_mib for run in runs),
-            "instructions": runs[0].result.get("instructions"),
-            "cycles": runs[0].result.get("cycles"),
-        }
-        for name, runs in samples.items()
-    ).astype({"instructions": "Int64", "cycles": "Int64"}).set_index("case")
+    table = (
+        pd.DataFrame(
+            {
+                "case": name,
+                "cpu_seconds": statistics.median(run.cpu_seconds for run in runs),
+                "peak_mib": max(run.peak_mib for run in runs),
+                "instructions": runs[0].result.get("instructions"),
+                "cycles": runs[0].result.get("cycles"),
+            }
+            for name, runs in samples.items()
+        )
+        .astype({"instructions": "Int64", "cycles": "Int64"})
+        .set_index("case")
+    )
     if VELA in table.index:
         table["times_vela"] = table["cpu_seconds"] / table["cpu_seconds"][VELA]
     print(table.round(2).to_string())
-    growth = {column: table[column][LARGE] / table[column][SMALL] for column in ("instructions", "cpu_seconds", "peak_mib")}
+    growth = {
+        column: table[column][LARGE] / table[column][SMALL] for column in ("instructions", "cpu_seconds", "peak_mib")
+    }
     print("\nBatch 10 against batch 1:", ", ".join(f"{ratio:.1f} x {column}" for column, ratio in growth.items()))
     if arguments.out:
         arguments.out.mkdir(parents=True, exist_ok=True)

@@ -45,7 +45,7 @@ def plot_worth(table: pd.DataFrame, title: str) -> Figure:
 def plot_rooflines(results: dict[str, archsim.Result], title: str) -> Figure:
     figure = Figure(figsize=(14, 5.6), layout="constrained")
     figure.suptitle(title, parse_math=False)
-    pair = figure.subplots(1, 2, sharex=True, sharey=True)
+    pair = figure.subplots(1, 2, sharey=True)
     for axes, case in zip(pair, (ALL_OFF, ALL_ON), strict=True):
         results[case].plot_roofline(axes)
         axes.set_title(f"{case}: {results[case].cycles:,} cycles")

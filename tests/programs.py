@@ -7,15 +7,7 @@ from archsim.isa.kea1.program import Kea1Program
 from archsim.isa.kea1.table import Unit
 
 OUTPUT_AT = 4096
-_DEFAULTS = {
-    "inc": 1,
-    "threshold": 1,
-    "k_rows": 16,
-    "n_cols": 16,
-    "channels": 16,
-    "clamp_lo": -128,
-    "clamp_hi": 127,
-}
+_DEFAULTS = {"inc": 1, "threshold": 1, "k_rows": 16, "n_cols": 16, "channels": 16, "clamp_lo": -128, "clamp_hi": 127}
 
 
 def instruction(op, unit=None, **given):
@@ -45,9 +37,7 @@ def load(address, size, unit=Unit.DMA0, **given):
 
 
 def store(address, size, unit=Unit.DMA0, **given):
-    return instruction(
-        isa.DMA_ST, unit, **{"dram_addr": OUTPUT_AT, "spm_addr": address, "len0": size} | given
-    )
+    return instruction(isa.DMA_ST, unit, **{"dram_addr": OUTPUT_AT, "spm_addr": address, "len0": size} | given)
 
 
 def program(*instructions, constants=b""):

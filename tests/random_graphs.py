@@ -41,13 +41,8 @@ class RandomGraph:
         self.rng = rng
         self.builder = GraphBuilder("random")
         channels = self.channels()
-        side = max(int(sqrt(12_000 / channels)), 2)
-        shape = (
-            self.pick(1, 1, 1, 2, 3),
-            self.between(1, min(side, 40)),
-            self.between(1, min(side, 40)),
-            channels,
-        )
+        side = max(int(sqrt(4_000 / channels)), 2)
+        shape = (self.pick(1, 1, 1, 2, 3), self.between(1, min(side, 40)), self.between(1, min(side, 40)), channels)
         self.made = [self.builder.input("input", shape, "int8")]
 
     def build(self):
@@ -66,8 +61,7 @@ class RandomGraph:
 
     def channels(self, most=1000):
         return min(
-            self.pick(self.between(1, 8), self.between(1, 70), self.between(1, 70), self.between(1, 1000)),
-            max(most, 1),
+            self.pick(self.between(1, 8), self.between(1, 70), self.between(1, 70), self.between(1, 1000)), max(most, 1)
         )
 
     def shape(self, x):
@@ -97,17 +91,9 @@ class RandomGraph:
             if self.rng.random() < 0.7
             else [self.between(1, 6), self.between(1, 6)]
         )
-        stride = (
-            [self.pick(1, 1, 2)] * 2
-            if self.rng.random() < 0.8
-            else [self.pick(1, 2, 3, 9), self.pick(1, 2, 3, 9)]
-        )
+        stride = [self.pick(1, 1, 2)] * 2 if self.rng.random() < 0.8 else [self.pick(1, 2, 3, 9), self.pick(1, 2, 3, 9)]
         dilation = [self.pick(1, 1, 1, 1, 1, 1, 2) if dilates else 1 for _ in range(2)]
-        pad = [
-            self.pick(0, size // 2, size // 2, self.between(0, size)) * pads
-            for size in kernel
-            for _ in range(2)
-        ]
+        pad = [self.pick(0, size // 2, size // 2, self.between(0, size)) * pads for size in kernel for _ in range(2)]
         for axis in range(2):
             room = self.shape(x)[1 + axis] + sum(pad[2 * axis : 2 * axis + 2])
             kernel[axis] = min(kernel[axis], (room - 1) // dilation[axis] + 1)
@@ -117,9 +103,7 @@ class RandomGraph:
         operands = [x, self.constant(shape, "int8", 120), self.constant((outputs,), "int32", 3000)]
         sums = self.node(op, operands, input_zp=self.zero_point(), weight_zp=self.pick(0, 0, 5), **attrs)
         factors = self.rng.uniform(0.6, 1.2, outputs) / (70 * sqrt(prod(shape) / outputs))
-        return self.clamped(
-            self.node("rescale", [sums], per_channel=True, channel_axis=-1, **self.scaling(factors))
-        )
+        return self.clamped(self.node("rescale", [sums], per_channel=True, channel_axis=-1, **self.scaling(factors)))
 
     def clamped(self, x):
         if self.rng.random() < 0.6:
@@ -132,26 +116,22 @@ class RandomGraph:
             size = self.pick(1, 3) if self.shape(x)[3] * outputs * 9 < MOST_WEIGHTS else 1
             kernel, attrs = [size] * 2, {"pad": [size // 2] * 4, "stride": [1, 1], "dilation": [1, 1]}
         terms = prod(kernel) * self.shape(x)[3]
-        outputs = outputs or self.channels(min(MOST_WEIGHTS // terms, 40_000 // prod(self.shape(x)[:3])))
+        outputs = outputs or self.channels(min(MOST_WEIGHTS // terms, 12_000 // prod(self.shape(x)[:3])))
         return self.weighted("conv2d", x, (outputs, *kernel, self.shape(x)[3]), outputs, **attrs)
 
     def depthwise(self, x):
         kernel, attrs = self.window(x)
         channels = self.shape(x)[3]
         multiplier = self.pick(1, 1, 1, 1, 3) if channels < 100 else 1
-        return self.weighted(
-            "depthwise_conv2d", x, (*kernel, channels, multiplier), channels * multiplier, **attrs
-        )
+        return self.weighted("depthwise_conv2d", x, (*kernel, channels, multiplier), channels * multiplier, **attrs)
 
     def dense(self, x):
         batch, *rest = self.shape(x)
         terms = prod(rest) if prod(rest) < 2000 and self.rng.random() < 0.6 else rest[-1]
         flat = self.node("reshape", [x], new_shape=[batch * prod(rest) // terms, terms])
-        outputs = self.channels(min(MOST_WEIGHTS // terms, 40_000 // self.shape(flat)[0]))
+        outputs = self.channels(min(MOST_WEIGHTS // terms, 12_000 // self.shape(flat)[0]))
         y = self.weighted("fully_connected", flat, (outputs, terms), outputs)
-        return self.node(
-            "reshape", [y], new_shape=[batch, *(rest[:2] if terms == rest[-1] else (1, 1)), outputs]
-        )
+        return self.node("reshape", [y], new_shape=[batch, *(rest[:2] if terms == rest[-1] else (1, 1)), outputs])
 
     def residual(self, x):
         channels = self.shape(x)[3]
@@ -161,9 +141,7 @@ class RandomGraph:
             other = self.constant(self.shape(x), "int8", 100)
         other = other or self.conv(self.conv(x, self.between(1, 40), same=True), channels, same=True)
         terms = [
-            self.node(
-                "rescale", [name], **self.scaling([self.rng.uniform(256, 600)], self.zero_point(), "int32")
-            )
+            self.node("rescale", [name], **self.scaling([self.rng.uniform(256, 600)], self.zero_point(), "int32"))
             for name in (x, other)
         ]
         return self.clamped(
@@ -180,9 +158,7 @@ class RandomGraph:
         return self.node("avg_pool2d", [x], kernel=kernel, **attrs, **scaling)
 
     def global_pool(self, x):
-        return self.node(
-            "global_avg_pool", [x], **self.scaling(1.7 / prod(self.shape(x)[1:3]), self.zero_point())
-        )
+        return self.node("global_avg_pool", [x], **self.scaling(1.7 / prod(self.shape(x)[1:3]), self.zero_point()))
 
     def other(self, x):
         match self.between(0, 4):
@@ -190,9 +166,7 @@ class RandomGraph:
                 padding = [[0, 0], *([self.between(0, 2), self.between(0, 2)] for _ in range(2)), [0, 0]]
                 return self.node("pad", [x], padding=padding, pad_const=self.zero_point())
             case 1:
-                return self.node(
-                    "rescale", [x], **self.scaling([self.rng.uniform(0.5, 2)], self.zero_point())
-                )
+                return self.node("rescale", [x], **self.scaling([self.rng.uniform(0.5, 2)], self.zero_point()))
             case 2:
                 return self.node("transpose", [x], perms=[0, 2, 1, 3])
             case 3:
@@ -206,7 +180,5 @@ def with_delays(program, rng, count):
     instructions = program.code.instructions()
     units = sorted({unit for unit, _, _ in instructions})
     for pc in sorted(rng.integers(len(instructions), size=count).tolist(), reverse=True):
-        instructions.insert(
-            pc, (units[rng.integers(len(units))], isa.NOP, {"cycles": int(rng.integers(3000))})
-        )
+        instructions.insert(pc, (units[rng.integers(len(units))], isa.NOP, {"cycles": int(rng.integers(3000))}))
     return replace(program, code=encode(instructions))

@@ -47,9 +47,7 @@ def load_plan(machine: Machine, request: Request, needs_values: bool) -> Plan:
         if options != CompileOptions():
             raise InputError(f"{path}: this is compiled already. Leave out the compiler's options.")
         sides = [Path(side) if side else None for side in (request.map_file, request.const_file)]
-        ready = (
-            plan_files.read_program(path, machine, *sides) if is_program else plan_files.read(path, machine)
-        )
+        ready = plan_files.read_program(path, machine, *sides) if is_program else plan_files.read(path, machine)
         return Plan(ready, preprocessing)
     graph, preprocessing = _load_graph(path, request.params, formats.SUFFIXES)
     if graph.is_float and machine.integer_only:
@@ -61,9 +59,7 @@ def load_plan(machine: Machine, request: Request, needs_values: bool) -> Plan:
     return Plan(backend.compile_graph(graph, machine, options, request.progress), preprocessing)
 
 
-def _load_graph(
-    path: Path, params: Mapping[str, Any], programs: tuple[str, ...]
-) -> tuple[Graph, Preprocessing]:
+def _load_graph(path: Path, params: Mapping[str, Any], programs: tuple[str, ...]) -> tuple[Graph, Preprocessing]:
     if path.is_file() or path.suffix:
         from archsim.workloads import kgraph, resize
 

@@ -78,9 +78,7 @@ def files(plan: Plan, path: Path) -> dict[Path, bytes]:
     return {path.with_suffix(SUFFIX): json_bytes(manifest.model_dump()), **contents}
 
 
-def _program(
-    path: Path, machine: Machine, map_file: Path | None = None, const_file: Path | None = None
-) -> Program:
+def _program(path: Path, machine: Machine, map_file: Path | None = None, const_file: Path | None = None) -> Program:
     formats = _registry.part("formats", machine.kind)
     program = formats.load(path, map_file, const_file)
     formats.validate(program, machine)
@@ -102,9 +100,7 @@ def read(path: Path, machine: Machine) -> Plan:
 
     manifest = validated(_Manifest, read_json(path), str(path))
     if manifest.kind != machine.kind:
-        raise InputError(
-            f"{path}: compiled for a {manifest.kind} machine, not {machine.kind}. Compile it again."
-        )
+        raise InputError(f"{path}: compiled for a {manifest.kind} machine, not {machine.kind}. Compile it again.")
     steps = tuple(
         _program(path.parent / step.file, machine)
         if step.first_layer is None
@@ -122,13 +118,11 @@ def _check_hand_overs(plan: Plan, path: Path) -> None:
     def require(ends: tuple[Endpoint, ...]) -> None:
         for end in ends:
             if available.get(end.name) != (end.shape, end.dtype):
-                raise InputError(
-                    f"{path}: no earlier step gives {end.name} as it is needed. Compile it again."
-                )
+                raise InputError(f"{path}: no earlier step gives {end.name} as it is needed. Compile it again.")
 
     for step in plan.steps:
         require(step.inputs)
         available |= {end.name: (end.shape, end.dtype) for end in step.outputs}
     require(plan.outputs)
-    if not plan.programs:
-        raise InputError(f"{path}: names no program. Compile it again.")
+    if not plan.steps:
+        raise InputError(f"{path}: has no steps. Compile it again.")

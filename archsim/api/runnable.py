@@ -49,9 +49,7 @@ class Plan:
         """
         graph = self._plan.graph
         if verify and graph is None:
-            raise InputError(
-                f"{self._plan.name}: a ready program has no model to verify against. Run the model."
-            )
+            raise InputError(f"{self._plan.name}: a ready program has no model to verify against. Run the model.")
         if inputs is None and not (verify or values):
             return self._timed()
         if inputs is None:
@@ -90,9 +88,7 @@ class Plan:
 
     def _timed(self) -> Result:
         timeline = self._timeline
-        return Result(
-            self._plan, timeline, timeline.status, errors=timeline.errors, warnings=timeline.warnings
-        )
+        return Result(self._plan, timeline, timeline.status, errors=timeline.errors, warnings=timeline.warnings)
 
     @cached_property
     def _step_timelines(self) -> list[Timeline]:
@@ -116,9 +112,7 @@ class Plan:
             for step, timeline in zip(self._plan.steps, self._step_timelines, strict=True)
             if not isinstance(step, HostStep)
         ]
-        return tuple(race for races, _ in found for race in races), tuple(
-            text for _, texts in found for text in texts
-        )
+        return tuple(race for races, _ in found for race in races), tuple(text for _, texts in found for text in texts)
 
     def _execute(self, inputs: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
         machine, values = self._plan.machine, dict(inputs)

@@ -44,9 +44,7 @@ class Preprocessing(Section):
 def default_inputs(ends: Sequence[Endpoint], seeded: bool) -> dict[str, np.ndarray]:
     generator = np.random.default_rng(1)
     return {
-        end.name: (generator.integers(-128, 128, end.shape) if seeded else np.zeros(end.shape)).astype(
-            end.dtype
-        )
+        end.name: (generator.integers(-128, 128, end.shape) if seeded else np.zeros(end.shape)).astype(end.dtype)
         for end in ends
     }
 
@@ -104,9 +102,7 @@ def _read(source: Source, end: Endpoint, preprocessing: Preprocessing) -> np.nda
                 ) from None
         case ".bin":
             if len(data) != (size := prod(end.shape) * np.dtype(end.dtype).itemsize):
-                raise InputError(
-                    f"{path}: has {len(data):,} bytes, but {_wanted(end)} takes {size:,}. Give that."
-                )
+                raise InputError(f"{path}: has {len(data):,} bytes, but {_wanted(end)} takes {size:,}. Give that.")
             values = np.frombuffer(data, end.dtype).reshape(end.shape)
         case _:
             values = _image(data, path, end, preprocessing)
@@ -122,13 +118,9 @@ def _conform(values: np.ndarray, end: Endpoint, origin: str) -> np.ndarray:
     if values.squeeze().shape != tuple(size for size in end.shape if size != 1):
         channels_first = values.ndim == 4 and np.moveaxis(values, 1, 3).shape == end.shape
         remedy = "Move the channels to the last axis." if channels_first else "Give an array of that shape."
-        raise InputError(
-            f"{origin}: has the shape {list(values.shape)}, which does not fit {_wanted(end)}. {remedy}"
-        )
+        raise InputError(f"{origin}: has the shape {list(values.shape)}, which does not fit {_wanted(end)}. {remedy}")
     if values.dtype.kind not in "iuf" or not np.isfinite(values).all():
-        raise InputError(
-            f"{origin}: holds values that are not finite numbers. Give values for {_wanted(end)}."
-        )
+        raise InputError(f"{origin}: holds values that are not finite numbers. Give values for {_wanted(end)}.")
     if np.dtype(end.dtype).kind != "f":
         limits = np.iinfo(end.dtype)
         if values.dtype.kind == "f":
@@ -162,9 +154,7 @@ def _image(data: bytes, path: Path, end: Endpoint, preprocessing: Preprocessing)
     zoom = max(width / image.width, height / image.height) / preprocessing.crop
     resized = image.resize((round(image.width * zoom), round(image.height * zoom)), Image.Resampling.BILINEAR)
     top, left = (resized.height - height) // 2, (resized.width - width) // 2
-    pixels = np.asarray(resized, np.float32)[top : top + height, left : left + width].reshape(
-        height, width, -1
-    )
+    pixels = np.asarray(resized, np.float32)[top : top + height, left : left + width].reshape(height, width, -1)
     usual_mean, usual_std = _MEAN_AND_STD[preprocessing.preprocess]
     mean = _per_channel("mean", preprocessing.mean, usual_mean, channels)
     std = _per_channel("std", preprocessing.std, usual_std, channels)
@@ -173,8 +163,6 @@ def _image(data: bytes, path: Path, end: Endpoint, preprocessing: Preprocessing)
 
 def _per_channel(key: str, given: Sequence[float], usual: Sequence[float], channels: int) -> np.ndarray:
     if len(given) not in (0, 1, channels):
-        raise InputError(
-            f"--param {key}: has {len(given)} numbers for {channels} channels. Give 1 or {channels}."
-        )
+        raise InputError(f"--param {key}: has {len(given)} numbers for {channels} channels. Give 1 or {channels}.")
     values = np.array(given or usual, np.float32)
     return values if len(values) == channels else values.mean()

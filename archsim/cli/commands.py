@@ -62,12 +62,8 @@ def run(
     inputs: Annotated[
         list[str] | None, Option("--input", metavar="[NAME=]FILE", help="A .npy, a raw .bin or an image.")
     ] = None,
-    outputs: Annotated[
-        list[str] | None, Option("--output", metavar="[NAME=]FILE", help="A .npy or .bin.")
-    ] = None,
-    verify: Annotated[
-        bool, Option("--verify", help="Compare the outputs with the model's reference.")
-    ] = False,
+    outputs: Annotated[list[str] | None, Option("--output", metavar="[NAME=]FILE", help="A .npy or .bin.")] = None,
+    verify: Annotated[bool, Option("--verify", help="Compare the outputs with the model's reference.")] = False,
     report: Annotated[Path | None, Option(metavar="DIR", help="Write tables and plots here.")] = None,
     as_json: shared.AsJson = False,
     effort: shared.Effort = 1,
@@ -91,14 +87,10 @@ def run(
     if len(dict(sources)) < len(sources):
         raise InputError("--input names one tensor twice. Give each input one file.")
     result = plan.run(dict(sources) or None, verify=verify, values=needs_values)
-    files = {
-        path: tensors.output_bytes(result.outputs[name], path) for name, path in targets if result.outputs
-    }
+    files = {path: tensors.output_bytes(result.outputs[name], path) for name, path in targets if result.outputs}
     write_files(files)
     written = [*files, *([report] if report and result.report(report) else [])]
-    _finish(
-        result, as_json, "" if as_json else result.summary() + (f"\n\n{_wrote(written)}" if written else "")
-    )
+    _finish(result, as_json, "" if as_json else result.summary() + (f"\n\n{_wrote(written)}" if written else ""))
 
 
 @app.command("compile", epilog="Example: archsim compile kea1 mobilenetv2 -o mobilenetv2.kasm")
@@ -168,9 +160,7 @@ def disasm(
     target: Annotated[
         Path | None, Option("-o", "--output", metavar="FILE.kasm", help="Write it, with its map and weights.")
     ] = None,
-    map_file: Annotated[
-        Path | None, Option("--map", metavar="FILE", help="A map to take symbols from.")
-    ] = None,
+    map_file: Annotated[Path | None, Option("--map", metavar="FILE", help="A map to take symbols from.")] = None,
 ) -> None:
     """Print a program as canonical assembly."""
     every = [_registry.part("formats", kind) for kind in _registry.kinds("formats")]

@@ -15,33 +15,20 @@ from archsim.plan import HIGHEST_EFFORT, Progress
 _COMPILER = "Compiler"
 _PROGRAM = "Ready programs"
 
-MachineArg = Annotated[
-    str, Argument(metavar="MACHINE", help="A machine's YAML file, or a built-in such as kea1.")
-]
+MachineArg = Annotated[str, Argument(metavar="MACHINE", help="A machine's YAML file, or a built-in such as kea1.")]
 WorkloadArg = Annotated[
-    str,
-    Argument(metavar="WORKLOAD", help="A built-in, a .kgraph.json model, or a .keaf, .kasm or .plan.json."),
+    str, Argument(metavar="WORKLOAD", help="A built-in, a .kgraph.json model, or a .keaf, .kasm or .plan.json.")
 ]
 Sets = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Override a machine key.")]
-Params = Annotated[
-    list[str] | None, Option("--param", metavar="KEY=VALUE", help="Set a workload's parameter.")
-]
+Params = Annotated[list[str] | None, Option("--param", metavar="KEY=VALUE", help="Set a workload's parameter.")]
 AsJson = Annotated[bool, Option("--json", help="Print one JSON object and nothing else.")]
-Target = Annotated[
-    Path, Option("-o", "--output", metavar="FILE", help="Where to write; the suffix is the format.")
-]
+Target = Annotated[Path, Option("-o", "--output", metavar="FILE", help="Where to write; the suffix is the format.")]
 MapFile = Annotated[
-    Path | None,
-    Option("--map", metavar="FILE", help="The map; NAME.map.json by default.", rich_help_panel=_PROGRAM),
+    Path | None, Option("--map", metavar="FILE", help="The map; NAME.map.json by default.", rich_help_panel=_PROGRAM)
 ]
 ConstFile = Annotated[
     Path | None,
-    Option(
-        "--const",
-        metavar="FILE",
-        help="The constants; NAME.weights.bin by default.",
-        rich_help_panel=_PROGRAM,
-    ),
+    Option("--const", metavar="FILE", help="The constants; NAME.weights.bin by default.", rich_help_panel=_PROGRAM),
 ]
 Effort = Annotated[
     int,

@@ -1,10 +1,10 @@
 """Finds a machine's YAML, applies overrides and validates the result."""
 
 from collections.abc import Mapping
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-import archsim_configs
 import yaml
 
 from archsim import _registry
@@ -17,7 +17,8 @@ _MOST_LEVELS = 8
 
 
 def builtin_machines() -> dict[str, Path]:
-    return {path.stem: path for path in sorted(Path(archsim_configs.__file__).parent.glob("*.yaml"))}
+    folder = Path(import_module("archsim_configs").__path__[0])
+    return {path.stem: path for path in sorted(folder.glob("*.yaml"))}
 
 
 def load_machine(source: str | Path | Machine, overrides: Mapping[str, Any] | None = None) -> Machine:

@@ -144,9 +144,7 @@ class Core:
             values = np.sign(total) * ((2 * np.abs(total) + count) // (2 * count))
         else:
             values = windows.max(axis=(2, 3))
-        _store(
-            self._a, o["out_addr"], _ONCE, (o["out_h"], o["out_row_stride"]), values.reshape(o["out_h"], -1)
-        )
+        _store(self._a, o["out_addr"], _ONCE, (o["out_h"], o["out_row_stride"]), values.reshape(o["out_h"], -1))
 
     def _vcopy(self, o: Operands) -> None:
         rows, run = o["rows"], (o["row_bytes"], 1)

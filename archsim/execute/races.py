@@ -40,9 +40,7 @@ def races(program: Kea1Program, touched: Footprints, order: np.ndarray) -> Itera
         for one, other in combinations(Unit, 2):
             for first, second in _unordered(touched, clocks, one, rows[one], other, rows[other]):
                 if (address := _shared_address(touched, first, second)) is not None:
-                    yield _describe(
-                        program, touched, sorted((first, second)), f"{space.name} address {address}"
-                    )
+                    yield _describe(program, touched, sorted((first, second)), f"{space.name} address {address}")
 
 
 def _describe(program: Kea1Program, touched: Footprints, rows: list[int], where: str) -> str:

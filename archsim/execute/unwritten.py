@@ -12,9 +12,7 @@ from archsim.isa.kea1.footprints import Footprints
 from archsim.isa.kea1.program import Kea1Program
 
 
-def unwritten_reads(
-    program: Kea1Program, machine: Kea1, touched: Footprints, order: np.ndarray
-) -> Iterator[str]:
+def unwritten_reads(program: Kea1Program, machine: Kea1, touched: Footprints, order: np.ndarray) -> Iterator[str]:
     """`order` lists the pcs as they took effect."""
     yield from _unloaded_banks(program, machine)
     position = np.full(len(program), -1)
@@ -26,13 +24,8 @@ def unwritten_reads(
     for row, space, low, high in zip(*(column.tolist() for column in columns), strict=True):
         if written[space].find(0, low, high) < 0:
             continue
-        outer, inner = (
-            (touched.count2[row], touched.stride2[row]),
-            (touched.count1[row], touched.stride1[row]),
-        )
-        marks = view(
-            np.frombuffer(written[space], np.uint8), touched.base[row], outer, inner, (touched.run[row], 1)
-        )
+        outer, inner = ((touched.count2[row], touched.stride2[row]), (touched.count1[row], touched.stride1[row]))
+        marks = view(np.frombuffer(written[space], np.uint8), touched.base[row], outer, inner, (touched.run[row], 1))
         if touched.reads[row] and not marks.all():
             first, second, offset = np.unravel_index(marks.argmin(), marks.shape)
             address = touched.base[row] + first * outer[1] + second * inner[1] + offset

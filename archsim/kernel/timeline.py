@@ -24,9 +24,7 @@ SPAN = np.dtype(
 )
 
 
-def spans(
-    start: np.ndarray | Sequence[int], end: np.ndarray | Sequence[int], **columns: object
-) -> np.ndarray:
+def spans(start: np.ndarray | Sequence[int], end: np.ndarray | Sequence[int], **columns: object) -> np.ndarray:
     table = np.zeros(len(start), SPAN)
     for name, values in {"start": start, "end": end, "layer": NO_LAYER, "scale": 1, **columns}.items():
         table[name] = values

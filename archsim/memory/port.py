@@ -69,9 +69,7 @@ class SharedPort:
             for flow in self._flows:
                 flow.rate = min(flow.limit, share + remainder)
                 remainder = 0
-            self._alarm = self._env.timeout(
-                min(-(-flow.left // flow.rate) for flow in self._flows if flow.rate)
-            )
+            self._alarm = self._env.timeout(min(-(-flow.left // flow.rate) for flow in self._flows if flow.rate))
             self._alarm.callbacks.append(self._on_alarm)
 
     def _on_alarm(self, alarm: Event) -> None:

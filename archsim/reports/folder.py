@@ -21,13 +21,13 @@ def report_files(
     if result["cycles"] is None:
         return files
     title = f"{result['workload']} on {result['machine']}"
+    if not bus.empty:
+        files |= {"bus.csv": _csv(bus), "bus_saturation.png": _png(plots.bus_saturation(title, bus, machine))}
     return files | {
         "layers.csv": _csv(layers),
         "units.csv": _csv(units),
-        "bus.csv": _csv(bus),
         "roofline.png": _png(plots.roofline(title, result, machine)),
         "utilisation.png": _png(plots.utilisation(title, units)),
-        "bus_saturation.png": _png(plots.bus_saturation(title, bus, machine)),
     }
 
 

@@ -58,13 +58,13 @@ def layer_totals(timeline: Timeline, layers: Sequence[Layer]) -> list[Row]:
         region_ticks[name] = region_ticks.get(name, 0) + end - start
     rows = []
     for index, layer in enumerate(layers):
-        main_unit = max(macs_by_unit, key=lambda name: macs_by_unit[name][index]) if macs[index] else None
+        unit = "+".join(name for name, counts in macs_by_unit.items() if counts[index]) or None
         is_region = layer.macs is None
         rows.append(
             {
                 "name": layer.name,
-                "family": layer.family or (f"{main_unit} region" if main_unit else "region"),
-                "unit": main_unit,
+                "family": layer.family or (f"{unit} region" if unit else "region"),
+                "unit": unit,
                 "ticks": region_ticks.get(layer.name, 0) if is_region else shares[index],
                 "active_ticks": _covered(groups[index]).length,
                 "macs": macs[index] if is_region else layer.macs,
@@ -102,9 +102,7 @@ def _shares(by_resource: dict[Resource, np.ndarray], ticks: int, layer_count: in
     return np.diff(np.r_[0, np.cumsum(shares).round()]).astype(np.int64).tolist()
 
 
-def port_traffic(
-    timeline: Timeline, port: Resource, windows: int
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def port_traffic(timeline: Timeline, port: Resource, windows: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The edges of equal windows of the run, and the bytes read and written in each."""
     table = timeline.spans[port][BUSY]
     edges = np.linspace(0, timeline.ticks, min(windows, timeline.ticks) + 1).round()
@@ -112,8 +110,6 @@ def port_traffic(
 
     def moved(column: str) -> np.ndarray:
         after = np.cumsum(table[column])
-        return np.diff(
-            np.interp(edges, times, np.r_[0, np.column_stack([after - table[column], after]).ravel()])
-        )
+        return np.diff(np.interp(edges, times, np.r_[0, np.column_stack([after - table[column], after]).ravel()]))
 
     return edges, moved("read_bytes"), moved("written_bytes")

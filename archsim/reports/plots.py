@@ -35,17 +35,14 @@ def roofline(title: str, result: Mapping[str, Any], machine: Machine) -> Figure:
 
 
 def draw_roofline(axes: Axes, result: Mapping[str, Any], machine: Machine) -> None:
-    layers = [
-        layer for layer in result["layers"] if layer["macs"] and layer["ops_per_byte"] and layer["gops"]
-    ]
+    layers = [layer for layer in result["layers"] if layer["macs"] and layer["ops_per_byte"] and layer["gops"]]
     families = dict.fromkeys(layer["family"] for layer in layers)
     for family, colour, marker in zip(families, cycle([_BLUE, _ORANGE, _GREEN, _PINK, _SKY]), cycle("os^Dv")):
-        points = np.array(
-            [(each["ops_per_byte"], each["gops"]) for each in layers if each["family"] == family]
-        )
+        points = np.array([(each["ops_per_byte"], each["gops"]) for each in layers if each["family"] == family])
         label = f"{family} ({len(points)})"
         axes.scatter(
-            *points.T,
+            points[:, 0],
+            points[:, 1],
             s=38,
             c=colour,
             marker=marker,
@@ -60,14 +57,7 @@ def draw_roofline(axes: Axes, result: Mapping[str, Any], machine: Machine) -> No
         intensities.append(ops / moved)
         rates.append(ops / result["seconds"] / 1e9)
         axes.scatter(
-            intensities[-1],
-            rates[-1],
-            s=230,
-            c=_RED,
-            marker="*",
-            edgecolors="white",
-            label="whole run",
-            zorder=4,
+            intensities[-1], rates[-1], s=230, c=_RED, marker="*", edgecolors="white", label="whole run", zorder=4
         )
     _draw_roofs(axes, machine, intensities, rates)
     axes.set(xlabel="operations per DRAM byte (one MAC is two)", ylabel="GOPS while the layer is active")
@@ -83,6 +73,8 @@ def _draw_roofs(axes: Axes, machine: Machine, intensities: list[float], rates: l
     bandwidth = machine.roofs.dram_bytes_per_cycle * machine.clock / 1e9
     peaks = {unit: 2 * macs * machine.clock / 1e9 for unit, macs in machine.roofs.macs_per_cycle.items()}
     main = next(iter(peaks))
+    if len(peaks) > 1 and max(rates, default=0) > peaks[main]:  # some layer uses several units at once
+        peaks[" + ".join(peaks)] = sum(peaks.values())
     ridge, top = peaks[main] / bandwidth, max(peaks.values())
     left, right = min([ridge / 8, *intensities]) / 2, max([ridge * 8, *intensities]) * 3
     bottom = min([left * bandwidth, min(peaks.values()) / 2, *(rate / 2 for rate in rates)])
@@ -90,9 +82,7 @@ def _draw_roofs(axes: Axes, machine: Machine, intensities: list[float], rates: l
     note: dict[str, Any] = {"textcoords": "offset points", "color": _GREY, "fontsize": 9}
     axes.plot([left, top / bandwidth], [left * bandwidth, top], color=_GREY)
     for unit, peak in peaks.items():
-        axes.plot(
-            [peak / bandwidth, right], [peak, peak], color=_GREY, linestyle="-" if unit == main else "--"
-        )
+        axes.plot([peak / bandwidth, right], [peak, peak], color=_GREY, linestyle="-" if unit == main else "--")
         axes.annotate(f"{unit} peak, {peak:,g} GOPS", (right, peak), (0, 4), ha="right", **note)
     axes.plot([ridge, ridge], [bottom, peaks[main]], color=_GREY, linestyle=":")
     axes.annotate(f"ridge, {ridge:.3g} ops/byte", (ridge, peaks[main]), (0, 6), ha="center", **note)
@@ -108,16 +98,11 @@ def utilisation(title: str, units: pd.DataFrame) -> Figure:
     for column, colour in {"busy": _BLUE, **colours, "issue": "#999999", "idle": "#E8E8E8"}.items():
         shares = (units[column] / cycles).to_numpy()
         label = (
-            str(column)
-            .replace("sync_drain", "drains its pipeline")
-            .replace("sync_", "waits for ")
-            .replace("_", " ")
+            str(column).replace("sync_drain", "drains its pipeline").replace("sync_", "waits for ").replace("_", " ")
         )
         bars = axes.barh(units["name"], shares, left=left, color=colour, label=label)
         texts = [f"{share:.0%}" if share >= 0.05 else "" for share in shares]
-        axes.bar_label(
-            bars, texts, label_type="center", color="white" if column == "busy" else "black", fontsize=9
-        )
+        axes.bar_label(bars, texts, label_type="center", color="white" if column == "busy" else "black", fontsize=9)
         left += shares
     axes.set(xlim=(0, 1), xlabel="share of the run")
     axes.invert_yaxis()

@@ -84,9 +84,7 @@ class Result:
         """A row for each unit: its cycles by state, and its sync cycles by what it waited for."""
         import pandas as pd
 
-        causes = sorted(
-            {cause for each in self._unit_states.values() for cause in each if cause.startswith(SYNC)}
-        )
+        causes = sorted({cause for each in self._unit_states.values() for cause in each if cause.startswith(SYNC)})
         rows = [
             {"name": name, **self._unit_rows[name], "utilisation": states[BUSY] / sum(states.values())}
             | {cause.replace(": ", "_").replace(" ", "_"): states.get(cause, 0) for cause in causes}
@@ -99,17 +97,12 @@ class Result:
         """DRAM traffic in equal windows of the run."""
         import pandas as pd
 
-        if not self._finished:
+        if not (self._finished and self._port):
             return pd.DataFrame()
         ticks, read, written = metrics.port_traffic(self._timeline, self._port, _BUS_WINDOWS)
         edges = self._in_cycles(ticks.astype(np.int64))
         peak = np.diff(edges) * self.machine.roofs.dram_bytes_per_cycle
-        columns = {
-            "start_cycle": edges[:-1],
-            "end_cycle": edges[1:],
-            "read_bytes": read,
-            "write_bytes": written,
-        }
+        columns = {"start_cycle": edges[:-1], "end_cycle": edges[1:], "read_bytes": read, "write_bytes": written}
         return pd.DataFrame(columns | {"saturation": (read + written) / peak})
 
     def to_dict(self) -> dict[str, Any]:
@@ -160,24 +153,20 @@ class Result:
         return self._timeline.status == "ok"
 
     @property
-    def _port(self) -> Resource:
-        return next(resource for resource in self._timeline.spans if resource.role == "port")
+    def _port(self) -> Resource | None:
+        """None where everything ran on the host."""
+        return next((resource for resource in self._timeline.spans if resource.role == "port"), None)
 
     def _in_cycles(self, ticks: Any) -> Any:
         machine = self.machine
-        return (
-            ticks
-            if machine.clock == machine.ticks_per_second
-            else ticks * machine.clock // machine.ticks_per_second
-        )
+        return ticks if machine.clock == machine.ticks_per_second else ticks * machine.clock // machine.ticks_per_second
 
     @cached_property
     def _states(self) -> dict[Resource, dict[str, int]]:
         resources = self._timeline.spans if self._finished else ()
         return {
             resource: {
-                state: self._in_cycles(ticks)
-                for state, ticks in metrics.states(self._timeline, resource).items()
+                state: self._in_cycles(ticks) for state, ticks in metrics.states(self._timeline, resource).items()
             }
             for resource in resources
         }
@@ -202,10 +191,7 @@ class Result:
             return dict.fromkeys(_TOTALS)
         timeline = self._timeline
         busy = {resource: states[BUSY] for resource, states in self._states.items()}
-        cycles, on_host = (
-            self._in_cycles(timeline.ticks),
-            sum(busy[each] for each in busy if each.role == "host"),
-        )
+        cycles, on_host = (self._in_cycles(timeline.ticks), sum(busy[each] for each in busy if each.role == "host"))
         # A unit that is busy only because it waits for the port is not the bound.
         bound = max(busy, key=lambda resource: busy[resource] * (1.1 if resource.role == "port" else 1))
         return {
@@ -215,7 +201,7 @@ class Result:
             "macs": metrics.total(timeline, "macs"),
             "dram_read_bytes": metrics.total(timeline, "read_bytes"),
             "dram_write_bytes": metrics.total(timeline, "written_bytes"),
-            "dram_busy": busy[self._port],
+            "dram_busy": busy[self._port] if self._port else 0,
             "dispatch_stall": timeline.counters.get("dispatch_stall"),
             "bound": bound.name,
         }
@@ -226,17 +212,15 @@ class Result:
             return []
         rows, peaks = [], self.machine.roofs.macs_per_cycle
         for row in metrics.layer_totals(self._timeline, self._plan.layers):
-            active, moved = (
-                self._in_cycles(row["active_ticks"]),
-                row["dram_read_bytes"] + row["dram_write_bytes"],
-            )
+            active, moved = (self._in_cycles(row["active_ticks"]), row["dram_read_bytes"] + row["dram_write_bytes"])
             rate = row["macs"] / active if active else 0.0
+            peak = sum(peaks.get(unit, 0) for unit in (row["unit"] or "").split("+"))
             row |= {
                 "cycles": self._in_cycles(row["ticks"]),
                 "active_cycles": active,
                 "ops_per_byte": 2 * row["macs"] / moved if moved else None,
                 "gops": 2 * rate * self.machine.clock / 1e9,
-                "utilisation": rate / peaks[row["unit"]] if row["unit"] in peaks else None,
+                "utilisation": rate / peak if peak else None,
             }
             rows.append({column: row[column] for column in _LAYER_COLUMNS})
         return rows

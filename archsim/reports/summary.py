@@ -24,16 +24,7 @@ def summary(result: Mapping[str, Any], machine: Machine, states: Mapping[str, Ma
 
 def scaled(value: float, unit: str) -> str:
     """With an SI prefix and three figures or so: `1.23 ms`."""
-    prefixes = (
-        ("T", 1e12),
-        ("G", 1e9),
-        ("M", 1e6),
-        ("k", 1e3),
-        ("", 1),
-        ("m", 1e-3),
-        ("u", 1e-6),
-        ("n", 1e-9),
-    )
+    prefixes = (("T", 1e12), ("G", 1e9), ("M", 1e6), ("k", 1e3), ("", 1), ("m", 1e-3), ("u", 1e-6), ("n", 1e-9))
     prefix, size = next((each for each in prefixes if value >= each[1]), ("", 1))
     return f"{value / size:.{4 if value / size >= 999.5 else 3}g} {prefix}{unit}"
 
@@ -64,17 +55,14 @@ def _headline(result: Mapping[str, Any], machine: Machine) -> Iterator[str]:
     if names := result["host_ops"]:
         listed = ", ".join(names[:_MOST_NAMES]) + (", ..." if len(names) > _MOST_NAMES else "")
         yield _labelled(
-            "host",
-            f"{scaled(seconds - result['device_seconds'], 's')} for {len(names)} of the nodes: {listed}",
+            "host", f"{scaled(seconds - result['device_seconds'], 's')} for {len(names)} of the nodes: {listed}"
         )
 
 
 def _table(rows: Sequence[Sequence[str]], alignments: str) -> list[str]:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return [
-        "  ".join(
-            f"{cell:{side}{width}}" for cell, side, width in zip(row, alignments, widths, strict=True)
-        ).rstrip()
+        "  ".join(f"{cell:{side}{width}}" for cell, side, width in zip(row, alignments, widths, strict=True)).rstrip()
         for row in rows
     ]
 

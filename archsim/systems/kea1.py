@@ -1,5 +1,7 @@
 """KEA-1: a dispatcher, MXU, DWU, VPU and DMA engines around semaphores and one DRAM port."""
 
+from typing import Any
+
 import numpy as np
 from simpy import Environment
 
@@ -47,6 +49,7 @@ def _steps(code: Code, machine: Kea1) -> list[steps.Step]:
     table = np.zeros((5, len(code)), np.int64)
     for op, (pcs, o) in code.columns.items():
         occupancy = costs.OCCUPANCY[op](o, machine) if op in costs.OCCUPANCY else 0
+        step: list[Any]
         match op:
             case isa.SIGNAL:
                 step = [steps.SIGNAL, o["event"], o["inc"]]

@@ -28,9 +28,7 @@ class Record:
             self._retired[pcs] += costs.depth(op, machine) * self._started[pcs]
         self._cycles = int(max(self._start.max() + 1, self._retired.max()))
 
-    def timeline(
-        self, port_spans: np.ndarray, stall_cycles: int, semaphores: Sequence[Semaphore]
-    ) -> Timeline:
+    def timeline(self, port_spans: np.ndarray, stall_cycles: int, semaphores: Sequence[Semaphore]) -> Timeline:
         machine = self._machine
         work = spans(self._start, self._free, layer=self._program.layers(), macs=self._macs())
         for op, column in ((isa.DMA_LD, "read_bytes"), (isa.DMA_ST, "written_bytes")):
@@ -138,10 +136,7 @@ class Record:
 
     def _unmatched_traces(self) -> Iterator[str]:
         for _, tag, begin_pc, end_pc in self._program.brackets:
-            for pc, partner, text in (
-                (begin_pc, end_pc, "is never ended"),
-                (end_pc, begin_pc, "was never begun"),
-            ):
+            for pc, partner, text in ((begin_pc, end_pc, "is never ended"), (end_pc, begin_pc, "was never begun")):
                 if pc is not None and partner is None:
                     where = f"{self._program.place(pc)}: {self._program.describe(pc)}"
                     yield f"{where} marks {self._program.region_name(tag)}, which {text}."

@@ -11,9 +11,7 @@ from archsim.units.steps import NOT_YET, SIGNAL, WAIT, WORK, Log, Step
 class Dispatcher:
     """A full queue stalls it. It carries out the instructions addressed to `own_id` itself."""
 
-    def __init__(
-        self, own_id: int, queues: Sequence[Queue], semaphores: Sequence[Semaphore], log: Log
-    ) -> None:
+    def __init__(self, own_id: int, queues: Sequence[Queue], semaphores: Sequence[Semaphore], log: Log) -> None:
         self.stall_cycles = 0
         self._id = own_id
         self._queues = queues

@@ -28,17 +28,13 @@ class GraphBuilder:
     def constant(self, name: str, shape: Shape, dtype: str, make_value: Callable[[], np.ndarray]) -> str:
         return self._add(Tensor(name, shape, dtype, make_value=make_value))
 
-    def node(
-        self, op: str, output: str, inputs: Sequence[str], name: str | None = None, /, **attrs: Any
-    ) -> str:
+    def node(self, op: str, output: str, inputs: Sequence[str], name: str | None = None, /, **attrs: Any) -> str:
         place = f"{self._origin}: node {name or output}"
         if op not in OPERATORS:
             raise InputError(f"{place} has the unknown operator {op}. {suggestion(op, OPERATORS)}")
         for operand in inputs:
             if operand not in self.tensors:
-                raise InputError(
-                    f"{place} reads {operand}, which no earlier node writes. Check the node order."
-                )
+                raise InputError(f"{place} reads {operand}, which no earlier node writes. Check the node order.")
         try:
             shape, dtype = OPERATORS[op].result([self.tensors[operand] for operand in inputs], attrs)
         except ValueError as error:
@@ -55,9 +51,7 @@ class GraphBuilder:
             if name not in self.tensors or self.tensors[name].is_constant or name in self._inputs:
                 raise InputError(f"{self._origin}: no node writes the output {name}. Correct the outputs.")
         nodes, inputs = tuple(self._nodes), tuple(self._inputs)
-        return Graph(
-            self._name, self.tensors, nodes, inputs, tuple(dict.fromkeys(outputs)), notes=tuple(notes)
-        )
+        return Graph(self._name, self.tensors, nodes, inputs, tuple(dict.fromkeys(outputs)), notes=tuple(notes))
 
     def _add(self, tensor: Tensor) -> str:
         if tensor.name in self.tensors:

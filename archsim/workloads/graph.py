@@ -94,8 +94,7 @@ class Graph:
         outputs = [
             node.output
             for node in nodes
-            if node.output in self.outputs
-            or any(each.output not in written for each in self.readers[node.output])
+            if node.output in self.outputs or any(each.output not in written for each in self.readers[node.output])
         ]
         tensors = {name: self.tensors[name] for name in used}
         return Graph(self.name, tensors, tuple(nodes), tuple(inputs), tuple(outputs))

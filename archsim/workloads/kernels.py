@@ -71,15 +71,11 @@ def add(inputs: Arrays, attrs: Attrs) -> np.ndarray:
 
 def clamp(inputs: Arrays, attrs: Attrs) -> np.ndarray:
     (x,) = inputs
-    return (
-        (x if _is_float(x) else x.astype(np.int64)).clip(attrs["min_val"], attrs["max_val"]).astype(x.dtype)
-    )
+    return (x if _is_float(x) else x.astype(np.int64)).clip(attrs["min_val"], attrs["max_val"]).astype(x.dtype)
 
 
 def _finish(values: np.ndarray, attrs: Attrs) -> np.ndarray:
-    scaled = apply_scale(
-        values, np.asarray(attrs["multiplier"]), np.asarray(attrs["shift"]), attrs["double_round"]
-    )
+    scaled = apply_scale(values, np.asarray(attrs["multiplier"]), np.asarray(attrs["shift"]), attrs["double_round"])
     return saturate(scaled + np.int32(attrs["output_zp"]), attrs["out_dtype"])
 
 
@@ -92,9 +88,7 @@ def _mean(total: np.ndarray, count: int, attrs: Attrs) -> np.ndarray:
 
 
 def avg_pool2d(inputs: Arrays, attrs: Attrs) -> np.ndarray:
-    first, *rest = (
-        seen for _, _, seen in _taps(_centred(inputs[0], attrs, "input_zp"), attrs["kernel"], attrs)
-    )
+    first, *rest = (seen for _, _, seen in _taps(_centred(inputs[0], attrs, "input_zp"), attrs["kernel"], attrs))
     return _mean(sum(rest, first), 1 + len(rest), attrs)
 
 
@@ -105,9 +99,7 @@ def global_avg_pool(inputs: Arrays, attrs: Attrs) -> np.ndarray:
 
 def max_pool2d(inputs: Arrays, attrs: Attrs) -> np.ndarray:
     (x,) = inputs
-    largest, *rest = (
-        seen for _, _, seen in _taps(x, attrs["kernel"], attrs, -np.inf if _is_float(x) else -128)
-    )
+    largest, *rest = (seen for _, _, seen in _taps(x, attrs["kernel"], attrs, -np.inf if _is_float(x) else -128))
     for seen in rest:
         largest = np.maximum(largest, seen)
     return largest

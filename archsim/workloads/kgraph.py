@@ -51,9 +51,7 @@ class _Tensor(_Entry):
     @property
     def quantisation(self) -> Quantisation | None:
         per_tensor = self.quant and len(self.quant.scale) == len(self.quant.zero_point) == 1
-        return (
-            Quantisation(self.quant.scale[0], self.quant.zero_point[0]) if self.quant and per_tensor else None
-        )
+        return Quantisation(self.quant.scale[0], self.quant.zero_point[0]) if self.quant and per_tensor else None
 
 
 class _Node(_Entry):

@@ -53,9 +53,7 @@ def every_value(graph: Graph, inputs: Mapping[str, np.ndarray]) -> Iterator[tupl
         try:
             live[node.output] = OPERATORS[node.op].reference(operands, node.attrs)
         except OverflowError as error:
-            raise InputError(
-                f"{graph.name}: in node {node.name}, {error}. Quantise it more coarsely."
-            ) from None
+            raise InputError(f"{graph.name}: in node {node.name}, {error}. Quantise it more coarsely.") from None
         yield node.output, live[node.output]
         for name in node.inputs:
             if graph.readers[name][-1] is node:

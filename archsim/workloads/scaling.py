@@ -14,9 +14,7 @@ def split_factor(factor: np.ndarray | float) -> tuple[np.ndarray, np.ndarray]:
     return np.where(shift > MOST_SHIFT, 0, multiplier), np.minimum(shift, MOST_SHIFT)
 
 
-def apply_scale(
-    values: np.ndarray, multiplier: np.ndarray, shift: np.ndarray, double_round: bool
-) -> np.ndarray:
+def apply_scale(values: np.ndarray, multiplier: np.ndarray, shift: np.ndarray, double_round: bool) -> np.ndarray:
     values = values.astype(np.int64)
     scaled = values * multiplier + (1 << (shift - 1))
     if double_round:

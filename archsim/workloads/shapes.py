@@ -42,9 +42,7 @@ def _operands(inputs: Sequence[Tensor], *kinds: tuple[str, int | None]) -> None:
     _require(len(inputs) == len(kinds), f"has {len(inputs)} inputs, but takes {len(kinds)}")
     floats = all(tensor.dtype == "float32" for tensor in inputs)
     for tensor, (dtype, rank) in zip(inputs, kinds, strict=True):
-        _require(
-            floats or dtype in ("any", tensor.dtype), f"needs {tensor.name} as {dtype}, not {tensor.dtype}"
-        )
+        _require(floats or dtype in ("any", tensor.dtype), f"needs {tensor.name} as {dtype}, not {tensor.dtype}")
         _require(rank in (None, len(tensor.shape)), f"needs {tensor.name} to have {rank} dimensions")
 
 
@@ -133,9 +131,7 @@ def clamp(inputs: Sequence[Tensor], attrs: Attrs) -> Typed:
     (x,) = inputs
     if x.dtype != "float32":
         _integers(attrs, "max_val", (_integers(attrs, "min_val", _INT32), _INT32[1]))
-        _require(
-            x.dtype != "int8" or (attrs["min_val"] <= 127 and attrs["max_val"] >= -128), "clamps outside int8"
-        )
+        _require(x.dtype != "int8" or (attrs["min_val"] <= 127 and attrs["max_val"] >= -128), "clamps outside int8")
     return x.shape, x.dtype
 
 
@@ -143,9 +139,7 @@ def rescale(inputs: Sequence[Tensor], attrs: Attrs) -> Typed:
     _operands(inputs, ("any", None))
     (x,) = inputs
     if attrs.get("per_channel"):
-        _require(
-            _axis(attrs, x, "channel_axis") == len(x.shape) - 1, "needs channel_axis to be the last axis"
-        )
+        _require(_axis(attrs, x, "channel_axis") == len(x.shape) - 1, "needs channel_axis to be the last axis")
     return x.shape, _scale(attrs, (x.shape[-1] if attrs.get("per_channel") else 1,))
 
 
@@ -169,9 +163,7 @@ def global_avg_pool(inputs: Sequence[Tensor], attrs: Attrs) -> Typed:
 
 def reshape(inputs: Sequence[Tensor], attrs: Attrs) -> Typed:
     _operands(inputs, ("any", None))
-    _require(
-        isinstance(attrs.get("new_shape"), list | tuple) and attrs["new_shape"], "needs new_shape as a list"
-    )
+    _require(isinstance(attrs.get("new_shape"), list | tuple) and attrs["new_shape"], "needs new_shape as a list")
     shape = tuple(_integers(attrs, "new_shape", _POSITIVE, (len(attrs["new_shape"]),)))
     _same("element counts", inputs[0].size, prod(shape))
     return shape, inputs[0].dtype

@@ -14,9 +14,7 @@ def fold_padding(graph: Graph) -> Graph:
             batch, rows, columns, channels = source.attrs["padding"]
             if not any([*batch, *channels]) and source.attrs["pad_const"] == node.attrs.get("input_zp", 0):
                 pad = [own + more for own, more in zip(node.attrs["pad"], [*rows, *columns], strict=True)]
-                node = node._replace(
-                    inputs=(*source.inputs, *node.inputs[1:]), attrs={**node.attrs, "pad": pad}
-                )
+                node = node._replace(inputs=(*source.inputs, *node.inputs[1:]), attrs={**node.attrs, "pad": pad})
         nodes.append(node)
     return replace(graph, nodes=tuple(nodes))
 

@@ -88,9 +88,7 @@ class _Quantiser:
             self._builder.node(node.op, node.output, node.inputs, node.name, **bounds)
         elif node.op in ("avg_pool2d", "global_avg_pool"):
             height, width = node.attrs.get("kernel") or self._graph.tensors[node.inputs[0]].shape[1:3]
-            scaling = _scaling(
-                source.scale / (height * width * target.scale), source.zero_point, target.zero_point
-            )
+            scaling = _scaling(source.scale / (height * width * target.scale), source.zero_point, target.zero_point)
             self._builder.node(node.op, node.output, node.inputs, node.name, **node.attrs, **scaling)
         elif keeps_scale:
             self._builder.node(node.op, node.output, node.inputs, node.name, **node.attrs)
@@ -129,16 +127,11 @@ class _Quantiser:
         common = min(operand.scale for operand in operands) / _ADD_PRECISION
         widened = [
             self._builder.node(
-                "rescale",
-                f"{node.output}.term{index}",
-                [name],
-                **_scaling([scale / common], zero_point, 0, "int32"),
+                "rescale", f"{node.output}.term{index}", [name], **_scaling([scale / common], zero_point, 0, "int32")
             )
             for index, (name, (scale, zero_point)) in enumerate(zip(node.inputs, operands, strict=True))
         ]
-        self._to_int8(
-            self._builder.node("add", f"{node.output}.sums", widened), np.array([common]), node.output
-        )
+        self._to_int8(self._builder.node("add", f"{node.output}.sums", widened), np.array([common]), node.output)
 
     def _to_int8(self, sums: str, scales: np.ndarray, output: str) -> None:
         target = self._scales[output]

@@ -104,9 +104,7 @@ def test_a_saved_plan_runs_as_it_did(suffix, overrides, tmp_path):
 
 def test_a_saved_plan_keeps_its_host_steps(tmp_path):
     maker = RandomGraph(np.random.default_rng(3))
-    graph = maker.builder.finish(
-        [maker.conv(maker.node("transpose", [maker.conv("input")], perms=[0, 2, 1, 3]))]
-    )
+    graph = maker.builder.finish([maker.conv(maker.node("transpose", [maker.conv("input")], perms=[0, 2, 1, 3]))])
     write_files(kgraph_files(graph, tmp_path / "model.kgraph.json"))
     inputs = {"input": np.random.default_rng(0).integers(-128, 128, graph.tensors["input"].shape, np.int8)}
 

@@ -14,10 +14,10 @@ from reference import ROOT, SAMPLE, expected_rows
 SIDES = "--map", SAMPLE / "common.map.json", "--const", SAMPLE / "common.weights.bin"
 GEMM = "kea1", "gemm", "--param", "m=8", "--param", "k=24", "--param", "n=5"
 JSON_KEYS = {
-    "version", "status", "machine", "workload", "cycles", "seconds", "device_seconds", "instructions", "programs", "macs",
-    "dram_read_bytes", "dram_write_bytes", "dram_busy", "dispatch_stall", "bound", "units", "layers", "host_ops",
-    "verified", "top_classes", "tokens_per_second", "requests_in_flight", "energy_joules", "breakdown", "not_modelled",
-    "notes", "warnings", "errors",
+    "version", "status", "machine", "workload", "cycles", "seconds", "device_seconds", "instructions", "programs",
+    "macs", "dram_read_bytes", "dram_write_bytes", "dram_busy", "dispatch_stall", "bound", "units", "layers",
+    "host_ops", "verified", "top_classes", "tokens_per_second", "requests_in_flight", "energy_joules", "breakdown",
+    "not_modelled", "notes", "warnings", "errors",
 }  # fmt: skip
 
 
@@ -59,9 +59,7 @@ def test_assemble_check_run_and_disassemble(cli):
         expected_rows(SAMPLE)["exec_002"]["cycles"]
     )
     assert cli("disasm", "p.keaf")[1] == source.read_text()
-    assert (
-        cli("disasm", "p.keaf", "-o", "again.kasm")[0] == cli("asm", "again.kasm", "-o", "again.keaf")[0] == 0
-    )
+    assert cli("disasm", "p.keaf", "-o", "again.kasm")[0] == cli("asm", "again.kasm", "-o", "again.keaf")[0] == 0
     assert Path("again.keaf").read_bytes() == Path("p.keaf").read_bytes()
 
 
@@ -72,11 +70,11 @@ def test_a_race_fails_check_and_values_but_not_timing(cli):
 
     status, out, _ = cli("check", "kea1", "racy.kasm")
 
-    assert (
-        status,
-        cli("run", "kea1", "racy.kasm", "--output", "y.npy")[0],
-        cli("run", "kea1", "racy.kasm")[0],
-    ) == (1, 1, 0)
+    assert (status, cli("run", "kea1", "racy.kasm", "--output", "y.npy")[0], cli("run", "kea1", "racy.kasm")[0]) == (
+        1,
+        1,
+        0,
+    )
     assert "racy.kasm:6: DMA0 DMA_ST at pc 1 reads SPM_A address 0" in out
     assert not Path("y.npy").exists()
 

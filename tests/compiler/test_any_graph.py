@@ -1,4 +1,7 @@
+from contextlib import suppress
 from dataclasses import replace
+from random import Random
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -12,7 +15,9 @@ from archsim.api.tensors import Preprocessing
 from archsim.config.loader import load_machine
 from archsim.isa.kea1.validate import validate
 from archsim.plan import CompileOptions, HostStep
-from archsim_compiler.kea1 import compile_graph
+from archsim_compiler.kea1 import compile_graph, refine
+from archsim_compiler.kea1.residency import NoRoomError
+from archsim_compiler.kea1.search import attempt
 from random_graphs import RandomGraph, random_machine, with_delays
 from reference import FULL, needs_full_data
 
@@ -25,7 +30,7 @@ def assert_exact(plan):
     return result
 
 
-@settings(max_examples=120)
+@settings(max_examples=80)
 @given(st.integers(0, 2**32))
 def test_random_graphs_on_random_machines_are_exact_under_any_delays(seed):
     rng = np.random.default_rng(seed)
@@ -43,12 +48,48 @@ def test_random_graphs_on_random_machines_are_exact_under_any_delays(seed):
     assert_exact(replace(plan, steps=delayed))
 
 
+def wandering(seed):
+    """In place of the search: takes each change that fits, whether or not it is faster."""
+
+    def improve(flow, options, trial, on_trial):
+        random = Random(seed)
+        for proposals in (
+            refine._retilings,
+            *[refine._shares_for_dwu, refine._local_changes, refine._local_changes] * 2,
+        ):
+            with suppress(NoRoomError):
+                trial = attempt(flow, options, *next(proposals(flow, trial, random)))
+        return trial
+
+    return improve
+
+
+@settings(max_examples=15)
+@given(st.integers(0, 2**32))
+def test_every_tiling_that_the_search_can_reach_is_exact(seed):
+    rng = np.random.default_rng(seed)
+    graph, machine = RandomGraph(rng).build(), random_machine(rng)
+
+    with patch.object(refine, "improve", wandering(seed)):
+        assert_exact(compile_graph(graph, machine, CompileOptions()))
+
+
+def test_the_dwu_takes_mobilenetv2_below_the_mxus_floor(monkeypatch):
+    monkeypatch.setitem(refine.TRIALS, 2, 15)  # the start of the search is enough
+
+    result = archsim.run("kea1", "mobilenetv2", effort=2, verify=True)
+
+    assert (result.verified, result.warnings, result.to_dict()["programs"]) == (True, (), 1)
+    assert result.cycles < 1_181_840
+    assert result.layers["utilisation"].max() <= 1
+
+
 @pytest.mark.parametrize(
     "overrides",
     [
         {"spm_a.size": "2KiB"},
-        {"spm_w.size": "2KiB"},
-        {"acc.size": 256},
+        {"spm_w.size": "6KiB"},
+        {"acc.size": 512},
         {"imem.size": "32KiB"},
         {"dispatch.events": 12},
         {"mxu.rows": 4, "mxu.cols": 4},

@@ -67,9 +67,7 @@ def test_a_layer_runs_on_the_npu_only_where_that_is_exact(kea1, factor, double_r
 def test_padding_with_the_zero_point_folds_into_the_convolution(kea1):
     builder = GraphBuilder("padded")
     padding = [[0, 0], [1, 2], [0, 3], [0, 0]]
-    x = builder.node(
-        "pad", "padded", [builder.input("x", (1, 7, 19, 4), "int8")], padding=padding, pad_const=-5
-    )
+    x = builder.node("pad", "padded", [builder.input("x", (1, 7, 19, 4), "int8")], padding=padding, pad_const=-5)
     w = builder.constant("w", (8, 1, 3, 4), "int8", lambda: EVERY_VALUE[80:176].reshape(8, 1, 3, 4))
     b = builder.constant("b", (8,), "int32", lambda: np.zeros(8, np.int32))
     window = {"pad": [0, 0, 1, 0], "stride": [2, 1], "dilation": [1, 1]}

@@ -55,11 +55,7 @@ def test_yaml_as_editors_save_it(saved, kea1, tmp_path):
         ("  cols:", "  rows:", "the key mxu.rows is given twice. Remove one."),
         ("  cols: 16", "  cols: 0", "mxu.cols is 0, but should be greater than or equal to 1."),
         ("  cols: 16", "  cols: yes", "mxu.cols is True, but should be a number."),
-        (
-            "  size: 1MiB",
-            "  size: 1MeB",
-            "imem.size is '1MeB', but should be a number with a unit, such as 128KiB.",
-        ),
+        ("  size: 1MiB", "  size: 1MeB", "imem.size is '1MeB', but should be a number with a unit, such as 128KiB."),
         ("kind: kea1", "kind: kea2", "unknown kind of machine 'kea2'. Did you mean kea1?"),
         ("version: 1", "version: 2", "version 2 needs a newer archsim. Upgrade it."),
     ],
@@ -72,9 +68,7 @@ def test_a_fault_gets_one_message_with_its_line(old, new, message, tmp_path):
     assert str(error.value) == f"{tmp_path / 'm.yaml'}:{line_of(old)}: {message}"
 
 
-@pytest.mark.parametrize(
-    "text", ["", "- 1", "a: [", "kind: !!python/name:os.getcwd", "a: &a {b: *a}", "[" * 5000]
-)
+@pytest.mark.parametrize("text", ["", "- 1", "a: [", "kind: !!python/name:os.getcwd", "a: &a {b: *a}", "[" * 5000])
 def test_what_is_no_machine_is_refused(text, tmp_path):
     (tmp_path / "m.yaml").write_text(text)
 

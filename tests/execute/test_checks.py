@@ -30,9 +30,7 @@ def test_interleaved_accesses_do_not_race(kea1):
 
 
 def test_a_pool_does_not_read_between_its_windows(kea1):
-    pool = instruction(
-        isa.VPOOL, out_addr=512, out_h=2, out_w=2, channels=1, stride_h=2, stride_w=2, in_row_stride=4
-    )
+    pool = instruction(isa.VPOOL, out_addr=512, out_h=2, out_w=2, channels=1, stride_h=2, stride_w=2, in_row_stride=4)
 
     assert [len(findings(kea1, pool, load(address, 1))[0]) for address in (1, 4, 10)] == [0, 0, 1]
 
@@ -45,9 +43,7 @@ def test_an_unwritten_read_is_a_warning(kea1):
 
 
 def test_unloaded_banks_and_accumulators_are_unwritten(kea1):
-    _, warnings = findings(
-        kea1, fill(0, 16), signal(VPU), wait(MXU), instruction(isa.MATMUL, bank=1, acc_mode=1)
-    )
+    _, warnings = findings(kea1, fill(0, 16), signal(VPU), wait(MXU), instruction(isa.MATMUL, bank=1, acc_mode=1))
 
     assert [text.split("reads ")[1].split(",")[0] for text in warnings] == ["weight bank 1", "ACC address 0"]
 
@@ -60,21 +56,14 @@ def test_a_shared_event_qualifies_the_verdict(kea1):
 
 @needs_full_data
 def test_29_of_the_38_sync_programs_that_finish_race(kea1):
-    statuses = [
-        archsim.compile(kea1, path, **SIDES).check().status for path in CONFORMANCE.glob("sync_*.kasm")
-    ]
+    statuses = [archsim.compile(kea1, path, **SIDES).check().status for path in CONFORMANCE.glob("sync_*.kasm")]
 
     assert (statuses.count("race"), statuses.count("deadlock")) == (29, 2)
 
 
 movers = st.sampled_from([DMA0, DMA1])
 accesses = st.tuples(
-    st.booleans(),
-    movers,
-    st.integers(8, 30),
-    st.integers(1, 3),
-    st.integers(1, 3),
-    st.sampled_from([-4, 3, 5]),
+    st.booleans(), movers, st.integers(8, 30), st.integers(1, 3), st.integers(1, 3), st.sampled_from([-4, 3, 5])
 )
 hand_overs = st.permutations([DMA0, DMA1, VPU, CTRL]).map(lambda units: tuple(units[:2]))
 

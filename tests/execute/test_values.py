@@ -65,15 +65,10 @@ def test_a_copy_reads_what_its_earlier_rows_wrote(kea1):
 def test_an_average_rounds_half_away_from_zero(kea1):
     pool = instruction(isa.VPOOL, mode=1, out_addr=16, channels=2, kw=2)
 
-    assert output(kea1, load(0, 4), pool, store(16, 2), constants=struct.pack("4b", 1, -1, 2, -2))[:2] == [
-        2,
-        -2,
-    ]
+    assert output(kea1, load(0, 4), pool, store(16, 2), constants=struct.pack("4b", 1, -1, 2, -2))[:2] == [2, -2]
 
 
 def test_values_follow_time_where_a_later_signal_releases_a_wait(kea1):
-    made = program(
-        nop(Unit.MXU, 500), signal(Unit.MXU), wait(Unit.DMA0), store(0, 1), fill(0, 1, 9), signal(Unit.VPU)
-    )
+    made = program(nop(Unit.MXU, 500), signal(Unit.MXU), wait(Unit.DMA0), store(0, 1), fill(0, 1, 9), signal(Unit.VPU))
 
     assert execute(made, kea1, simulate(made, kea1), {})["out"][0] == 9

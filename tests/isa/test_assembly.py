@@ -41,8 +41,7 @@ def test_our_code_equals_the_reference_assemblers(name):
 def instructions(draw):
     op = draw(st.sampled_from(isa.OPS))
     ranges = {
-        field.name: range(len(field.spellings)) if isinstance(field, Choice) else field.range
-        for field in op.fields
+        field.name: range(len(field.spellings)) if isinstance(field, Choice) else field.range for field in op.fields
     }
     return (
         draw(st.sampled_from(op.units)),

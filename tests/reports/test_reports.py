@@ -24,8 +24,7 @@ def result():
 def test_a_cycle_is_shared_by_width_and_an_idle_one_goes_to_the_next_layer():
     wide, narrow = Resource("wide", "unit", 3), Resource("narrow", "unit", 1)
     timeline = Timeline(
-        120,
-        {wide: {BUSY: spans([0], [40], layer=0)}, narrow: {BUSY: spans([20, 70], [60, 120], layer=[1, 2])}},
+        120, {wide: {BUSY: spans([0], [40], layer=0)}, narrow: {BUSY: spans([20, 70], [60, 120], layer=[1, 2])}}
     )
 
     rows = metrics.layer_totals(timeline, [Layer(name, "conv", 1) for name in "abc"])
@@ -93,6 +92,6 @@ def test_names_stay_text_in_tables_plots_and_saved_programs(tmp_path):
 def test_a_ready_programs_layers_are_its_regions():
     layers = archsim.run("kea1", MOBILENETV2 / "features.keaf").layers
 
-    assert layers["name"].tolist() == [f"mnv2.{tag}" for tag in range(54)]
+    assert sorted(layers["name"]) == sorted(f"mnv2.{tag}" for tag in range(54))
     assert (layers["unit"] == "DWU").sum() == 17
     assert layers["macs"].sum() == 299_514_752

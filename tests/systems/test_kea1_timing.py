@@ -96,8 +96,8 @@ def test_a_count_past_int32_is_a_fault(kea1, second, status):
 
 
 EVERY_KIND = program(
-    load(0, 400, n1=2, spm_s1=400), signal(DMA0), wait(MXU), instruction(isa.LOAD_W), matmul(9, dtype=1), signal(MXU, 1),
-    wait(DWU, 1), instruction(isa.DWCONV, out_w=9, channels=32), signal(DWU, 2), wait(VPU, 2),
+    load(0, 400, n1=2, spm_s1=400), signal(DMA0), wait(MXU), instruction(isa.LOAD_W), matmul(9, dtype=1),
+    signal(MXU, 1), wait(DWU, 1), instruction(isa.DWCONV, out_w=9, channels=32), signal(DWU, 2), wait(VPU, 2),
     instruction(isa.VQUANT, num_pixels=9), fill(0, 100),
 )  # fmt: skip
 
@@ -105,7 +105,8 @@ EVERY_KIND = program(
 @pytest.mark.parametrize(
     "key",
     [
-        *(f"mxu.{key}" for key in ("cols", "int4_speedup", "setup_cycles", "pipeline_depth", "load_setup_cycles", "load_bytes_per_cycle")),
+        *(f"mxu.{key}" for key in ("cols", "int4_speedup", "setup_cycles", "pipeline_depth")),
+        *(f"mxu.load_{key}" for key in ("setup_cycles", "bytes_per_cycle")),
         *(f"dwu.{key}" for key in ("lanes", "macs_per_lane", "setup_cycles", "pipeline_depth")),
         *(f"vpu.{key}" for key in ("lanes", "copy_bytes_per_cycle", "setup_cycles", "pipeline_depth")),
         *(f"dma.{key}" for key in ("bytes_per_cycle", "setup_cycles", "cycles_per_run")),

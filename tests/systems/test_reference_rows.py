@@ -29,9 +29,7 @@ def assert_matches(result, row):
 
 @pytest.mark.parametrize("name", ROWS)
 def test_conformance_program(name, kea1):
-    result = archsim.run(
-        kea1, CONFORMANCE / f"{name}.kasm", values=bool(ROWS[name]["output_sha256"]), **SIDES
-    )
+    result = archsim.run(kea1, CONFORMANCE / f"{name}.kasm", values=bool(ROWS[name]["output_sha256"]), **SIDES)
 
     assert_matches(result, ROWS[name])
 
@@ -47,9 +45,7 @@ def test_published_mobilenetv2(suffix, published_cycles, kea1):
     rows, image = expected_rows(MOBILENETV2), np.load(MOBILENETV2 / "golden_io.npz")["input_0"]
 
     features = archsim.run(kea1, MOBILENETV2 / f"features{suffix}.keaf", inputs=image)
-    classifier = archsim.run(
-        kea1, MOBILENETV2 / f"classifier{suffix}.keaf", inputs=features.outputs["mnv2.53.out"]
-    )
+    classifier = archsim.run(kea1, MOBILENETV2 / f"classifier{suffix}.keaf", inputs=features.outputs["mnv2.53.out"])
 
     assert_matches(features, rows[f"features{suffix}"])
     assert_matches(classifier, rows[f"classifier{suffix}"])

@@ -66,9 +66,7 @@ def test_a_sum_beyond_int32_is_an_error():
     builder = GraphBuilder("big")
     w = builder.constant("w", (1, 1), "int8", lambda: np.ones((1, 1), np.int8))
     b = builder.constant("b", (1,), "int32", lambda: np.array([2**31 - 1], np.int32))
-    y = builder.node(
-        "fully_connected", "y", [builder.input("x", (1, 1), "int8"), w, b], input_zp=0, weight_zp=0
-    )
+    y = builder.node("fully_connected", "y", [builder.input("x", (1, 1), "int8"), w, b], input_zp=0, weight_zp=0)
 
     with pytest.raises(InputError, match="in node y, a sum does not fit int32"):
         evaluate(builder.finish([y]), {"x": np.ones((1, 1), np.int8)})

@@ -29,9 +29,7 @@ class _Listing:
     entry: tuple[int, str] | None = None  # line, text
 
 
-def assemble(
-    text: str, memory_map: MemoryMap, constants: bytes = b"", origin: str = "program"
-) -> Kea1Program:
+def assemble(text: str, memory_map: MemoryMap, constants: bytes = b"", origin: str = "program") -> Kea1Program:
     listing = _Listing()
     line = 0
     try:
@@ -43,14 +41,12 @@ def assemble(
     except ValueError as error:
         raise InputError(f"{origin}:{line}: {error}") from None
     names = listing.events, listing.regions, listing.labels
-    return Kea1Program(
-        encode(listing.instructions), memory_map, lambda: constants, *names, origin, listing.lines
-    )
+    return Kea1Program(encode(listing.instructions), memory_map, lambda: constants, *names, origin, listing.lines)
 
 
 def _statements(text: str) -> Iterator[tuple[int, str]]:
     """Each statement with its first line, without comments and with continued lines joined."""
-    first, parts = 0, []
+    first, parts = 0, list[str]()
     for number, line in enumerate(text.split("\n"), 1):
         if (";" in line or "#" in line) and (code := _BEFORE_COMMENT.match(line)):
             line = code[0]
@@ -137,9 +133,7 @@ def _instruction(statement: str, memory_map: MemoryMap) -> Instruction:
     operands: dict[str, int] = {}
     for name, kind in op.field.items():
         if name not in texts:
-            raise ValueError(
-                f"{op.name} lacks {', '.join(each for each in op.field if each not in texts)}. Add it."
-            )
+            raise ValueError(f"{op.name} lacks {', '.join(each for each in op.field if each not in texts)}. Add it.")
         try:
             operands[name] = kind.parse(texts[name], operands, memory_map)
             if operands[name] not in kind.range:
@@ -161,8 +155,6 @@ def disassemble(program: Kea1Program) -> str:
         if _LABEL.fullmatch(f"{name}:"):
             labels.setdefault(pc, []).append(f"{name}:")
     for pc, (unit, op, operands) in enumerate(program.code.instructions()):
-        fields = (
-            f"{each.name}={each.spell(operands[each.name], operands, program.map)}" for each in op.fields
-        )
+        fields = (f"{each.name}={each.spell(operands[each.name], operands, program.map)}" for each in op.fields)
         lines += [*labels.get(pc, ()), f"  {unit.name:4}  {op.name:6}  {', '.join(fields)}"]
     return "\n".join([*lines, *labels.get(len(program), ()), ""])

@@ -41,9 +41,7 @@ def _matmul(o: Operands, m: Kea1) -> Any:
 
 def _dwconv(o: Operands, m: Kea1) -> Any:
     lane_macs = o["out_h"] * o["out_w"] * dwconv_kernel(o) ** 2
-    return m.dwu.setup_cycles + ceil_div(o["channels"], m.dwu.lanes) * ceil_div(
-        lane_macs, m.dwu.macs_per_lane
-    )
+    return m.dwu.setup_cycles + ceil_div(o["channels"], m.dwu.lanes) * ceil_div(lane_macs, m.dwu.macs_per_lane)
 
 
 def _vector(elements: Any, m: Kea1) -> Any:

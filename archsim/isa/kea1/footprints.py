@@ -56,15 +56,11 @@ class Footprints:
         return (self.base[row] + outer[:, None] + inner).ravel()
 
 
-def _read(
-    field: str, run: Any, inner: _Dimension = _ONCE, outer: _Dimension = _ONCE, when: Any = 1
-) -> _Touch:
+def _read(field: str, run: Any, inner: _Dimension = _ONCE, outer: _Dimension = _ONCE, when: Any = 1) -> _Touch:
     return field, when, 0, run, *inner, *outer
 
 
-def _write(
-    field: str, run: Any, inner: _Dimension = _ONCE, outer: _Dimension = _ONCE, adds: Any = 0
-) -> _Touch:
+def _write(field: str, run: Any, inner: _Dimension = _ONCE, outer: _Dimension = _ONCE, adds: Any = 0) -> _Touch:
     return field, adds, 1, run, *inner, *outer
 
 
@@ -90,9 +86,7 @@ def _matmul(o: Operands, m: Kea1) -> Iterator[_Touch]:
     inner, outer = o["m_inner"], o["m_outer"]
     row_bytes = packed_bytes(m.mxu.rows, o["dtype"])
     yield _read("a_addr", row_bytes, (inner, o["a_inner_stride"]), (outer, o["a_outer_stride"]))
-    yield _write(
-        "acc_addr", m.mxu.cols, (inner, o["acc_inner_stride"]), (outer, o["acc_outer_stride"]), o["acc_mode"]
-    )
+    yield _write("acc_addr", m.mxu.cols, (inner, o["acc_inner_stride"]), (outer, o["acc_outer_stride"]), o["acc_mode"])
 
 
 def _dwconv(o: Operands, m: Kea1) -> Iterator[_Touch]:

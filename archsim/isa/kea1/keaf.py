@@ -37,11 +37,7 @@ class _Section(IntEnum):
     METADATA = 6
 
 
-_ENTRY_BYTES = {
-    _Section.CODE: INSTRUCTION_BYTES,
-    _Section.TENSORS: _TENSOR.size,
-    _Section.SPM_MAP: _SPM_ENTRY.size,
-}
+_ENTRY_BYTES = {_Section.CODE: INSTRUCTION_BYTES, _Section.TENSORS: _TENSOR.size, _Section.SPM_MAP: _SPM_ENTRY.size}
 _REQUIRED = (_Section.CODE, _Section.DRAM_LAYOUT, _Section.TENSORS)
 _FLAGS = {_Section.CONST: _STAGE_TO_DRAM, _Section.SPM_MAP: _DEBUG_ONLY, _Section.METADATA: _DEBUG_ONLY}
 
@@ -83,16 +79,12 @@ def _pack_tensor(tensor: maps.DramTensor) -> bytes:
     shape = [*tensor.shape, *[0] * maps.MOST_RANK][: maps.MOST_RANK]
     codes = maps.DTYPES.index(tensor.dtype), maps.KINDS.index(tensor.kind), maps.LAYOUTS.index(tensor.layout)
     where = tensor.name.encode(), tensor.offset, tensor.size_bytes
-    return _TENSOR.pack(
-        *where, *shape, len(tensor.shape), *codes, tensor.scale, tensor.zero_point, tensor.index
-    )
+    return _TENSOR.pack(*where, *shape, len(tensor.shape), *codes, tensor.scale, tensor.zero_point, tensor.index)
 
 
 def _pack_spm_entry(entry: maps.SpmEntry) -> bytes:
     space = maps.SPACES.index(entry.space)
-    return _SPM_ENTRY.pack(
-        entry.name.encode()[:39], space, entry.offset, entry.size, entry.first_pc, entry.last_pc
-    )
+    return _SPM_ENTRY.pack(entry.name.encode()[:39], space, entry.offset, entry.size, entry.first_pc, entry.last_pc)
 
 
 def read_keaf(data: bytes, origin: str) -> Kea1Program:
@@ -115,9 +107,7 @@ def read_keaf(data: bytes, origin: str) -> Kea1Program:
         "entry_pc": entry_pc,
         "dram": dict(zip(maps.DramLayout.model_fields, layout, strict=True)),
         "tensors": [_unpack_tensor(*row) for row in _TENSOR.iter_unpack(sections[_Section.TENSORS])],
-        "spm_map": [
-            _unpack_spm_entry(*row) for row in _SPM_ENTRY.iter_unpack(sections.get(_Section.SPM_MAP, b""))
-        ],
+        "spm_map": [_unpack_spm_entry(*row) for row in _SPM_ENTRY.iter_unpack(sections.get(_Section.SPM_MAP, b""))],
         "symbols": metadata.pop("symbols", ()),
         "metadata": metadata,
     }
@@ -140,37 +130,27 @@ def _sections(data: bytes, origin: str) -> tuple[int, dict[_Section, bytes]]:
         _refuse(origin, f"this is not a .keaf file, which begins with {_MAGIC.decode()}")
     if len(data) < _HEADER.size:
         _refuse(origin, f"the file is truncated: {len(data)} bytes are less than its header")
-    _, major, _, header_bytes, file_bytes, count, table_at, revision, _, crc, entry_pc = _HEADER.unpack_from(
-        data
-    )
+    _, major, _, header_bytes, file_bytes, count, table_at, revision, _, crc, entry_pc = _HEADER.unpack_from(data)
     if (major, header_bytes, revision) != (_MAJOR, _HEADER.size, ISA_REVISION):
         _refuse(origin, f"the header is corrupted or too new (version {major}, ISA revision {revision})")
     if file_bytes != len(data):
         damage = "truncated" if len(data) < file_bytes else "corrupted"
-        _refuse(
-            origin, f"the file is {damage}: it has {len(data):,} bytes, but its header says {file_bytes:,}"
-        )
+        _refuse(origin, f"the file is {damage}: it has {len(data):,} bytes, but its header says {file_bytes:,}")
     if crc and crc != zlib.crc32(memoryview(data)[_CRC_AT + 4 :], zlib.crc32(data[:_CRC_AT] + bytes(4))):
         _refuse(origin, "the file is corrupted: its checksum does not match")
     table_end = table_at + count * _TABLE_ENTRY.size
     if table_end > len(data):
         _refuse(origin, "the file is corrupted: its section table lies past the end")
     sections: dict[_Section, bytes] = {}
-    for kind, flags, offset, size, entries, entry_bytes, crc in _TABLE_ENTRY.iter_unpack(
-        data[table_at:table_end]
-    ):
+    for kind, flags, offset, size, entries, entry_bytes, crc in _TABLE_ENTRY.iter_unpack(data[table_at:table_end]):
         if kind not in list(_Section) or flags & _ZERO_FILL:
             continue  # DRAM is zero at reset, so a zero fill leaves nothing to do
         section, payload = _Section(kind), data[offset : offset + size]
         if section in sections or offset % _ALIGNMENT or len(payload) != size:
             _refuse(origin, f"the file is corrupted: its {section.name} section is misplaced or repeated")
         if crc and crc != zlib.crc32(payload):
-            _refuse(
-                origin, f"the file is corrupted: the checksum of its {section.name} section does not match"
-            )
-        if section in _ENTRY_BYTES and (
-            size != entries * _ENTRY_BYTES[section] or size != entries * entry_bytes
-        ):
+            _refuse(origin, f"the file is corrupted: the checksum of its {section.name} section does not match")
+        if section in _ENTRY_BYTES and (size != entries * _ENTRY_BYTES[section] or size != entries * entry_bytes):
             _refuse(origin, f"the file is corrupted: its {section.name} section has the wrong size")
         sections[section] = payload
     return entry_pc, sections

@@ -74,15 +74,8 @@ class Kea1Program:
         return notes.model_dump(exclude_none=True, exclude=set() if current else {"layers", "layer_runs"})
 
     def annotated(self, **metadata: Any) -> "Kea1Program":
-        ours = {
-            **self.metadata,
-            **metadata,
-            "version": 1,
-            "code_crc32": zlib.crc32(self.code.words.tobytes()),
-        }
-        return replace(
-            self, map=self.map.model_copy(update={"metadata": {**self.map.metadata, "archsim": ours}})
-        )
+        ours = {**self.metadata, **metadata, "version": 1, "code_crc32": zlib.crc32(self.code.words.tobytes())}
+        return replace(self, map=self.map.model_copy(update={"metadata": {**self.map.metadata, "archsim": ours}}))
 
     @property
     def inputs(self) -> tuple[Endpoint, ...]:
@@ -98,9 +91,7 @@ class Kea1Program:
 
     def endpoint(self, tensor: DramTensor) -> Endpoint:
         """Under the model's own name for it, which may be too long for the map."""
-        return replace(
-            tensor.endpoint, name=self.metadata.get("long_names", {}).get(tensor.name, tensor.name)
-        )
+        return replace(tensor.endpoint, name=self.metadata.get("long_names", {}).get(tensor.name, tensor.name))
 
     def place(self, pc: int) -> str:
         return f"{self.origin}:{self.lines[pc]}" if self.lines else self.origin
@@ -148,4 +139,4 @@ class Kea1Program:
                 inside, layer = slice(begin_pc, end_pc), index[self.region_name(tag)]
                 around[inside] = layer
                 own[inside][self.code.units[inside] == unit] = layer
-        return np.where(own == NO_LAYER, around, own)
+        return np.asarray(np.where(own == NO_LAYER, around, own))

@@ -6,21 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from archsim.config.kea1 import Kea1
-from archsim.isa.kea1.fields import (
-    I8,
-    I32,
-    U8,
-    U16,
-    U32,
-    Address,
-    Bytes,
-    Choice,
-    Flag,
-    Number,
-    Operands,
-    Space,
-    Words,
-)
+from archsim.isa.kea1.fields import I8, I32, U8, U16, U32, Address, Bytes, Choice, Flag, Number, Operands, Space, Words
 
 ARCH, ISA_REVISION = "KEA-1", 1
 QUANT_RECORD_BYTES, ADD_RECORD_BYTES = 12, 20

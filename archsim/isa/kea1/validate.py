@@ -39,11 +39,7 @@ def validate(program: Kea1Program, machine: Kea1) -> None:
     """Raise an InputError that lists the first faults, if there are any."""
     _check_whole(program, machine)
     code = program.code
-    faults = [
-        fault
-        for op, (pcs, o) in code.columns.items()
-        for fault in _operand_faults(program, op, pcs, o, machine)
-    ]
+    faults = [fault for op, (pcs, o) in code.columns.items() for fault in _operand_faults(program, op, pcs, o, machine)]
     # Footprints mean little while counts are wrong.
     faults = faults or [*_memory_faults(program, machine), *_rule_d_faults(code)]
     if faults:
@@ -98,9 +94,7 @@ def _operand_faults(program: Kea1Program, op: Op, pcs: np.ndarray, o: Operands, 
         if field.least is not None:
             yield from rule(field.name, values < field.least, f"the least is {field.least}. Raise it.")
         if field.most:
-            remedy = (
-                f"the most on {m.name} is {field.most(m)}. Lower it, or raise {field.setting} with --set."
-            )
+            remedy = f"the most on {m.name} is {field.most(m)}. Lower it, or raise {field.setting} with --set."
             yield from rule(field.name, values > field.most(m), remedy)
         if field.multiple_of:
             steps = np.broadcast_to(field.multiple_of(o, m), values.shape)

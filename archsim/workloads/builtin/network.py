@@ -42,9 +42,7 @@ class Network:
         self, name: str, x: str, kernel: int, stride: int, *, then: Activation = None, pad: int | None = None
     ) -> str:
         shape = kernel, kernel, self.channels(x), 1
-        return self._weighted(
-            "depthwise_conv2d", name, x, shape, (0, 1), then, **_window(kernel, stride, pad)
-        )
+        return self._weighted("depthwise_conv2d", name, x, shape, (0, 1), then, **_window(kernel, stride, pad))
 
     def dense(self, name: str, x: str, channels: int) -> str:
         return self._weighted("fully_connected", name, x, (channels, self.channels(x)), (1,), None)
@@ -54,9 +52,7 @@ class Network:
 
     def max_pool(self, name: str, x: str, kernel: int, stride: int) -> str:
         self._spread[name] = self._spread[x] * _KEPT_BY_POOL
-        return self._builder.node(
-            "max_pool2d", name, [x], kernel=[kernel] * 2, **_window(kernel, stride, None)
-        )
+        return self._builder.node("max_pool2d", name, [x], kernel=[kernel] * 2, **_window(kernel, stride, None))
 
     def classifier(self, x: str, classes: int) -> str:
         pooled = self._builder.node("global_avg_pool", "pool", [x])
@@ -69,23 +65,14 @@ class Network:
         return self._builder.finish([output], ["the weights are seeded, not trained"])
 
     def _weighted(
-        self,
-        op: str,
-        name: str,
-        x: str,
-        shape: Shape,
-        summed: tuple[int, ...],
-        then: Activation,
-        **attrs: object,
+        self, op: str, name: str, x: str, shape: Shape, summed: tuple[int, ...], then: Activation, **attrs: object
     ) -> str:
         terms = prod(shape[axis] for axis in summed)
         norm = _SUM_SPREAD / self._spread[x]
 
         def weights() -> np.ndarray:
             values = self._normal(f"{name}.w", shape)
-            if (
-                terms > 2
-            ):  # filters that sum to zero ignore the offset that a ReLU leaves, as batch norm would
+            if terms > 2:  # filters that sum to zero ignore the offset that a ReLU leaves, as batch norm would
                 values -= values.mean(summed, keepdims=True)
             return values * (norm / np.sqrt(np.square(values).sum(summed, keepdims=True)))
 
@@ -106,9 +93,7 @@ class Network:
         return self._builder.node("clamp", name, [linear], min_val=then[0], max_val=then[1])
 
     def _normal(self, name: str, shape: Shape) -> np.ndarray:
-        return np.random.default_rng([self._seed, zlib.crc32(name.encode())]).standard_normal(
-            shape, np.float32
-        )
+        return np.random.default_rng([self._seed, zlib.crc32(name.encode())]).standard_normal(shape, np.float32)
 
 
 def _window(kernel: int, stride: int, pad: int | None) -> dict[str, list[int]]:

@@ -20,17 +20,7 @@ def mobilenetv1(params: Classifier) -> Graph:
     """MobileNet: 13 depthwise-separable blocks."""
     net = params.network("mobilenetv1")
     x = net.conv("stem", net.input, 32, 3, 2, then=RELU6)
-    blocks = [
-        (64, 1),
-        (128, 2),
-        (128, 1),
-        (256, 2),
-        (256, 1),
-        (512, 2),
-        *[(512, 1)] * 5,
-        (1024, 2),
-        (1024, 1),
-    ]
+    blocks = [(64, 1), (128, 2), (128, 1), (256, 2), (256, 1), (512, 2), *[(512, 1)] * 5, (1024, 2), (1024, 1)]
     for index, (channels, stride) in enumerate(blocks):
         x = net.depthwise(f"b{index}.depthwise", x, 3, stride, then=RELU6)
         x = net.conv(f"b{index}.pointwise", x, channels, then=RELU6)
@@ -41,15 +31,7 @@ def mobilenetv2(params: Classifier) -> Graph:
     """MobileNetV2: 17 inverted residual blocks."""
     net = params.network("mobilenetv2")
     x = net.conv("stem", net.input, 32, 3, 2, then=RELU6)
-    stages = [
-        (1, 16, 1, 1),
-        (6, 24, 2, 2),
-        (6, 32, 3, 2),
-        (6, 64, 4, 2),
-        (6, 96, 3, 1),
-        (6, 160, 3, 2),
-        (6, 320, 1, 1),
-    ]
+    stages = [(1, 16, 1, 1), (6, 24, 2, 2), (6, 32, 3, 2), (6, 64, 4, 2), (6, 96, 3, 1), (6, 160, 3, 2), (6, 320, 1, 1)]
     blocks = [
         (expansion, channels, 1 if repeat else stride)
         for expansion, channels, repeats, stride in stages

@@ -13,17 +13,12 @@ from archsim_compiler.kea1.matching import partition
 from archsim_compiler.passes import GRAPH_PASSES
 
 
-def compile_graph(
-    graph: Graph, machine: Kea1, options: CompileOptions, progress: Progress | None = None
-) -> Plan:
+def compile_graph(graph: Graph, machine: Kea1, options: CompileOptions, progress: Progress | None = None) -> Plan:
     simplified = graph
     for rewrite in GRAPH_PASSES:
         simplified = rewrite(simplified)
     parts, table, notes = partition(simplified, machine)
-    trials, done = (
-        refine.TRIALS[options.effort] * sum(not isinstance(part, HostStep) for part in parts),
-        count(1),
-    )
+    trials, done = (refine.TRIALS[options.effort] * sum(not isinstance(part, HostStep) for part in parts), count(1))
 
     def on_trial() -> None:
         if progress:
@@ -33,9 +28,10 @@ def compile_graph(
     for part in parts:
         if isinstance(part, HostStep):
             steps.append(part)
-        elif part.layers:
+        else:
             flow = Flow(part, machine, options.fusion)
             trial = refine.improve(flow, options, search.first_fit(flow, options), on_trial)
-            steps += emit(part, trial.endpoints, trial.programs, machine)
+            with search.collector_paused():
+                steps += emit(part, trial.endpoints, trial.programs, machine)
     ends = endpoints(graph, graph.inputs), endpoints(graph, graph.outputs)
     return Plan(graph.name, machine, tuple(steps), tuple(table), *ends, graph, (*graph.notes, *notes))

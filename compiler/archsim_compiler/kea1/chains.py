@@ -25,10 +25,7 @@ class Flow:
         return [reader for reader in self.segment.readers[tensor] if self.on_chip(reader, tensor)]
 
     def leaves_chip(self, tensor: str) -> bool:
-        return (
-            tensor in self.segment.outputs.values()
-            or self.chip_readers(tensor) != self.segment.readers[tensor]
-        )
+        return tensor in self.segment.outputs.values() or self.chip_readers(tensor) != self.segment.readers[tensor]
 
     @cached_property
     def frame_reader(self) -> dict[str, Layer]:
@@ -38,9 +35,7 @@ class Flow:
             readers = self.segment.readers[layer.output]
             if layer.kind is Kind.DENSE and len(readers) == 1 and not self.leaves_chip(layer.output):
                 axes = readers[0].down, readers[0].across
-                if any(axis.halo for axis in axes) and all(
-                    max(axis.before, axis.after) < axis.span for axis in axes
-                ):
+                if any(axis.halo for axis in axes) and all(max(axis.before, axis.after) < axis.span for axis in axes):
                     found[layer.output] = readers[0]
         return found
 
@@ -83,9 +78,7 @@ class Flow:
     def _follows(self, chain: Chain, layer: Layer) -> bool:
         last = chain[-1]
         if not (
-            layer.keeps_channels
-            and self.segment.readers[last.output] == [layer]
-            and self.on_chip(layer, last.output)
+            layer.keeps_channels and self.segment.readers[last.output] == [layer] and self.on_chip(layer, last.output)
         ):
             return False
         if layer.kind is Kind.GLOBAL_POOL:  # it needs whole images, which rules out bands for the chain

@@ -11,7 +11,7 @@ SMALL, LARGE = isa.DWCONV_KERNELS
 _MOST_SIDE = isa.DWCONV.field["out_h"].range[-1]
 
 
-def dwconv(kernel: int, a: moves.Place, w: moves.Place, acc: Buffer, accumulate: bool, **shape: int) -> Draft:
+def dwconv(kernel: int, a: moves.Place, w: moves.Place, acc: Buffer, accumulate: bool, /, **shape: int) -> Draft:
     defaults = {"out_h": 1, "out_w": 1, "stride": 0}
     places = {"a_addr": a, "w_addr": w, "acc_addr": (acc, 0)}
     return isa.DWCONV, defaults | places | shape | {"kernel": kernel == LARGE, "acc_mode": accumulate}

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from archsim.config.kea1 import Kea1
+from archsim.errors import CompileError
 from archsim.isa.kea1 import table as isa
 from archsim.isa.kea1.code import encode
 from archsim.isa.kea1.fields import Address, Space
@@ -70,12 +71,10 @@ def emit(
                 scratch.place(buffer)
     tensors, long_names = _tensors(segment, {name: io.addresses[buffer] for name, buffer in ends.items()})
     if len(programs) > 1 and scratch.addresses:
-        carried = {"offset": scratch.start, "size_bytes": scratch.end - scratch.start, "dtype": "int8"}
+        carried: dict[str, Any] = {"offset": scratch.start, "size_bytes": scratch.end - scratch.start, "dtype": "int8"}
         tensors.append(DramTensor(name=f"archsim/scratch.{segment.layers[0].row}", kind="scratch", **carried))
     notes = {"array": (machine.mxu.rows, machine.mxu.cols), "long_names": long_names}
-    return [
-        _program(jobs, pairs, io, scratch, tensors, machine).annotated(**notes) for jobs, pairs in programs
-    ]
+    return [_program(jobs, pairs, io, scratch, tensors, machine).annotated(**notes) for jobs, pairs in programs]
 
 
 def _tensors(segment: Segment, offsets: dict[str, int]) -> tuple[list[DramTensor], dict[str, str]]:
@@ -86,18 +85,15 @@ def _tensors(segment: Segment, offsets: dict[str, int]) -> tuple[list[DramTensor
             if len(name.encode()) > MOST_NAME_BYTES or not name.isprintable():
                 name = f"{_identifier(name)[-32:]}.{zlib.crc32(name.encode()):08x}"
                 long_names[name] = end.name
-            described = {
+            described: dict[str, Any] = {
+                "kind": kind,
                 "dtype": end.dtype,
                 "shape": end.shape,
                 "layout": "NHWC" if len(end.shape) == 4 else "FLAT",
             }
-            meaning = {"scale": end.scale or 0.0, "zero_point": end.zero_point, "index": index}
+            described |= {"scale": end.scale or 0.0, "zero_point": end.zero_point, "index": index}
             size = segment.graph.tensors[end.name].size
-            tensors.append(
-                DramTensor(
-                    name=name, kind=kind, offset=offsets[end.name], size_bytes=size, **described, **meaning
-                )
-            )
+            tensors.append(DramTensor(name=name, offset=offsets[end.name], size_bytes=size, **described))
     return tensors, long_names
 
 
@@ -106,12 +102,7 @@ def _identifier(name: str) -> str:
 
 
 def _program(
-    jobs: list[Job],
-    pairs: list[Pair],
-    io: _Region,
-    scratch: _Region,
-    tensors: list[DramTensor],
-    machine: Kea1,
+    jobs: list[Job], pairs: list[Pair], io: _Region, scratch: _Region, tensors: list[DramTensor], machine: Kea1
 ) -> Kea1Program:
     constants, fixed = _Region(scratch.end), io.addresses | scratch.addresses
     jobs = sorted(jobs, key=lambda job: job.start)
@@ -128,19 +119,13 @@ def _program(
                 if place := operands[name]:
                     buffer, offset = place
                     if buffer.space is Space.DRAM:
-                        operands[name] = offset + (
-                            constants.place(buffer) if buffer.make_data else fixed[buffer]
-                        )
+                        operands[name] = offset + (constants.place(buffer) if buffer.make_data else fixed[buffer])
                     else:
                         operands[name] = offset + addresses[buffer]
             if job.unit is Unit.MXU:
                 bank = (bank + (op is isa.LOAD_W)) % machine.mxu.banks
                 operands["bank"] = bank
-            time = (
-                job.start + duration * index // len(drafts)
-                if index or not job.early_load
-                else job.early_load[0]
-            )
+            time = job.start + duration * index // len(drafts) if index or not job.early_load else job.early_load[0]
             instructions.append((job.unit, op, operands))
             keys.append((time, _WORK, job.layer.row))
 
@@ -153,16 +138,15 @@ def _program(
     ordering = np.lexsort((orders, times))
     halt = (Unit.CTRL, isa.HALT, {"exit_code": 0})
     if constants.end > machine.dram.size:
-        raise NoRoomError(jobs[-1].layer.name, "DRAM", constants.end, machine.dram.size)
+        shortage = NoRoomError(jobs[-1].layer.name, "DRAM", constants.end, machine.dram.size)
+        raise CompileError(f"The model does not fit {machine.name}: {shortage}.")
     code = encode([*(instructions[index] for index in ordering.tolist()), halt])
 
     def make_constants() -> bytes:
         blobs = (buffer.make_data() for buffer in constants.addresses if buffer.make_data)
         return b"".join(blob.ljust(round_up(len(blob), _ALIGNMENT), b"\0") for blob in blobs)
 
-    event_names = {
-        number: f"{producer.name} to {waiter.name}" for number, (producer, waiter) in enumerate(events)
-    }
+    event_names = {number: f"{producer.name} to {waiter.name}" for number, (producer, waiter) in enumerate(events)}
     program = Kea1Program(code, _map(io, scratch, constants, tensors), make_constants, event_names, regions)
     runs = [(layer, len(list(run))) for layer, run in groupby([*layers[ordering].tolist(), NO_LAYER])]
     return program.annotated(layer_runs=runs)

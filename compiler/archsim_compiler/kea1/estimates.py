@@ -47,8 +47,6 @@ class Load:
     instructions: float = 0
     weights: int = 0
     fetched: float = 0
-    halo_copies: float = 0
-    """The part of `vpu` that carries halo rows."""
     transient: float = 0
     """Of SPM_A, while the chain works on a band."""
     persistent: float = 0
@@ -58,13 +56,21 @@ class Load:
     longest_task: int = 0
     """In instructions."""
 
+    def absorb(self, other: "Load") -> None:
+        """Add the work and memory of another chain of the same run."""
+        self.mxu += other.mxu
+        self.dwu += other.dwu
+        self.vpu += other.vpu
+        self.weights += other.weights
+        self.fetched += other.fetched
+        self.persistent += other.persistent
+        self.transient = max(self.transient, other.transient)
+
 
 def widths(flow: Flow, chain: Chain, tile_words: int, blob_bytes: int) -> Iterator[int]:
     """The chunk widths worth trying, from wide to narrow."""
     machine, channels = flow.machine, chain[0].result.channels
-    step = (
-        machine.mxu.cols if chain[0].kind is Kind.DENSE else min(machine.dwu.lanes, machine.dwu.max_channels)
-    )
+    step = machine.mxu.cols if chain[0].kind is Kind.DENSE else min(machine.dwu.lanes, machine.dwu.max_channels)
     most = min(tile_words, blob_bytes // isa.QUANT_RECORD_BYTES, machine.dwu.max_channels)
     if any(layer.kind in (Kind.DEPTHWISE, Kind.GLOBAL_POOL) for layer in chain):
         most = min(most, blob_bytes // 32)
@@ -73,9 +79,7 @@ def widths(flow: Flow, chain: Chain, tile_words: int, blob_bytes: int) -> Iterat
     if step > 4 * most or step > machine.acc_words:
         step = machine.granule
     steps = ceil_div(channels, step)
-    even = {
-        ceil_div(steps, count) * step for count in range(1, steps + 1) if count <= 8 or steps // count <= 8
-    }
+    even = {ceil_div(steps, count) * step for count in range(1, steps + 1) if count <= 8 or steps // count <= 8}
     whole_slices = {lcm(step, machine.mxu.rows) * times for times in (1, 2, 3)} | {most // step * step}
     fitting = [width for width in even | whole_slices if step <= width <= min(most, steps * step)]
     yield from sorted(fitting, reverse=True) or [step]
@@ -94,6 +98,10 @@ def estimate(flow: Flow, chain: Chain, cut: Cut) -> Load:
         cols = layer.source.width if whole else min(cols * layer.across.stride, layer.source.width)
     _add_waste_of_readers(load, flow, last, cut.width)
     load.dram = (load.weights + load.fetched) / flow.machine.roofs.dram_bytes_per_cycle
+    if flow.leaves_chip(last.output) and cut.width < last.result.channels:  # a DMA run for each pixel of each chunk
+        load.stall += (
+            last.result.pixels * ceil_div(last.result.channels, cut.width) * flow.machine.dma.cycles_per_run / 2
+        )
     if vector := flow.vector_reader(chain):  # which waits for the first chunk, and pads each to whole groups
         inputs = (
             min(cut.width, last.result.channels)
@@ -167,9 +175,7 @@ def _add_inputs(load: Load, flow: Flow, chain: Chain, layer: Layer, cut: Cut, ro
             load.fetched += boxes * window * source.channels
             load.transient += 2 * window * min(at_once, source.channels)
             if layer.keeps_channels and cut.width < source.channels:  # a DMA run for each pixel of each chunk
-                load.stall += (
-                    boxes * window * ceil_div(source.channels, cut.width) * machine.dma.cycles_per_run / 2
-                )
+                load.stall += boxes * window * ceil_div(source.channels, cut.width) * machine.dma.cycles_per_run / 2
             continue
         inner = flow.chain_of[tensor] == flow.chain_of[layer.output]
         if tensor in flow.frame_reader and cut.columns == 1:
@@ -177,15 +183,14 @@ def _add_inputs(load: Load, flow: Flow, chain: Chain, layer: Layer, cut: Cut, ro
             load.transient += window * (at_once if inner else padded)
             load.persistent += halo * (cut.bands > 1)
             copies = source.count * (cut.bands - 1) * 2 * halo / machine.vpu.copy_bytes_per_cycle
-            load.halo_copies += copies
-            load.vpu += copies
+            load.vpu += 0 if cut.carry_in_dram else copies
         else:
             load.transient += band * (at_once / padded if inner else 1)
             if not layer.is_pointwise and layer.kind is not Kind.GLOBAL_POOL:  # gathered
                 load.transient += window * at_once
                 load.persistent += band * (cut.bands > 1)
                 load.vpu += 2 * boxes * window * padded / machine.vpu.copy_bytes_per_cycle
-        # A halo makes the producer work a band ahead, and a skip connection waits for the long way round.
+        # A skip connection waits for the long way round.
         skips = flow.chain_of[tensor] < flow.chain_of[layer.output] - 1
         if skips and cut.bands > 1:
             load.persistent += band
@@ -197,6 +202,4 @@ def _add_waste_of_readers(load: Load, flow: Flow, layer: Layer, width: int) -> N
     spare = _chunked(channels, width, mxu.rows) - ceil_div(channels, mxu.rows)
     for reader in flow.chip_readers(layer.output):
         if reader.kind is Kind.DENSE and not reader.multiplier:
-            load.mxu += (
-                spare * reader.taps * ceil_div(reader.result.channels, mxu.cols) * reader.result.pixels
-            )
+            load.mxu += spare * reader.taps * ceil_div(reader.result.channels, mxu.cols) * reader.result.pixels

@@ -21,9 +21,7 @@ class Home:
 
     def view(self, image: Image, box: Box) -> View:
         row_bytes = image.width * image.channels
-        return View(
-            self.buffer, box.image * image.height * row_bytes + box.channels.start, row_bytes, image.channels
-        )
+        return View(self.buffer, box.image * image.height * row_bytes + box.channels.start, row_bytes, image.channels)
 
     def store(self, layer: Layer, piece: Piece) -> Job:
         box, spm = piece.box, piece.view
@@ -36,10 +34,7 @@ class Home:
 
 def _move(op: isa.Op, dram: View, spm: View, box: Box) -> list[Draft]:
     corner = box.rows.start, box.cols.start
-    repeats = (
-        (len(box.cols), dram.pixel_stride, spm.pixel_stride),
-        (len(box.rows), dram.row_stride, spm.row_stride),
-    )
+    repeats = ((len(box.cols), dram.pixel_stride, spm.pixel_stride), (len(box.rows), dram.row_stride, spm.row_stride))
     return moves.transfer(op, dram.at(*corner), spm.at(*corner), len(box.channels), *repeats)
 
 
@@ -92,9 +87,7 @@ class Fetched:
             for border in (range(box.rows.start, rows.start), range(rows.stop, box.rows.stop)):
                 drafts += self._fill(view.at(border.start, box.cols.start), row_bytes, len(border), row_bytes)
             for border in (range(box.cols.start, cols.start), range(cols.stop, box.cols.stop)):
-                drafts += self._fill(
-                    view.at(rows.start, border.start), len(border) * pixel, len(rows), row_bytes
-                )
+                drafts += self._fill(view.at(rows.start, border.start), len(border) * pixel, len(rows), row_bytes)
         if rows and cols:
             drafts += _move(isa.DMA_LD, self._home.view(image, box), view, box._replace(rows=rows, cols=cols))
         return self._finish(view, drafts)
@@ -106,9 +99,7 @@ class Fetched:
         strip = len(held) * run
         buffer, drafts = self._buffer(len(box.cols) * strip, down.kernel * run)
         for border in (range(held.start, rows.start), range(rows.stop, held.stop)):
-            drafts += self._fill(
-                (buffer, (border.start - held.start) * run), len(border) * run, len(box.cols), strip
-            )
+            drafts += self._fill((buffer, (border.start - held.start) * run), len(border) * run, len(box.cols), strip)
         dram = self._home.view(image, box._replace(channels=range(pixel)))
         taps = {col: across.reads(range(col, col + 1)) for col in box.cols}
         inside = [col for col in box.cols if taps[col].start >= 0 and taps[col].stop <= image.width]
@@ -118,13 +109,8 @@ class Fetched:
             offset = (col - box.cols.start) * strip + (rows.start - held.start) * run
             if len(present) < across.kernel:
                 drafts += self._fill((buffer, offset), len(rows) * run)
-            places = (
-                dram.at(rows.start, present.start),
-                (buffer, offset + (present.start - taps[col].start) * pixel),
-            )
+            places = (dram.at(rows.start, present.start), (buffer, offset + (present.start - taps[col].start) * pixel))
             repeats = (len(rows), dram.row_stride, run), (count, across.stride * pixel, strip)
             drafts += moves.transfer(isa.DMA_LD, *places, len(present) * pixel, *repeats)
         step = down.stride * run
-        return self._finish(
-            View(buffer, -box.rows.start * step - box.cols.start * strip, step, strip), drafts
-        )
+        return self._finish(View(buffer, -box.rows.start * step - box.cols.start * strip, step, strip), drafts)

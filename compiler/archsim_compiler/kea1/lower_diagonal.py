@@ -16,17 +16,14 @@ from archsim_compiler.kea1.dwconv import SMALL, dwconv, tile_pixels
 from archsim_compiler.kea1.geometry import Box, round_up, split, tiles
 from archsim_compiler.kea1.layers import Kind, Layer
 from archsim_compiler.kea1.site import Site
-from archsim_compiler.kea1.tasks import Access, Buffer, whole
+from archsim_compiler.kea1.tasks import Access, Buffer, Job, whole
 
 
 def suits(flow: Flow, layer: Layer) -> bool:
     """It must read plain blocks, with an even pixel size, and write them."""
     plain = flow.on_chip(layer, layer.inputs[0]) and layer.output not in flow.frame_reader
     return (
-        plain
-        and layer.kind is Kind.DENSE
-        and layer.is_pointwise
-        and not (layer.multiplier or flow.machine.granule % 2)
+        plain and layer.kind is Kind.DENSE and layer.is_pointwise and not (layer.multiplier or flow.machine.granule % 2)
     )
 
 
@@ -48,15 +45,10 @@ def lower(site: Site, box: Box) -> None:
     most = tile_pixels(width, site.tile_words, machine)
     # A DWCONV here runs along one line of pixels, which rows form only at their full width.
     for tile in tiles(box, 0, most if len(box.cols) == layer.result.width else min(most, len(box.cols))):
-        acc, jobs = Buffer(Space.ACC, len(tile.rows) * len(tile.cols) * width, high=True), []
+        acc, jobs = Buffer(Space.ACC, len(tile.rows) * len(tile.cols) * width, high=True), list[Job]()
         for inputs, (blob, offset) in loads:
             view, reach = site.window(box, inputs), margin(len(inputs), machine)
-            strides = {
-                "a_row_stride": view.pixel_stride // 2,
-                "a_pix_stride": 1,
-                "stride": 1,
-                "channels": width,
-            }
+            strides = {"a_row_stride": view.pixel_stride // 2, "a_pix_stride": 1, "stride": 1, "channels": width}
             _, low, high = view.access(tile.rows, tile.cols, reach)
             drafts = [
                 dwconv(
@@ -66,9 +58,7 @@ def lower(site: Site, box: Box) -> None:
                 for index, first in enumerate(_first_taps(source.pixel_bytes(inputs), machine.dwu.lanes))
             ]  # fmt: skip
             jobs.append(
-                site.tasks.job(
-                    layer, drafts, [Access(view.buffer, low - reach, high), whole(blob)], [whole(acc)]
-                )
+                site.tasks.job(layer, drafts, [Access(view.buffer, low - reach, high), whole(blob)], [whole(acc)])
             )
         site.tasks.add([*jobs, *site.drain(tile, acc, width, (blob, 0))])
 
@@ -82,9 +72,7 @@ def _loads(site: Site, outputs: range) -> list[tuple[range, moves.Place]]:
     for group in split(range(len(sizes)), site.blob_bytes // sizes[0]):
         offset, members = site.record_bytes(outputs), source.chunks[group.start : group.stop]
         size = offset + sum(sizes[group.start : group.stop])
-        blob = moves.constant(
-            site.tasks, site.layer, Space.SPM_W, size, partial(_data, site, members, outputs)
-        )
+        blob = moves.constant(site.tasks, site.layer, Space.SPM_W, size, partial(_data, site, members, outputs))
         for index in group:
             places.append((source.chunks[index], (blob, offset)))
             offset += sizes[index]
@@ -102,8 +90,6 @@ def _data(site: Site, members: list[range], outputs: range) -> bytes:
         channel = offsets[:, None] + lane
         used = is_new[:, None] & (channel >= 0) & (channel < len(inputs)) & (lane < len(outputs))
         kernels = np.zeros(used.shape, np.int8)
-        kernels[used] = site.layer.weights[
-            0, inputs.start + channel[used], outputs.start + np.nonzero(used)[1]
-        ]
+        kernels[used] = site.layer.weights[0, inputs.start + channel[used], outputs.start + np.nonzero(used)[1]]
         parts.append(kernels.tobytes())
     return b"".join(parts)

@@ -14,16 +14,14 @@ from archsim_compiler.kea1.geometry import Box, split, tiles
 from archsim_compiler.kea1.layers import Layer
 from archsim_compiler.kea1.on_chip import Blocks
 from archsim_compiler.kea1.site import Site
-from archsim_compiler.kea1.tasks import Buffer, whole
+from archsim_compiler.kea1.tasks import Buffer, Draft, Job, whole
 
 
 def sub_kernels(layer: Layer) -> tuple[int, int]:
     """The kernel size that covers the layer's with the fewest taps, and how many of it that takes."""
     sides = layer.down.kernel, layer.across.kernel
     covers = {
-        size: ceil_div(sides[0], size) * ceil_div(sides[1], size)
-        for size in isa.DWCONV_KERNELS
-        if size <= min(sides)
+        size: ceil_div(sides[0], size) * ceil_div(sides[1], size) for size in isa.DWCONV_KERNELS if size <= min(sides)
     }
     return min(covers.items(), key=lambda cover: cover[0] ** 2 * cover[1])
 
@@ -40,9 +38,7 @@ def lower_depthwise(site: Site, box: Box) -> None:
     part_bytes, records_size = kernel * kernel * width, site.record_bytes(channels)
 
     def weights(group: range) -> bytes:
-        taps = layer.weights[:, channels.start : channels.stop].reshape(
-            layer.down.kernel, layer.across.kernel, -1
-        )
+        taps = layer.weights[:, channels.start : channels.stop].reshape(layer.down.kernel, layer.across.kernel, -1)
         kernels = np.zeros((len(group), kernel, kernel, width), np.int8)
         for part, ((i, done_i), (j, done_j)) in zip(kernels, parts[group.start : group.stop], strict=True):
             part[done_i:, done_j:, : len(channels)] = taps[i + done_i : i + kernel, j + done_j : j + kernel]
@@ -58,12 +54,7 @@ def lower_depthwise(site: Site, box: Box) -> None:
     for tile in tiles(box, 0, tile_pixels(width, site.tile_words, site.machine)):
         acc = Buffer(Space.ACC, len(tile.rows) * len(tile.cols) * width, high=True)
         _, rows, cols, _ = site.input_box(tile, channels)
-        shape = {
-            "out_h": len(tile.rows),
-            "out_w": len(tile.cols),
-            "channels": width,
-            "stride": layer.down.stride - 1,
-        }
+        shape = {"out_h": len(tile.rows), "out_w": len(tile.cols), "channels": width, "stride": layer.down.stride - 1}
         shape |= {"a_row_stride": view.row_stride, "a_pix_stride": view.pixel_stride}
         jobs = []
         for group, kernels in zip(groups, blobs, strict=True):
@@ -71,12 +62,8 @@ def lower_depthwise(site: Site, box: Box) -> None:
             for index in group:
                 (i, _), (j, _) = parts[index]
                 taps_at = kernels, records_size + (index - group.start) * part_bytes
-                drafts.append(
-                    dwconv(kernel, view.at(rows.start + i, cols.start + j), taps_at, acc, index > 0, **shape)
-                )
-            jobs.append(
-                site.tasks.job(layer, drafts, [view.access(rows, cols), whole(kernels)], [whole(acc)])
-            )
+                drafts.append(dwconv(kernel, view.at(rows.start + i, cols.start + j), taps_at, acc, index > 0, **shape))
+            jobs.append(site.tasks.job(layer, drafts, [view.access(rows, cols), whole(kernels)], [whole(acc)]))
         site.tasks.add([*jobs, *site.drain(tile, acc, width, (blobs[-1], 0))])
 
 
@@ -90,11 +77,7 @@ def lower_global_pool(site: Site, box: Box) -> None:
     mask = site.tasks.once(
         ("ones", width, most),
         lambda: moves.constant(
-            site.tasks,
-            layer,
-            Space.SPM_W,
-            2 * most * width,
-            lambda: bytes(most * width) + b"\1" * most * width,
+            site.tasks, layer, Space.SPM_W, 2 * most * width, lambda: bytes(most * width) + b"\1" * most * width
         ),
     )
     records = site.tasks.once(
@@ -109,10 +92,10 @@ def lower_global_pool(site: Site, box: Box) -> None:
         if isinstance(source, Blocks)
         else tiles(image, 0, site.piece_bytes // width)
     )
-    acc, jobs = Buffer(Space.ACC, width, high=True), []
+    acc, jobs = Buffer(Space.ACC, width, high=True), list[Job]()
     for part in parts:
         read = source.window(layer, part).access(part.rows, part.cols)
-        drafts = []
+        drafts: list[Draft] = []
         for kernel, first, ones, step in _pixel_runs(len(part.rows) * len(part.cols), most):
             strides = {"a_row_stride": kernel * step * width, "a_pix_stride": step * width}
             places = (read.buffer, read.low + first * width), (mask, (most + ones - kernel**2) * width)

@@ -1,6 +1,6 @@
 """Convolutions and matrix products on the MXU: a LOAD_W and a MATMUL for each tile of weights."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from math import lcm
@@ -73,9 +73,7 @@ def prefers_strips(layer: Layer, machine: Kea1) -> bool:
         return False
     a_pass = result.pixels * ceil_div(result.channels, machine.mxu.cols)
     runs = source.count * source.height * result.width
-    run_cycles = (
-        machine.dma.cycles_per_run + across.kernel * source.channels / machine.roofs.dram_bytes_per_cycle
-    )
+    run_cycles = machine.dma.cycles_per_run + across.kernel * source.channels / machine.roofs.dram_bytes_per_cycle
     with_strips = max(a_pass * ceil_div(layer.taps * source.channels, machine.mxu.rows), runs * run_cycles)
     return with_strips < 0.95 * a_pass * slice_count(layer, source.channels, source.channels, machine)
 
@@ -97,7 +95,7 @@ def lower(site: Site, box: Box) -> None:
         site.tasks.add([*jobs, *site.drain(tile, acc, pixel_words, records)])
 
 
-def _slices(site: Site, inputs: range, wanted: range, in_strips: bool) -> Iterator[_Slice]:
+def _slices(site: Site, inputs: range, wanted: range, in_strips: bool) -> list[_Slice]:
     layer, height, pixel = site.layer, site.machine.mxu.rows, site.sources[0].pixel_bytes(inputs)
     taps_a_run = 1
     if in_strips:
@@ -107,10 +105,12 @@ def _slices(site: Site, inputs: range, wanted: range, in_strips: bool) -> Iterat
     ):
         taps_a_run = layer.across.kernel
     end = (taps_a_run - 1) * pixel + wanted.stop - inputs.start
+    slices = []
     for tap in range(0, layer.taps, taps_a_run):
         for first in range(wanted.start - inputs.start, end, height):
             start = max(min(first, taps_a_run * pixel - height), 0)  # slid back, to read nothing past the run
-            yield _Slice(tap, start, first - start, min(first + height, end) - start)
+            slices.append(_Slice(tap, start, first - start, min(first + height, end) - start))
+    return slices
 
 
 def _panels(site: Site, channels: range, in_strips: bool) -> tuple[list[_Panel], moves.Place]:
@@ -119,27 +119,15 @@ def _panels(site: Site, channels: range, in_strips: bool) -> tuple[list[_Panel],
     groups = chunks(len(channels), machine.mxu.cols if layer.multiplier else len(channels))
     for outputs in (channels[group.start : group.stop] for group in groups):
         each = layer.multiplier
-        fan_in = (
-            range(outputs.start // each, ceil_div(outputs.stop, each))
-            if each
-            else range(layer.source.channels)
-        )
+        fan_in = range(outputs.start // each, ceil_div(outputs.stop, each)) if each else range(layer.source.channels)
         row_bytes, first_panel = round_up(len(outputs), machine.granule), len(panels)
         most = max(site.blob_bytes // (row_bytes * machine.mxu.rows), 1)
         for inputs in site.sources[0].chunks:
             if wanted := overlap(inputs, fan_in):
-                slices = site.tasks.once(
-                    (site, inputs, wanted), lambda: list(_slices(site, inputs, wanted, in_strips))
-                )
+                slices = site.tasks.once((site, inputs, wanted), partial(_slices, site, inputs, wanted, in_strips))
                 for start in range(0, len(slices), most):
                     panels.append(
-                        _Panel(
-                            inputs,
-                            slices[start : start + most],
-                            outputs,
-                            row_bytes,
-                            len(panels) == first_panel,
-                        )
+                        _Panel(inputs, slices[start : start + most], outputs, row_bytes, len(panels) == first_panel)
                     )
 
     records_size = round_up(site.record_bytes(channels), lcm(machine.granule, 4))
@@ -150,7 +138,7 @@ def _panels(site: Site, channels: range, in_strips: bool) -> tuple[list[_Panel],
             sizes.append(0)
         loads[-1].append(panel)
         sizes[-1] += panel.size
-    blobs = []
+    blobs: list[Buffer] = []
     for members, size in zip(loads, sizes, strict=True):
         offset = 0 if blobs else records_size
         make_data = partial(_blob_data, site, channels, offset, members)
@@ -192,9 +180,7 @@ def _job(site: Site, panel: _Panel, band: Box, tile: Box, acc: Buffer, in_strips
         outer_stride, inner_stride = view.row_stride, view.pixel_stride
     else:
         view = site.window(band, panel.inputs)
-        read = view.access(
-            down.reads(tile.rows), across.reads(tile.cols), max(machine.mxu.rows - view.pixel_stride, 0)
-        )
+        read = view.access(down.reads(tile.rows), across.reads(tile.cols), max(machine.mxu.rows - view.pixel_stride, 0))
         corner, outer_stride, inner_stride = (
             read.low,
             down.stride * view.row_stride,
@@ -216,10 +202,7 @@ def _job(site: Site, panel: _Panel, band: Box, tile: Box, acc: Buffer, in_strips
             i, j = divmod(tap, across.kernel)
             a_addr = (
                 view.buffer,
-                corner
-                + i * down.dilation * view.row_stride
-                + j * across.dilation * view.pixel_stride
-                + start,
+                corner + i * down.dilation * view.row_stride + j * across.dilation * view.pixel_stride + start,
             )
             acc_mode = index > 0 or not panel.is_first
             for n in range(0, len(panel.outputs), cols):
@@ -229,15 +212,7 @@ def _job(site: Site, panel: _Panel, band: Box, tile: Box, acc: Buffer, in_strips
                 }  # fmt: skip
                 made.append((isa.LOAD_W, load))
                 made.append(
-                    (
-                        isa.MATMUL,
-                        {
-                            **product,
-                            "a_addr": a_addr,
-                            "acc_addr": (acc, first_word + n),
-                            "acc_mode": acc_mode,
-                        },
-                    )
+                    (isa.MATMUL, {**product, "a_addr": a_addr, "acc_addr": (acc, first_word + n), "acc_mode": acc_mode})
                 )
             offset += k_rows * panel.row_bytes
         return made
@@ -256,11 +231,6 @@ def _fill_gaps(site: Site, drafts: Callable[[], list[Draft]], tile: Box, acc: Bu
         site.target.gap * pixel_words, cols * max(site.machine.mxu.max_rows // (len(tile.rows) - 1), 1)
     ):
         where = {"acc_addr": (acc, len(tile.cols) * pixel_words + words.start), "acc_inner_stride": cols}
-        shape = {
-            "m_inner": len(words) // cols,
-            "m_outer": len(tile.rows) - 1,
-            "a_inner_stride": 0,
-            "a_outer_stride": 0,
-        }
+        shape = {"m_inner": len(words) // cols, "m_outer": len(tile.rows) - 1, "a_inner_stride": 0, "a_outer_stride": 0}
         fillers.append((isa.MATMUL, product | where | shape))
     return [load, *fillers, (isa.MATMUL, product), *rest]

@@ -1,5 +1,7 @@
 """One row times a matrix, on the DWU, where the MXU would load a tile of weights for every row it multiplies."""
 
+from functools import partial
+
 import numpy as np
 
 from archsim.isa.kea1.costs import ceil_div
@@ -35,7 +37,7 @@ def lower_chunk(site: Site, box: Box, inputs: range) -> None:
         "a_pix_stride": lanes,
     }
     for part in chunks(len(inputs), GROUP * max(site.blob_bytes // (SMALL**2 * lanes), 1)):
-        kernels = tasks.once((site, inputs, part), lambda: _spread_inputs(site, box, inputs, part))  # noqa: B023
+        kernels = tasks.once((site, inputs, part), partial(_spread_inputs, site, box, inputs, part))
         for groups in split(range(ceil_div(len(part), GROUP)), site.piece_bytes // (GROUP * words)):
             terms = inputs[part.start : part.stop][groups.start * GROUP : groups.stop * GROUP]
             weights = _vector_weights(site, terms, outputs, words)
@@ -64,9 +66,7 @@ def _vector_weights(site: Site, terms: range, outputs: range, words: int) -> Buf
         matrix[: len(terms), : len(outputs)] = site.layer.weights[
             0, terms.start : terms.stop, outputs.start : outputs.stop
         ]
-        return matrix.reshape(-1, GROUP, words // lanes, lanes).swapaxes(1, 2).tobytes() + bytes(
-            SMALL * lanes
-        )
+        return matrix.reshape(-1, GROUP, words // lanes, lanes).swapaxes(1, 2).tobytes() + bytes(SMALL * lanes)
 
     return moves.constant(site.tasks, site.layer, Space.SPM_A, rows * words + SMALL * lanes, data)
 

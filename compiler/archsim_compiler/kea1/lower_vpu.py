@@ -17,8 +17,7 @@ def lower_add(site: Site, box: Box) -> None:
     """VADD works on flat runs, so the box is cut wherever an operand's blocks end."""
     layer, width = site.layer, site.target.pixel_bytes(box.channels)
     record = site.tasks.once(
-        site,
-        lambda: moves.constant(site.tasks, layer, Space.SPM_W, isa.ADD_RECORD_BYTES, lambda: layer.records),
+        site, lambda: moves.constant(site.tasks, layer, Space.SPM_W, isa.ADD_RECORD_BYTES, lambda: layer.records)
     )
 
     def vadd(part: Box, piece: Piece) -> tuple[list[Draft], list[Access]]:
@@ -33,20 +32,11 @@ def lower_add(site: Site, box: Box) -> None:
             }
             bounds = {"clamp_lo": layer.clamp[0], "clamp_hi": layer.clamp[1]}
             drafts.append(
-                (
-                    isa.VADD,
-                    places | bounds | {"param_addr": (record, 0), "num_elems": len(run) * len(cols) * width},
-                )
+                (isa.VADD, places | bounds | {"param_addr": (record, 0), "num_elems": len(run) * len(cols) * width})
             )
         return drafts, [a.access(rows, cols), b.access(rows, cols), whole(record)]
 
-    cuts = {
-        cut
-        for source in site.sources
-        if isinstance(source, Blocks)
-        for cut in source.row_cuts
-        if cut in box.rows
-    }
+    cuts = {cut for source in site.sources if isinstance(source, Blocks) for cut in source.row_cuts if cut in box.rows}
     for rows in ranges(sorted({box.rows.start, box.rows.stop, *cuts})):
         for part in tiles(box._replace(rows=rows), 0, site.tile_words // width):
             site.tasks.add(site.write(part, partial(vadd, part)))

@@ -13,9 +13,9 @@ from archsim_compiler.kea1.geometry import Box, chunks, even_cuts, needed_cuts, 
 from archsim_compiler.kea1.in_dram import Fetched, Home
 from archsim_compiler.kea1.layers import Kind, Layer
 from archsim_compiler.kea1.on_chip import Blocks, Frames
+from archsim_compiler.kea1.settings import Settings
 from archsim_compiler.kea1.site import Site
 from archsim_compiler.kea1.tasks import Buffer, Task, TaskList
-from archsim_compiler.kea1.tiling import Settings
 
 
 class Lowered(NamedTuple):
@@ -44,7 +44,7 @@ class _Lowering:
         self._tasks = TaskList(flow.machine)
         self._row_cuts: dict[Layer, list[int]] = {}
         self._col_cuts: dict[Layer, list[int]] = {}
-        for index in reversed(range(len(cuts))):
+        for index in range(len(cuts)):
             self._cut_images(index)
         self._endpoints: dict[str, Buffer] = {}
         self._homes: dict[str, list[Home]] = {}
@@ -68,42 +68,20 @@ class _Lowering:
     def _cut_images(self, index: int) -> None:
         chain, cut = self._flow.chains[index], self._cuts[index]
         result = chain[-1].result
-        rows = self._aligned_cuts(index) or even_cuts(range(result.height), cut.bands)
+        rows = even_cuts(range(result.height), cut.bands)
         cols = even_cuts(range(result.width), cut.columns)
         for layer in reversed(chain):
             self._row_cuts[layer], self._col_cuts[layer] = rows, cols
             rows = needed_cuts(layer.down, rows, layer.source.height)
             cols = needed_cuts(layer.across, cols, layer.source.width)
 
-    def _aligned_cuts(self, index: int) -> list[int] | None:
-        """Bands that end just where the reader's need them. Each halo moves them a row, so the first grows."""
-        last, bands = self._flow.chains[index][-1], self._cuts[index].bands
-        for reader in self._flow.chip_readers(last.output)[:1]:
-            other = self._flow.chain_of[reader.output]
-            if (
-                any(cut.starts_run for cut in self._cuts[index + 1 : other + 1])
-                or self._cuts[other].bands != bands
-            ):
-                return None
-            cuts = needed_cuts(reader.down, self._row_cuts[reader], last.result.height)
-            heights = [len(band) for band in ranges(cuts)]
-            if min(heights) and max(heights) <= self._settings.drift * ceil_div(last.result.height, bands):
-                return cuts
-        return None
-
     def _place_in_dram(self) -> None:
         flow, segment = self._flow, self._flow.segment
         for name, readers in segment.readers.items():
             tensor = segment.graph.tensors[name]
             read_back = not all(flow.on_chip(reader, name) for reader in readers)
-            names = (
-                [name]
-                if name in segment.inputs
-                else [out for out, root in segment.outputs.items() if root == name]
-            )
-            buffers = [
-                self._endpoints.setdefault(each, Buffer(Space.DRAM, tensor.size, each)) for each in names
-            ]
+            names = [name] if name in segment.inputs else [out for out, root in segment.outputs.items() if root == name]
+            buffers = [self._endpoints.setdefault(each, Buffer(Space.DRAM, tensor.size, each)) for each in names]
             if read_back and not buffers:
                 make_data = (lambda tensor=tensor: tensor.value.tobytes()) if tensor.is_constant else None
                 buffers = [Buffer(Space.DRAM, tensor.size, name, make_data=make_data)]
@@ -125,14 +103,9 @@ class _Lowering:
             for name in layer.inputs
         )
         tile_words = cut.mxu_tile if layer.kind is Kind.DENSE else cut.dwu_tile
-        budgets = tile_words, self._settings.piece_bytes(flow), self._settings.blob_bytes(flow)
+        budgets = (tile_words, self._settings.piece_bytes(flow.machine), self._settings.blob_bytes(flow.machine))
         return Site(
-            layer,
-            self._tasks,
-            sources,
-            self._target(layer, own_chunks),
-            tuple(self._homes[layer.output]),
-            *budgets,
+            layer, self._tasks, sources, self._target(layer, own_chunks), tuple(self._homes[layer.output]), *budgets
         )
 
     def _chunks(self, index: int) -> list[range]:
@@ -141,24 +114,18 @@ class _Lowering:
         channels, lanes = self._flow.chains[index][0].result.channels, self._flow.machine.dwu.lanes
         for_dwu = max(cut.dwu_chunks for cut in cuts)
         first = min((ceil_div(channels, lanes) - for_dwu) * lanes, channels)
-        return [
-            *chunks(first, min(cut.width for cut in cuts)),
-            *ranges([*range(first, channels, lanes), channels]),
-        ]
+        return [*chunks(first, min(cut.width for cut in cuts)), *ranges([*range(first, channels, lanes), channels])]
 
     def _fetch_chunks(self, layer: Layer) -> list[range]:
         """All channels at once if that fits, because DMA pays for every run."""
         rows, cols = (max(map(len, ranges(cuts[layer]))) for cuts in (self._row_cuts, self._col_cuts))
         fitting = (
-            2
-            * self._settings.piece_bytes(self._flow)
-            // (layer.down.extent(rows) * layer.across.extent(cols))
+            2 * self._settings.piece_bytes(self._flow.machine) // (layer.down.extent(rows) * layer.across.extent(cols))
         )
         height = self._flow.machine.mxu.rows
         whole = fitting >= layer.source.channels
         return chunks(
-            layer.source.channels,
-            layer.source.channels if whole else fitting // height * height or max(fitting, 1),
+            layer.source.channels, layer.source.channels if whole else fitting // height * height or max(fitting, 1)
         )
 
     def _target(self, layer: Layer, own_chunks: list[range]) -> Blocks:
@@ -171,12 +138,10 @@ class _Lowering:
             wanted = needed_cuts(reader.down, self._row_cuts[reader], layer.result.height)
             block_bytes = max(map(len, ranges(wanted))) * layer.result.width * len(own_chunks[0])
             unsplit = len(col_cuts) == len(self._col_cuts[reader]) == 2
-            if unsplit and (wanted == row_cuts or block_bytes <= 2 * self._settings.piece_bytes(flow)):
+            if unsplit and (wanted == row_cuts or block_bytes <= 2 * self._settings.piece_bytes(flow.machine)):
                 if layer.output in flow.frame_reader:
                     carry_in_dram = self._cuts[flow.chain_of[reader.output]].carry_in_dram
-                    return Frames(
-                        self._tasks, reader, ranges(self._row_cuts[reader]), own_chunks, reach, carry_in_dram
-                    )
+                    return Frames(self._tasks, reader, ranges(self._row_cuts[reader]), own_chunks, reach, carry_in_dram)
                 row_cuts = wanted
         shared = any(self._cuts[flow.chain_of[reader.output]].dwu_chunks for reader in readers)
         margin = max(lower_diagonal.margin(len(chunk), flow.machine) for chunk in own_chunks) if shared else 0
@@ -228,9 +193,7 @@ class _Lowering:
                     lowering = lower_diagonal.lower if shared else _LOWERINGS[site.layer.kind]
                     lowering(site, Box(image, rows, cols, channels))
             if streamed:
-                lower_vector.lower_chunk(
-                    streamed, Box(0, range(1), range(1), streamed.target.chunks[0]), channels
-                )
+                lower_vector.lower_chunk(streamed, Box(0, range(1), range(1), streamed.target.chunks[0]), channels)
         if streamed:
             self._steps_done[index + 1] = 1
 

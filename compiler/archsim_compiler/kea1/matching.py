@@ -41,9 +41,7 @@ def partition(graph: Graph, machine: Kea1) -> Partition:
     matches: dict[str, _Match] = {}  # by the output of their last node
     claimed: set[str] = set()
     notes = []
-    for node in sorted(
-        graph.nodes, key=lambda each: each.op != "add"
-    ):  # an add claims the rescales before it
+    for node in sorted(graph.nodes, key=lambda each: each.op != "add"):  # an add claims the rescales before it
         if node.output in claimed or node.op not in _MATCHERS:
             continue
         try:
@@ -56,7 +54,9 @@ def partition(graph: Graph, machine: Kea1) -> Partition:
     placed: list[Node | _Match] = []
     for node in graph.nodes:
         follows_host = bool(placed) and isinstance(placed[-1], Node)
-        if node.output not in claimed or (node.op == "reshape" and follows_host):
+        # A reshape is free on either side, so it never starts a program by itself.
+        leads_to_host = not placed and any(each.output not in claimed for each in graph.readers[node.output])
+        if node.output not in claimed or (node.op == "reshape" and (follows_host or leads_to_host)):
             placed.append(node)
         elif node.output in matches:
             placed.append(matches[node.output])
@@ -66,9 +66,7 @@ def partition(graph: Graph, machine: Kea1) -> Partition:
         members: list[Any] = list(group)
         if on_host:
             result.steps.append(plan.HostStep(graph.part(members), len(result.table)))
-            result.table.extend(
-                plan.Layer(node.output, f"host {node.op}", macs(graph, node)) for node in members
-            )
+            result.table.extend(plan.Layer(node.output, f"host {node.op}", macs(graph, node)) for node in members)
         else:
             result.steps.append(_segment(graph, members, result.table, machine))
     return result
@@ -95,16 +93,12 @@ def _segment(graph: Graph, matches: Sequence[_Match], table: list[plan.Layer], m
         if roots.get(name, name) not in layers:  # a reshape of something that is in DRAM already
             image = _image(graph, name)
             add(Layer(Kind.MAX_POOL, 0, name, (name,), name, image, image), "copy", 0)
-    return Segment(
-        graph, tuple(layers.values()), {name: name if name in layers else roots[name] for name in outputs}
-    )
+    return Segment(graph, tuple(layers.values()), {name: name if name in layers else roots[name] for name in outputs})
 
 
 def _on_producers_pixels(layer: Layer, producers: Sequence[Layer]) -> Layer:
     """A pointwise layer can walk its pixels in any arrangement, so it takes the one that saves a repacking."""
-    pixels = next(
-        (each.result for each in producers if each.result.channels == layer.source.channels), layer.source
-    )
+    pixels = next((each.result for each in producers if each.result.channels == layer.source.channels), layer.source)
     if pixels.height * pixels.width == 1:
         pixels = Image(1, pixels.count, 1, pixels.channels)
     return replace(layer, source=pixels, result=pixels._replace(channels=layer.result.channels))
@@ -118,21 +112,13 @@ def _image(graph: Graph, name: str) -> Image:
 def _layer(graph: Graph, kind: Kind, nodes: Sequence[Node], **fields: Any) -> Layer:
     source, output = nodes[0].inputs[0], nodes[-1].output
     fields.setdefault("inputs", (source,))
-    return Layer(
-        kind, 0, output, output=output, source=_image(graph, source), result=_image(graph, output), **fields
-    )
+    return Layer(kind, 0, output, output=output, source=_image(graph, source), result=_image(graph, output), **fields)
 
 
 def _axes(kernel: Sequence[int], attrs: Attrs) -> dict[str, Axis]:
-    pad, stride, dilation = (
-        attrs.get("pad", [0] * 4),
-        attrs.get("stride", [1, 1]),
-        attrs.get("dilation", [1, 1]),
-    )
+    pad, stride, dilation = (attrs.get("pad", [0] * 4), attrs.get("stride", [1, 1]), attrs.get("dilation", [1, 1]))
     return {
-        name: Axis(
-            kernel[axis], stride[axis], dilation[axis] if kernel[axis] > 1 else 1, *pad[2 * axis :][:2]
-        )
+        name: Axis(kernel[axis], stride[axis], dilation[axis] if kernel[axis] > 1 else 1, *pad[2 * axis :][:2])
         for axis, name in enumerate(("down", "across"))
     }
 
@@ -160,16 +146,9 @@ def _weighted(graph: Graph, node: Node, machine: Kea1) -> _Match | None:
     stored, bias = (graph.tensors[name] for name in node.inputs[1:])
     if not ((rescale := _rescale_to_int8(graph, node)) and stored.is_constant and bias.is_constant):
         return None
-    input_zp, weight_zp, depthwise = (
-        node.attrs["input_zp"],
-        node.attrs["weight_zp"],
-        node.op == "depthwise_conv2d",
-    )
+    input_zp, weight_zp, depthwise = (node.attrs["input_zp"], node.attrs["weight_zp"], node.op == "depthwise_conv2d")
     kernel = stored.shape[:2] if depthwise else stored.shape[1:-1] or (1, 1)
-    if (
-        weight_zp
-        and not -128 <= int(stored.value.min()) - weight_zp <= int(stored.value.max()) - weight_zp <= 127
-    ):
+    if weight_zp and not -128 <= int(stored.value.min()) - weight_zp <= int(stored.value.max()) - weight_zp <= 127:
         raise InexactError("its weights less their zero point do not fit int8")
 
     @cache
@@ -203,13 +182,9 @@ def _scaled_sum(graph: Graph, node: Node, machine: Kea1) -> _Match | None:
     """An average pool is a depthwise convolution with ones, and a lone rescale or clamp one of a single tap."""
     if not _is_int8(graph, node.inputs[0], node.output):
         return None
-    image, attrs, nodes = (
-        _image(graph, node.inputs[0]),
-        _UNCHANGED if node.op == "clamp" else node.attrs,
-        [node],
-    )
+    image, attrs, nodes = (_image(graph, node.inputs[0]), _UNCHANGED if node.op == "clamp" else node.attrs, [node])
     is_global = node.op == "global_avg_pool"
-    kernel = attrs.get("kernel", (1, 1)) if node.op == "avg_pool2d" else (1, 1)
+    kernel = node.attrs["kernel"] if node.op == "avg_pool2d" else (1, 1)
     count = image.height * image.width if is_global else prod(kernel)
     rounding.check_requantisation(attrs, lambda: count * (128 + abs(attrs["input_zp"])))
     clamp = _with_clamps(graph, nodes)
@@ -235,9 +210,7 @@ def _add(graph: Graph, node: Node, machine: Kea1) -> _Match | None:
     record = rounding.add_record(widened[0].attrs, widened[1].attrs, rescale.attrs)
     nodes = [*widened, node, rescale]
     clamp, inputs = _with_clamps(graph, nodes), tuple(term.inputs[0] for term in widened)
-    return _Match(
-        nodes, "add", _layer(graph, Kind.ADD, nodes, inputs=inputs, clamp=clamp, make_records=lambda: record)
-    )
+    return _Match(nodes, "add", _layer(graph, Kind.ADD, nodes, inputs=inputs, clamp=clamp, make_records=lambda: record))
 
 
 def _max_pool(graph: Graph, node: Node, machine: Kea1) -> _Match | None:
@@ -253,9 +226,7 @@ def _pad(graph: Graph, node: Node, machine: Kea1) -> _Match | None:
     if len(padding) != 4 or any([*padding[0], *padding[3]]) or not _is_int8(graph, node.output):
         return None
     axes = _axes((1, 1), {"pad": [*padding[1], *padding[2]]})
-    return _Match(
-        [node], "copy", _layer(graph, Kind.MAX_POOL, [node], pad_value=node.attrs["pad_const"], **axes)
-    )
+    return _Match([node], "copy", _layer(graph, Kind.MAX_POOL, [node], pad_value=node.attrs["pad_const"], **axes))
 
 
 def _reshape(graph: Graph, node: Node, machine: Kea1) -> _Match | None:

@@ -80,9 +80,7 @@ def fill(target: Place, value: int, run: int, rows: int = 1, stride: int = 0) ->
     return [(isa.VCOPY, operands)] if run > 0 and rows > 0 else []
 
 
-def fill_by_dma(
-    tasks: TaskList, target: Place, value: int, run: int, rows: int = 1, stride: int = 0
-) -> list[Draft]:
+def fill_by_dma(tasks: TaskList, target: Place, value: int, run: int, rows: int = 1, stride: int = 0) -> list[Draft]:
     """A fill that can be part of a load. It broadcasts a constant."""
     if run <= 0 or rows <= 0:
         return []
@@ -94,9 +92,7 @@ def fill_by_dma(
     return transfer(isa.DMA_LD, (source, 0), target, run, (rows, 0, stride))
 
 
-def constant(
-    tasks: TaskList, layer: Layer, space: Space, size: int, make_data: Callable[[], bytes]
-) -> Buffer:
+def constant(tasks: TaskList, layer: Layer, space: Space, size: int, make_data: Callable[[], bytes]) -> Buffer:
     """A buffer that is loaded from DRAM when it is needed."""
     home = Buffer(Space.DRAM, size, layer.name, make_data=make_data)
     buffer = Buffer(space, size, high=space is Space.SPM_A)

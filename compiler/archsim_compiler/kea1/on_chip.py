@@ -108,9 +108,7 @@ class Blocks:
             places = source.at(rows.start, cols.start), target.at(rows.start, cols.start)
             repeat = len(rows), source.row_stride, target.row_stride
             drafts = moves.copy(*places, len(cols) * target.pixel_stride, repeat)
-            jobs.append(
-                self._tasks.job(reader, drafts, [source.access(rows, cols)], [target.access(rows, cols)])
-            )
+            jobs.append(self._tasks.job(reader, drafts, [source.access(rows, cols)], [target.access(rows, cols)]))
         self._tasks.add(jobs)
         return target
 
@@ -123,13 +121,7 @@ class Frames(Blocks):
     """
 
     def __init__(
-        self,
-        tasks: TaskList,
-        reader: Layer,
-        bands: list[range],
-        chunks: list[range],
-        reach: int,
-        carry_in_dram: bool,
+        self, tasks: TaskList, reader: Layer, bands: list[range], chunks: list[range], reach: int, carry_in_dram: bool
     ) -> None:
         image = reader.source
         cuts, self._held = [0], list[range]()  # the rows of each block, halo and padding included
@@ -172,9 +164,7 @@ class Frames(Blocks):
                 writes.append(written)
             else:
                 ends = (isa.DMA_ST, target, source) if source[0] is buffer else (isa.DMA_LD, source, target)
-                transfers.append(
-                    self._tasks.job(self._reader, moves.transfer(*ends, size), [read], [written])
-                )
+                transfers.append(self._tasks.job(self._reader, moves.transfer(*ends, size), [read], [written]))
 
         if cols.stop == width:
             gap_bytes = self.gap * view.pixel_stride

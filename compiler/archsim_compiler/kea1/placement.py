@@ -21,9 +21,7 @@ def preferred_kind(layer: Layer, machine: Kea1) -> Kind:
         if down.dilation == across.dilation == 1 and min(down.kernel, across.kernel) >= SMALL:
             kernel, count = sub_kernels(layer)
             passes = layer.taps * ceil_div(outputs, mxu.cols) * ceil_div(min(outputs, mxu.cols), mxu.rows)
-            if count * dwconv_cycles(kernel, pixels, outputs, machine) <= 2 * passes * (
-                pixels + mxu.setup_cycles
-            ):
+            if count * dwconv_cycles(kernel, pixels, outputs, machine) <= 2 * passes * (pixels + mxu.setup_cycles):
                 return Kind.DEPTHWISE
     elif not layer.multiplier and layer.is_pointwise and pixels == 1:
         lanes, groups = machine.dwu.lanes, ceil_div(inputs, GROUP)

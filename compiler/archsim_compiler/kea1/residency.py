@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 
+from archsim.config.kea1 import WORD_BYTES
 from archsim.isa.kea1 import table as isa
 from archsim.isa.kea1.fields import Space
 from archsim.isa.kea1.table import Unit
@@ -16,10 +17,10 @@ _ON_CHIP = (Space.SPM_A, Space.SPM_W, Space.ACC)
 
 class NoRoomError(Exception):
     def __init__(self, layer: str, memory: str, needed: int, there: int, unit: str = "bytes") -> None:
+        setting = "dispatch.events" if unit == "events" else f"{memory.lower()}.size"
         super().__init__(
-            f"layer {layer} needs {needed:,} {unit} of {memory} at once, and there are {there:,}"
+            f"layer {layer} needs {needed:,} {unit} of {memory} at once, and there are {there:,}. Raise {setting}"
         )
-        self.memory = memory
 
 
 @dataclass(slots=True)
@@ -44,9 +45,7 @@ def _latest_of_each_unit(jobs: Iterable[Job]) -> list[Job]:
 class Residency:
     """The on-chip memories during one program. A load is placed in the past, as early as memory allows."""
 
-    def __init__(
-        self, drafter: TaskList, timing: Timing, prefetch: bool, commit: Callable[[Job], None]
-    ) -> None:
+    def __init__(self, drafter: TaskList, timing: Timing, prefetch: bool, commit: Callable[[Job], None]) -> None:
         machine = drafter.machine
         self._drafter, self._timing, self._prefetch, self._commit = drafter, timing, prefetch, commit
         self._arenas = [Arena(space.size(machine), machine.granule) for space in _ON_CHIP]
@@ -111,9 +110,7 @@ class Residency:
         space, arena = buffer.space, self._arenas[buffer.space]
         load = None
         if buffer.load:
-            load = replace(
-                buffer.load, after=[each for each in buffer.load.after if each in job.after], addresses={}
-            )
+            load = replace(buffer.load, after=[each for each in buffer.load.after if each in job.after], addresses={})
         elif buffer.spill:
             load = self._spill_job(isa.DMA_LD, buffer, job)
             load.after = [self._stores[buffer]] if buffer in self._stores else []
@@ -133,10 +130,7 @@ class Residency:
         if load:
             load.after += tenancy.arrival
             if not self._prefetch:
-                load.after += [
-                    *job.after,
-                    *(each for unit, each in self._timing.latest.items() if unit is job.unit),
-                ]
+                load.after += [*job.after, *(each for unit, each in self._timing.latest.items() if unit is job.unit)]
             self._transfer(load, buffer, tenancy)
             tenancy.arrival = [load]
         return True
@@ -177,13 +171,11 @@ class Residency:
     def _repack(self, space: Space, job: Job, needed_at: int) -> None:
         """The last resort: empty a scratchpad, and bring the job's own buffers back side by side."""
         own = [buffer for buffer in job.buffers if buffer.space is space]
-        arena, scale = self._arenas[space], 4 if space is Space.ACC else 1
+        arena, scale = self._arenas[space], WORD_BYTES if space is Space.ACC else 1
         needed = sum(arena.cells_for(buffer.size) for buffer in own)
         if space is Space.ACC or needed > arena.cells:
             there = space.size(self._drafter.machine)
-            raise NoRoomError(
-                job.layer.name, space.name, max(needed * arena.cell, there + 1) * scale, there * scale
-            )
+            raise NoRoomError(job.layer.name, space.name, max(needed * arena.cell, there + 1) * scale, there * scale)
         for buffer in list(self._tenants[space]):
             self._evict(buffer)
         for buffer in own:
@@ -193,12 +185,8 @@ class Residency:
         tenancy = self._tenants[buffer.space].pop(buffer)
         if tenancy.last_write:
             buffer.spill = buffer.spill or Buffer(Space.DRAM, buffer.size, "spill")
-            buffer.spilled = _union(
-                (low, high) for writer, low, high in buffer.writers if writer.program >= 0
-            )
-            store = self._stores[buffer] = self._spill_job(
-                isa.DMA_ST, buffer, next(iter(tenancy.last_write.values()))
-            )
+            buffer.spilled = _union((low, high) for writer, low, high in buffer.writers if writer.program >= 0)
+            store = self._stores[buffer] = self._spill_job(isa.DMA_ST, buffer, next(iter(tenancy.last_write.values())))
             store.after = list(tenancy.last_write.values())
             self._transfer(store, buffer, tenancy)
         last_jobs = list(tenancy.last_use.values()) or tenancy.arrival

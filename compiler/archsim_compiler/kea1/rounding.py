@@ -44,18 +44,12 @@ def add_record(a: Attrs, b: Attrs, out: Attrs) -> bytes:
 
 
 def _scaling(attrs: Attrs) -> _Scaling:
-    return (
-        attrs["multiplier"][0],
-        attrs["shift"][0],
-        attrs["input_zp"],
-        attrs["output_zp"],
-        attrs["double_round"],
-    )
+    return (attrs["multiplier"][0], attrs["shift"][0], attrs["input_zp"], attrs["output_zp"], attrs["double_round"])
 
 
 def _rescaled(values: np.ndarray, scaling: _Scaling) -> np.ndarray:
     multiplier, shift, input_zp, output_zp, double_round = scaling
-    scaled = apply_scale(values - input_zp, np.int64(multiplier), np.int64(shift), double_round)
+    scaled = apply_scale(values - input_zp, np.array(multiplier), np.array(shift), double_round)
     return scaled.astype(np.int64) + output_zp
 
 

@@ -4,21 +4,22 @@ from bisect import insort
 from collections.abc import Sequence
 from operator import attrgetter
 
-import numpy as np
-
-from archsim.config.kea1 import Kea1
+from archsim.config.kea1 import INSTRUCTION_BYTES, Kea1
 from archsim.isa.kea1.fields import Space
 from archsim.isa.kea1.table import Unit
 from archsim.plan import CompileOptions
+from archsim_compiler.kea1.pressure import Pressure
 from archsim_compiler.kea1.residency import NoRoomError, Residency
-from archsim_compiler.kea1.tasks import Buffer, Job, Task, TaskList
-from archsim_compiler.kea1.tiling import Settings
+from archsim_compiler.kea1.settings import Settings
+from archsim_compiler.kea1.tasks import Job, Task, TaskList
 from archsim_compiler.kea1.timing import Timing
 
-_SCRATCHPADS = (Space.SPM_A, Space.SPM_W)
 _CANDIDATES_A_UNIT = 8
 _ALWAYS_ALLOWED = 2
 """Tasks this close to the oldest may run ahead even when memory is full, or units would never overlap."""
+_LARGE_LOADS = 16
+"""A load is large if this many fill its scratchpad."""
+_VPU_LESS_MXU = {Unit.VPU: 1, Unit.MXU: -1}
 _INDEX = attrgetter("index")
 
 
@@ -29,55 +30,9 @@ def schedule(
     return _Scheduler(tasks, machine, options, settings, budget).run()
 
 
-class _Pressure:
-    """The live bytes of each scratchpad at each task, if those not yet scheduled run in order."""
-
-    def __init__(self, tasks: Sequence[Task], machine: Kea1, fill: float) -> None:
-        self._limits = [fill * space.size(machine) for space in _SCRATCHPADS]
-        self._buffers = [
-            list(
-                dict.fromkeys(
-                    each for job in task.jobs for each in job.buffers if each.space is not Space.ACC
-                )
-            )
-            for task in tasks
-        ]
-        changes = [[0] * (len(tasks) + 1) for _ in _SCRATCHPADS]
-        for buffer in {each for buffers in self._buffers for each in buffers}:
-            changes[buffer.space][buffer.users[0].index] += buffer.size
-            changes[buffer.space][buffer.users[-1].index + 1] -= buffer.size
-        self._live = list(np.cumsum(changes, axis=1))
-
-    def allows(self, task: Task, oldest: int) -> bool:
-        added = [0, 0]
-        for buffer in self._unborn(task):
-            added[buffer.space] += buffer.size
-        return all(
-            not more or live[oldest : task.index].max() + more <= limit
-            for more, live, limit in zip(added, self._live, self._limits, strict=True)
-        )
-
-    def begin(self, task: Task, oldest: int) -> None:
-        for buffer in self._unborn(task) if task.index > oldest else ():
-            self._live[buffer.space][oldest : buffer.users[0].index] += buffer.size
-
-    def end(self, task: Task, oldest: int) -> None:
-        for buffer in self._buffers[task.index]:
-            if not buffer.uses_left and buffer.users[-1].index > oldest:
-                self._live[buffer.space][oldest : buffer.users[-1].index + 1] -= buffer.size
-
-    def _unborn(self, task: Task) -> list[Buffer]:
-        return [buffer for buffer in self._buffers[task.index] if buffer.uses_left == len(buffer.users)]
-
-
 class _Scheduler:
     def __init__(
-        self,
-        tasks: Sequence[Task],
-        machine: Kea1,
-        options: CompileOptions,
-        settings: Settings,
-        budget: int | None,
+        self, tasks: Sequence[Task], machine: Kea1, options: CompileOptions, settings: Settings, budget: int | None
     ) -> None:
         self._tasks, self._machine, self._options, self._settings, self._budget = (
             tasks,
@@ -86,7 +41,7 @@ class _Scheduler:
             settings,
             budget,
         )
-        self._pressure = _Pressure(tasks, machine, settings.run_ahead_fill)
+        self._pressure = Pressure(tasks, machine, settings.run_ahead_fill)
         self._ready: list[list[Task]] = [[] for _ in range(Unit.VPU + 1)]
         self._programs: list[list[Job]] = []
         self._open_until = -1
@@ -109,9 +64,7 @@ class _Scheduler:
         self._length = 0
         self._awaited = [[-1] * len(Unit) for _ in Unit]
         self._timing = Timing(self._machine, self._options, self._settings.engines)
-        self._residency = Residency(
-            TaskList(self._machine), self._timing, self._options.prefetch, self._commit
-        )
+        self._residency = Residency(TaskList(self._machine), self._timing, self._options.prefetch, self._commit)
 
     def _choose(self, oldest: Task) -> Task:
         horizon = oldest.index + self._settings.lookahead
@@ -124,35 +77,29 @@ class _Scheduler:
             for task in ready[:_CANDIDATES_A_UNIT]:
                 if frontier >= best_start or task.index > horizon:
                     break
-                if (
-                    task.ready < best_start
-                    and self._closer(task) is task
-                    and (
-                        task.index - oldest.index <= _ALWAYS_ALLOWED
-                        or self._pressure.allows(task, oldest.index)
-                    )
-                ):
+                if task.ready < best_start and self._may_run_ahead(task, oldest.index):
                     best, best_start = task, max(task.ready, frontier)
-        if self._settings.balance and best.jobs[0].unit is Unit.MXU:
+        return self._balanced(best, best_start, oldest.index, horizon) if self._settings.vpu_backlog else best
 
-            def surplus(task):
-                return sum(
-                    j.cycles * (1 if j.unit is Unit.VPU else -1 if j.unit is Unit.MXU else 0)
-                    for j in task.jobs
-                )
+    def _balanced(self, task: Task, start: int, oldest: int, horizon: int) -> Task:
+        """An MXU task that starts as early, and feeds the VPU if that is about to idle, or else spares it."""
 
-            backlog = self._timing._gaps[2].frontier - best_start
-            low = backlog < self._settings.balance
-            if (surplus(best) < 0) == low:
-                for task in self._ready[0][: _CANDIDATES_A_UNIT * 3]:
-                    if (
-                        task.index <= horizon
-                        and task.ready <= best_start
-                        and (surplus(task) < 0) != low
-                        and self._pressure.allows(task, oldest.index)
-                    ):
-                        return task
-        return best
+        def feeds_vpu(each: Task) -> bool:
+            return sum(job.cycles * _VPU_LESS_MXU.get(job.unit, 0) for job in each.jobs) >= 0
+
+        a_tile = self._machine.acc_words / 4 / self._machine.vpu.lanes
+        is_hungry = self._timing.last_end(Unit.VPU) - start < self._settings.vpu_backlog * a_tile
+        if task.jobs[0].unit is Unit.MXU and feeds_vpu(task) != is_hungry:
+            for other in self._ready[Unit.MXU][: 3 * _CANDIDATES_A_UNIT]:
+                is_near = other.index <= horizon and other.ready <= start
+                if is_near and feeds_vpu(other) == is_hungry and self._may_run_ahead(other, oldest):
+                    return other
+        return task
+
+    def _may_run_ahead(self, task: Task, oldest: int) -> bool:
+        if self._closer(task) is not task:
+            return False
+        return task.index - oldest <= _ALWAYS_ALLOWED or self._pressure.allows(task, oldest)
 
     @staticmethod
     def _closer(task: Task) -> Task:
@@ -177,36 +124,17 @@ class _Scheduler:
                 waiting.ready = 0
         least = sum(job.count for each in together for job in each.jobs)
         if least >= self._machine.imem_instructions:
-            raise NoRoomError(task.jobs[0].layer.name, "IMEM", 32 * (least + 1), self._machine.imem.size)
+            raise NoRoomError(task.jobs[0].layer.name, "IMEM", INSTRUCTION_BYTES * (least + 1), self._machine.imem.size)
 
     def _place(self, task: Task, oldest: int) -> None:
-        timing, residency, program = self._timing, self._residency, len(self._programs) - 1
+        residency, program = self._residency, len(self._programs) - 1
         self._pressure.begin(task, oldest)
-        self._open_until = max(
-            self._open_until, closer.index if (closer := self._closer(task)) is not task else -1
-        )
+        if (closer := self._closer(task)) is not task:
+            self._open_until = closer.index
         for job, following in zip(task.jobs, [*task.jobs[1:], None], strict=True):
             if program:
                 job.after = [each for each in job.after if each.program == program]
-            residency.admit(job, max(timing.ready(job, job.unit), timing.frontier(job.unit)))
-            # A large load is worth a SIGNAL in the middle of a task, so that the next can take its place.
-            frees = any(
-                each.load
-                and each.uses_left == 1
-                and each.size >= each.space.size(self._machine) / self._settings.early
-                for each in job.buffers
-            )
-            if job.unit >= Unit.DMA0:
-                timing.place_transfer(job, Space.SPM_A)
-            else:
-                weights = residency.arrival(job.reads[0].buffer) if job.unit is Unit.MXU else []
-                timing.place_compute(
-                    job, following is not None and following.unit is job.unit and not frees, weights
-                )
-            self._commit(job)
-            residency.note_use(job)
-            if frees:
-                residency.release_dead({})
+            self._place_job(job, continues=following is not None and following.unit is job.unit)
         last_of_unit = {job.unit: job for job in task.jobs if job.unit < Unit.VPU}
         residency.release_dead({job: last_of_unit[job.unit] for job in task.jobs if job.unit < Unit.VPU})
         task.done = True
@@ -217,6 +145,24 @@ class _Scheduler:
             if not follower.waiting:
                 follower.ready = self._unstalled_start(follower, program)
                 insort(self._ready[follower.jobs[0].unit], follower, key=_INDEX)
+
+    def _place_job(self, job: Job, continues: bool) -> None:
+        timing, residency = self._timing, self._residency
+        residency.admit(job, max(timing.ready(job, job.unit), timing.frontier(job.unit)))
+        # A large load is worth a SIGNAL in the middle of a task, so that the next can take its place.
+        frees_early = continues and any(
+            each.load and each.uses_left == 1 and each.size * _LARGE_LOADS >= each.space.size(self._machine)
+            for each in job.buffers
+        )
+        if job.unit >= Unit.DMA0:
+            timing.place_transfer(job, Space.SPM_A)
+        else:
+            weights = residency.arrival(job.reads[0].buffer) if job.unit is Unit.MXU else []
+            timing.place_compute(job, continues and not frees_early, weights)
+        self._commit(job)
+        residency.note_use(job)
+        if frees_early:
+            residency.release_dead({})
 
     @staticmethod
     def _unstalled_start(task: Task, program: int) -> int:

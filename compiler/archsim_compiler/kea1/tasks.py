@@ -99,9 +99,7 @@ class TaskList:
             self._shared[key] = make()
         return self._shared[key]
 
-    def job(
-        self, layer: Layer, drafts: list[Draft], reads: Sequence[Access], writes: Sequence[Access]
-    ) -> Job:
+    def job(self, layer: Layer, drafts: list[Draft], reads: Sequence[Access], writes: Sequence[Access]) -> Job:
         unit = drafts[0][0].units[0]
         cycles = sum(costs.OCCUPANCY[op](operands, self.machine) for op, operands in drafts)
         moved = sum(costs.dma_bytes(operands) for _, operands in drafts) if unit == Unit.DMA0 else 0

@@ -53,10 +53,7 @@ class _Gaps:
         if first < last:
             rests = [(self._starts[first], start), (end, self._ends[last - 1])]
             kept = [(low, high) for low, high in rests if high - low > _SYNC_SLOTS * 2]
-            self._starts[first:last], self._ends[first:last] = (
-                [low for low, _ in kept],
-                [high for _, high in kept],
-            )
+            self._starts[first:last], self._ends[first:last] = ([low for low, _ in kept], [high for _, high in kept])
 
 
 class Timing:
@@ -75,6 +72,9 @@ class Timing:
 
     def frontier(self, unit: Unit) -> int:
         return self._array_free[unit] if unit < Unit.VPU else 0
+
+    def last_end(self, unit: Unit) -> int:
+        return self.latest[unit].end if unit in self.latest else 0
 
     def transfer_cycles(self, job: Job) -> int:
         return job.cycles + ceil(
@@ -116,8 +116,7 @@ class Timing:
         shared = self._machine.dram.bytes_per_cycle > self._machine.dma.bytes_per_cycle
         own = self._engines[space % len(self._engines)]
         choices = [
-            (*self._transfer_slot(job, unit), unit is not own, unit)
-            for unit in (self._engines if shared else [own])
+            (*self._transfer_slot(job, unit), unit is not own, unit) for unit in (self._engines if shared else [own])
         ]
         end, start, port_end, _, job.unit = min(choices)
         self._gaps[job.unit].occupy(start, end + _SYNC_SLOTS)
