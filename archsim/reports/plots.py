@@ -38,19 +38,9 @@ def draw_roofline(axes: Axes, result: Mapping[str, Any], machine: Machine) -> No
     layers = [layer for layer in result["layers"] if layer["macs"] and layer["ops_per_byte"] and layer["gops"]]
     families = dict.fromkeys(layer["family"] for layer in layers)
     for family, colour, marker in zip(families, cycle([_BLUE, _ORANGE, _GREEN, _PINK, _SKY]), cycle("os^Dv")):
-        points = np.array([(each["ops_per_byte"], each["gops"]) for each in layers if each["family"] == family])
-        label = f"{family} ({len(points)})"
-        axes.scatter(
-            points[:, 0],
-            points[:, 1],
-            s=38,
-            c=colour,
-            marker=marker,
-            alpha=0.8,
-            linewidths=0.4,
-            edgecolors="white",
-            label=label,
-        )
+        x, y = np.array([(each["ops_per_byte"], each["gops"]) for each in layers if each["family"] == family]).T
+        label = f"{family} ({len(x)})"
+        axes.scatter(x, y, s=38, c=colour, marker=marker, alpha=0.8, linewidths=0.4, edgecolors="white", label=label)
     intensities, rates = [each["ops_per_byte"] for each in layers], [each["gops"] for each in layers]
     ops = 2 * (sum(layer["macs"] for layer in result["layers"]) or result["macs"])
     if ops and (moved := result["dram_read_bytes"] + result["dram_write_bytes"]):

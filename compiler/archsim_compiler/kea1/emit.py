@@ -85,15 +85,13 @@ def _tensors(segment: Segment, offsets: dict[str, int]) -> tuple[list[DramTensor
             if len(name.encode()) > MOST_NAME_BYTES or not name.isprintable():
                 name = f"{_identifier(name)[-32:]}.{zlib.crc32(name.encode()):08x}"
                 long_names[name] = end.name
-            described: dict[str, Any] = {
-                "kind": kind,
-                "dtype": end.dtype,
-                "shape": end.shape,
+            tensor = {
+                "name": name, "kind": kind, "index": index, "offset": offsets[end.name], "dtype": end.dtype,
+                "size_bytes": segment.graph.tensors[end.name].size, "shape": end.shape,
                 "layout": "NHWC" if len(end.shape) == 4 else "FLAT",
-            }
-            described |= {"scale": end.scale or 0.0, "zero_point": end.zero_point, "index": index}
-            size = segment.graph.tensors[end.name].size
-            tensors.append(DramTensor(name=name, offset=offsets[end.name], size_bytes=size, **described))
+                "scale": end.scale or 0.0, "zero_point": end.zero_point,
+            }  # fmt: skip
+            tensors.append(DramTensor.model_validate(tensor))
     return tensors, long_names
 
 

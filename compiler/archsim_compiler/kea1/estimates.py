@@ -98,17 +98,12 @@ def estimate(flow: Flow, chain: Chain, cut: Cut) -> Load:
         cols = layer.source.width if whole else min(cols * layer.across.stride, layer.source.width)
     _add_waste_of_readers(load, flow, last, cut.width)
     load.dram = (load.weights + load.fetched) / flow.machine.roofs.dram_bytes_per_cycle
-    if flow.leaves_chip(last.output) and cut.width < last.result.channels:  # a DMA run for each pixel of each chunk
-        load.stall += (
-            last.result.pixels * ceil_div(last.result.channels, cut.width) * flow.machine.dma.cycles_per_run / 2
-        )
+    channels, machine = last.result.channels, flow.machine
+    if flow.leaves_chip(last.output) and cut.width < channels:  # a DMA run for each pixel of each chunk
+        load.stall += last.result.pixels * ceil_div(channels, cut.width) * machine.dma.cycles_per_run / 2
     if vector := flow.vector_reader(chain):  # which waits for the first chunk, and pads each to whole groups
-        inputs = (
-            min(cut.width, last.result.channels)
-            + GROUP * _chunked(last.result.channels, cut.width, GROUP)
-            - last.result.channels
-        )
-        load.stall += inputs * vector.result.channels / flow.machine.roofs.dram_bytes_per_cycle
+        inputs = min(cut.width, channels) + GROUP * _chunked(channels, cut.width, GROUP) - channels
+        load.stall += inputs * vector.result.channels / machine.roofs.dram_bytes_per_cycle
     return load
 
 
