@@ -7,12 +7,12 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from archsim.api import compile, run
+    from archsim.api import compile, estimate, quantize, run
     from archsim.api.runnable import Plan
     from archsim.errors import CompileError, InputError
     from archsim.reports.result import Result
 
-__all__ = ["CompileError", "InputError", "Plan", "Result", "compile", "run"]
+__all__ = ["CompileError", "InputError", "Plan", "Result", "compile", "estimate", "quantize", "run"]
 
 _HOMES = {
     "CompileError": "errors",
@@ -20,6 +20,8 @@ _HOMES = {
     "Plan": "api.runnable",
     "Result": "reports.result",
     "compile": "api",
+    "estimate": "api",
+    "quantize": "api",
     "run": "api",
 }
 

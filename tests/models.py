@@ -1,7 +1,7 @@
 """The built-in models as Graphs."""
 
 from archsim.workloads.builtin import BUILTINS
-from archsim_compiler import quantiser
+from archsim_compiler import calibration, quantiser
 
 
 def built(name, **params):
@@ -10,4 +10,4 @@ def built(name, **params):
 
 def quantised(name, **params):
     graph = built(name, **params)
-    return quantiser.quantise(graph, quantiser.observe(graph, [quantiser.seeded_sample(graph)]))
+    return quantiser.quantise(graph, lambda: calibration.observe(graph, [calibration.seeded_sample(graph)]))

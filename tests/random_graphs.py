@@ -39,6 +39,7 @@ class RandomGraph:
 
     def __init__(self, rng):
         self.rng = rng
+        self.narrow = rng.random() < 0.2  # keeps within int4
         self.builder = GraphBuilder("random")
         channels = self.channels()
         side = max(int(sqrt(4_000 / channels)), 2)
@@ -48,6 +49,7 @@ class RandomGraph:
     def build(self):
         steps = [self.conv] * 4 + [self.depthwise] * 3 + [self.residual] * 2
         steps += [self.max_pool, self.avg_pool, self.global_pool, self.dense, self.dense, self.other]
+        steps += [self.grouped, self.product]
         for _ in range(self.between(1, 7)):
             source = self.made[-1] if self.rng.random() < 0.8 else self.pick(*self.made)
             self.made.append(self.pick(*steps)(source))
@@ -75,7 +77,7 @@ class RandomGraph:
         return self.builder.constant(f"const{len(self.builder.tensors)}", shape, dtype, lambda: values)
 
     def zero_point(self):
-        return self.between(-30, 30)
+        return self.between(-3, 3) if self.narrow else self.between(-30, 30)
 
     def scaling(self, factor, input_zp=0, out_dtype="int8"):
         multiplier, shift = (each.tolist() for each in split_factor(factor))
@@ -100,12 +102,24 @@ class RandomGraph:
         return kernel, {"pad": pad, "stride": stride, "dilation": dilation}
 
     def weighted(self, op, x, shape, outputs, **attrs):
-        operands = [x, self.constant(shape, "int8", 120), self.constant((outputs,), "int32", 3000)]
-        sums = self.node(op, operands, input_zp=self.zero_point(), weight_zp=self.pick(0, 0, 5), **attrs)
-        factors = self.rng.uniform(0.6, 1.2, outputs) / (70 * sqrt(prod(shape) / outputs))
+        operands = [
+            x,
+            self.constant(shape, "int8", 7 if self.narrow else 120),
+            self.constant((outputs,), "int32", 3000),
+        ]
+        sums = self.node(
+            op,
+            operands,
+            input_zp=self.zero_point(),
+            weight_zp=0 if self.narrow else self.pick(0, 0, 5, -128, 90),
+            **attrs,
+        )
+        factors = self.rng.uniform(0.6, 1.2, outputs) / ((10 if self.narrow else 70) * sqrt(prod(shape) / outputs))
         return self.clamped(self.node("rescale", [sums], per_channel=True, channel_axis=-1, **self.scaling(factors)))
 
     def clamped(self, x):
+        if self.narrow:
+            return self.node("clamp", [x], min_val=-8, max_val=7)
         if self.rng.random() < 0.6:
             return x
         return self.node("clamp", [x], min_val=self.between(-128, -40), max_val=self.between(40, 127))
@@ -118,6 +132,25 @@ class RandomGraph:
         terms = prod(kernel) * self.shape(x)[3]
         outputs = outputs or self.channels(min(MOST_WEIGHTS // terms, 12_000 // prod(self.shape(x)[:3])))
         return self.weighted("conv2d", x, (outputs, *kernel, self.shape(x)[3]), outputs, **attrs)
+
+    def grouped(self, x):
+        (kernel, attrs), channels = self.window(x), self.shape(x)[3]
+        groups = self.pick(*(count for count in range(1, 9) if channels % count == 0))
+        outputs = groups * self.between(1, 9 if channels < 100 else 1)
+        return self.weighted("conv2d", x, (outputs, *kernel, channels // groups), outputs, groups=groups, **attrs)
+
+    def product(self, x):
+        """Each image's pixels times its own bytes, read in another shape."""
+        batch, height, width, channels = self.shape(x)
+        pixels = height * width
+        left = self.node(
+            "reshape", [x], new_shape=[batch, pixels, channels] if pixels < 60 else [batch, width, height * channels]
+        )
+        _, rows, terms = self.shape(left)
+        right = self.node("reshape", [x], new_shape=[batch, terms, rows])
+        sums = self.node("matmul", [left, right], a_zp=self.pick(0, 9, -128), b_zp=self.pick(0, -7, -128))
+        y = self.node("rescale", [sums], **self.scaling([1 / (150 * terms)]))
+        return self.node("reshape", [y], new_shape=[batch, rows, 1, rows])
 
     def depthwise(self, x):
         kernel, attrs = self.window(x)

@@ -1,13 +1,17 @@
-"""`archsim.run` and `archsim.compile`."""
+"""The public functions."""
 
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from archsim.api.loading import Request, load_plan
-from archsim.api.runnable import Inputs, Plan
+from archsim._files import write_files
+from archsim.api import models
+from archsim.api.loading import Request, load_plan, lower_keys
+from archsim.api.runnable import Plan
+from archsim.api.tensors import Inputs
 from archsim.config.loader import load_machine
 from archsim.config.machine import Machine
+from archsim.errors import InputError
 from archsim.plan import Progress
 from archsim.reports.result import Result
 
@@ -57,6 +61,44 @@ def run(
 ) -> Result:
     """`compile` and then `Plan.run`, except that a run for timing alone never builds the weights."""
     options = {"effort": effort, "fusion": fusion, "prefetch": prefetch, "overlap": overlap}
-    request = Request(workload, params or {}, options, progress, map_file, const_file)
+    request = Request(workload, params or {}, options, progress, map_file, const_file, inputs)
     plan = load_plan(load_machine(machine, overrides), request, values or verify or inputs is not None)
     return plan.run(inputs, verify=verify, values=values)
+
+
+def estimate(
+    machine: str | Path | Machine,
+    workload: str | Path,
+    *,
+    overrides: Mapping[str, Any] | None = None,
+    params: Mapping[str, Any] | None = None,
+) -> dict[str, Any]:
+    """Lower bounds on cycles for a model of any size, without compiling it: what `archsim estimate --json` prints."""
+    from archsim.reports import estimate as bounds
+    from archsim.workloads.importers.scalesim import read_rows
+
+    loaded, path = load_machine(machine, overrides), Path(workload)
+    if path.suffix.lower() == ".csv":
+        models.only_params(lower_keys(params), models.NoParams)
+        return bounds.estimate(path.stem, list(bounds.topology_products(read_rows(path))), loaded)
+    graph = models.load_model(path, lower_keys(params)).graph
+    return bounds.estimate(graph.name, list(bounds.graph_products(graph)), loaded)
+
+
+def quantize(model: str | Path, path: str | Path, *, params: Mapping[str, Any] | None = None) -> dict[str, Any]:
+    """Quantise a float model, calibrated on `params["calibration"]`, and save it as a .kgraph.json.
+
+    Returns the `files`, any `notes`, and for each of the `layers` its cosine and relative error against the float model.
+    """
+    from archsim.workloads import kgraph
+    from archsim_compiler.calibration import errors
+
+    if not str(path).endswith(kgraph.SUFFIX):
+        raise InputError(f"{path}: the quantised model is a kgraph. End the name with {kgraph.SUFFIX}.")
+    loaded = models.load_model(Path(model), lower_keys(params))
+    if not loaded.graph.is_float:
+        raise InputError(f"{model}: this is quantised already. Run it as it is.")
+    graph = models.quantised(loaded, needs_values=True)
+    layers = list(errors(models.folded(loaded.graph), graph, models.samples(loaded)))
+    write_files(files := kgraph.kgraph_files(graph, Path(path)))
+    return {"files": list(map(str, files)), "layers": layers, "notes": list(graph.notes)}

@@ -9,7 +9,7 @@ import numpy as np
 from archsim import _registry, plan
 from archsim._files import write_files
 from archsim.api import plan_files, tensors
-from archsim.api.tensors import Preprocessing, Source
+from archsim.api.tensors import Inputs, Preprocessing
 from archsim.errors import InputError
 from archsim.kernel.timeline import Timeline, in_sequence
 from archsim.plan import HostStep
@@ -17,8 +17,6 @@ from archsim.reports.result import Result
 from archsim.units.host import run_on_host
 from archsim.workloads import operators
 from archsim.workloads.graph import Graph
-
-Inputs = Source | Mapping[str, Source]
 
 
 class Plan:
@@ -125,10 +123,12 @@ class Plan:
 
 
 def _host_operations(graph: Graph) -> list[int]:
-    """For each node its MACs, or else the elements that it reads and writes. A reshape moves nothing."""
+    """For each node its MACs, or else the elements that it reads and writes."""
+    passes_over_result = {"reshape": 0, "slice": 2, "gather": 2}  # these read only what they keep
     return [
-        operators.macs(graph, node)
-        or (node.op != "reshape") * sum(graph.tensors[name].size for name in (*node.inputs, node.output))
+        passes_over_result[node.op] * graph.tensors[node.output].size
+        if node.op in passes_over_result
+        else operators.macs(graph, node) or sum(graph.tensors[name].size for name in (*node.inputs, node.output))
         for node in graph.nodes
     ]
 

@@ -2,7 +2,8 @@
 
 import io
 import tokenize
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from math import prod
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -16,6 +17,8 @@ from archsim.errors import InputError, suggestion
 from archsim.isa.program import Endpoint
 
 Source = np.ndarray | str | Path
+Inputs = Source | Mapping[str, Source] | list[str]
+"""A list holds the command line's [NAME=]FILE entries."""
 
 _OUTPUT_SUFFIXES = (".npy", ".bin")
 _MEAN_AND_STD = {
@@ -42,25 +45,46 @@ class Preprocessing(Section):
 
 
 def default_inputs(ends: Sequence[Endpoint], seeded: bool) -> dict[str, np.ndarray]:
-    generator = np.random.default_rng(1)
-    return {
-        end.name: (generator.integers(-128, 128, end.shape) if seeded else np.zeros(end.shape)).astype(end.dtype)
-        for end in ends
-    }
+    """Noise: stored values over their whole range, reals of unit size, and int32, which is for indices, 0 or 1."""
+    generator, staged = np.random.default_rng(1), {}
+    for end in ends:
+        noise = generator.integers(-128, 128, end.shape, np.int8) if seeded else np.zeros(end.shape, np.int8)
+        staged[end.name] = (
+            noise / 128 if end.dtype == "float32" else noise % 2 if end.dtype == "int32" else noise
+        ).astype(end.dtype)
+    return staged
 
 
 def read_inputs(
-    given: Source | Mapping[str, Source], ends: Sequence[Endpoint], preprocessing: Preprocessing
+    given: Inputs, ends: Sequence[Endpoint], preprocessing: Preprocessing, origin: str | None = None
 ) -> dict[str, np.ndarray]:
-    by_name = {end.name: end for end in ends}
-    sources = given if isinstance(given, Mapping) else {"": given}
-    staged = {}
-    for name, source in sources.items():
+    by_name, staged = {end.name: end for end in ends}, {}
+    is_entries = isinstance(given, list) and all(isinstance(entry, str) for entry in given)
+    sources: Any = given.items() if isinstance(given, Mapping) else [("", given)]
+    for name, source in named_files(given, by_name, "input") if isinstance(given, list) and is_entries else sources:
         end = by_name[choose(name, list(by_name), "input")]
-        staged[end.name] = _read(source, end, preprocessing)
+        if end.name in staged:
+            raise InputError(f"The input {end.name} is given twice. Give it one file.")
+        is_file = isinstance(source, str | Path)
+        staged[end.name] = (
+            _read(Path(source), end, preprocessing)
+            if is_file
+            else _conform(np.asarray(source), end, origin or "the array")
+        )
     if missing := [name for name in by_name if name not in staged]:
         raise InputError(f"The input {missing[0]} was not given. Add --input {missing[0]}=FILE.")
     return staged
+
+
+def named_files(entries: Sequence[str], tensors: Collection[str], role: str) -> list[tuple[str, Path]]:
+    """The tensor and the file of each [NAME=]FILE."""
+    found = []
+    for entry in entries:
+        name, equals, file = entry.partition("=")
+        if not equals or (name not in tensors and ("/" in name or Path(entry).exists())):
+            name, file = "", entry  # any = belongs to the path
+        found.append((choose(name, list(tensors), role), Path(file)))
+    return found
 
 
 def choose(name: str, known: Sequence[str], role: str) -> str:
@@ -68,7 +92,9 @@ def choose(name: str, known: Sequence[str], role: str) -> str:
     if not known:
         raise InputError(f"This workload has no {role}. Leave out --{role}.")
     if not name and len(known) > 1:
-        raise InputError(f"This workload has the {role}s {', '.join(known)}. Write --{role} NAME=FILE.")
+        raise InputError(
+            f"This workload has {len(known)} {role}s, such as {', '.join(known[:4])}. Write --{role} NAME=FILE."
+        )
     if name and name not in known:
         raise InputError(f"This workload has no {role} {name}. {suggestion(name, known)}")
     return name or known[0]
@@ -87,10 +113,7 @@ def output_bytes(value: np.ndarray, path: Path) -> bytes:
     return file.getvalue()
 
 
-def _read(source: Source, end: Endpoint, preprocessing: Preprocessing) -> np.ndarray:
-    if not isinstance(source, str | Path):
-        return _conform(np.asarray(source), end, "the array")
-    path = Path(source)
+def _read(path: Path, end: Endpoint, preprocessing: Preprocessing) -> np.ndarray:
     data = read_bytes(path)
     match path.suffix.lower():
         case ".npy":
@@ -139,6 +162,11 @@ def _conform(values: np.ndarray, end: Endpoint, origin: str) -> np.ndarray:
 def _image(data: bytes, path: Path, end: Endpoint, preprocessing: Preprocessing) -> np.ndarray:
     from PIL import Image, ImageOps
 
+    if len(end.shape) == 4 and end.shape[3] not in (1, 3) and end.shape[1] in (1, 3):  # NCHW
+        batch, channels, height, width = end.shape
+        return np.moveaxis(
+            _image(data, path, replace(end, shape=(batch, height, width, channels)), preprocessing), 3, 1
+        )
     try:
         # Naming the formats keeps Pillow from handing a file to an outside program.
         opened = Image.open(io.BytesIO(data), formats=["JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM"])
@@ -155,6 +183,8 @@ def _image(data: bytes, path: Path, end: Endpoint, preprocessing: Preprocessing)
     resized = image.resize((round(image.width * zoom), round(image.height * zoom)), Image.Resampling.BILINEAR)
     top, left = (resized.height - height) // 2, (resized.width - width) // 2
     pixels = np.asarray(resized, np.float32)[top : top + height, left : left + width].reshape(height, width, -1)
+    if end.dtype == "uint8" and not {"preprocess", "mean", "std"} & preprocessing.model_fields_set:
+        return np.broadcast_to(pixels.astype(np.uint8), end.shape)  # such models take the pixels as they are
     usual_mean, usual_std = _MEAN_AND_STD[preprocessing.preprocess]
     mean = _per_channel("mean", preprocessing.mean, usual_mean, channels)
     std = _per_channel("std", preprocessing.std, usual_std, channels)

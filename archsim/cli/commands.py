@@ -13,10 +13,11 @@ from archsim._files import write_files
 from archsim.api import plan_files, tensors
 from archsim.api.loading import Request, load_plan
 from archsim.cli import options as shared
-from archsim.cli.options import named_files, progress_bar, settings
+from archsim.cli.options import progress_bar, settings
 from archsim.config.loader import builtin_machines, load_machine
 from archsim.errors import InputError
 from archsim.reports.result import Result
+from archsim.reports.summary import table
 
 _PROGRAM_FAILED = 1
 
@@ -81,12 +82,12 @@ def run(
     switches = {"effort": effort, "fusion": fusion, "prefetch": prefetch, "overlap": overlap}
     needs_values = bool(inputs or outputs or verify)
     with progress_bar() as progress:
-        request = Request(workload, settings(params, "--param"), switches, progress, map_file, const_file)
+        request = Request(
+            workload, settings(params, "--param"), switches, progress, map_file, const_file, inputs or None
+        )
         plan = load_plan(load_machine(machine, settings(sets, "--set")), request, needs_values)
-    sources, targets = named_files(inputs, plan.inputs, "input"), named_files(outputs, plan.outputs, "output")
-    if len(dict(sources)) < len(sources):
-        raise InputError("--input names one tensor twice. Give each input one file.")
-    result = plan.run(dict(sources) or None, verify=verify, values=needs_values)
+    targets = tensors.named_files(outputs or (), plan.outputs, "output")
+    result = plan.run(inputs or None, verify=verify, values=needs_values)
     files = {path: tensors.output_bytes(result.outputs[name], path) for name, path in targets if result.outputs}
     write_files(files)
     written = [*files, *([report] if report and result.report(report) else [])]
@@ -116,6 +117,38 @@ def compile_(
         print(_wrote([first, *rest]))
     else:
         print(f"The model takes several steps. Wrote {len(rest)} numbered files, and {first} to run them.")
+
+
+@app.command(epilog="Example: archsim estimate kea1 resnet50 --set mxu.rows=128 --set mxu.cols=128")
+def estimate(
+    machine: shared.MachineArg,
+    workload: shared.WorkloadArg,
+    sets: shared.Sets = None,
+    params: shared.Params = None,
+    as_json: shared.AsJson = False,
+) -> None:
+    """Bound each layer's cycles without compiling, beside SCALE-Sim's cycles. For models of any size."""
+    from archsim.reports.estimate import describe
+
+    found = archsim.estimate(machine, workload, overrides=settings(sets, "--set"), params=settings(params, "--param"))
+    print(json.dumps(found) if as_json else describe(found))
+
+
+@app.command(epilog="Example: archsim quantize model.onnx -o model.kgraph.json --calibration photos")
+def quantize(
+    model: Annotated[str, Argument(metavar="MODEL", help="A float model: a built-in, .onnx, .tflite or config.json.")],
+    target: shared.Target,
+    calibration: Annotated[str | None, Option(metavar="DIR|FILE", help="A folder of images, or an .npz.")] = None,
+    observer: Annotated[str | None, Option(metavar="NAME", help="minmax (the default) or percentile.")] = None,
+    params: shared.Params = None,
+    as_json: shared.AsJson = False,
+) -> None:
+    """Quantise a float model to a .kgraph.json, and report the error layer by layer."""
+    given = {key: value for key, value in (("calibration", calibration), ("observer", observer)) if value}
+    found = archsim.quantize(model, target, params=settings(params, "--param") | given)
+    rows = [[row["name"][-60:], f"{row['cosine']:.4f}", f"{row['relative_error']:.1%}"] for row in found["layers"]]
+    lines = table([["layer", "cosine", "error"], *rows], "<>>") + [f"note: {note}" for note in found["notes"]]
+    print(json.dumps(found) if as_json else "\n".join([*lines, _wrote(found["files"])]))
 
 
 @app.command()

@@ -1,23 +1,24 @@
 """The arguments that commands share, and how their text is read."""
 
 import sys
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
-from archsim.api.tensors import choose
 from archsim.errors import InputError
 from archsim.plan import HIGHEST_EFFORT, Progress
 
 _COMPILER = "Compiler"
 _PROGRAM = "Ready programs"
 
-MachineArg = Annotated[str, Argument(metavar="MACHINE", help="A machine's YAML file, or a built-in such as kea1.")]
+MachineArg = Annotated[
+    str, Argument(metavar="MACHINE", help="A machine's YAML, a SCALE-Sim .cfg, or a built-in such as kea1.")
+]
 WorkloadArg = Annotated[
-    str, Argument(metavar="WORKLOAD", help="A built-in, a .kgraph.json model, or a .keaf, .kasm or .plan.json.")
+    str, Argument(metavar="WORKLOAD", help="A built-in, a model file (.tflite, .onnx, ...) or a program.")
 ]
 Sets = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Override a machine key.")]
 Params = Annotated[list[str] | None, Option("--param", metavar="KEY=VALUE", help="Set a workload's parameter.")]
@@ -51,17 +52,6 @@ def settings(pairs: list[str] | None, flag: str) -> dict[str, str]:
         if not (equals and key.strip()):
             raise InputError(f"{flag} {pair}: a key and a value are needed. Write {flag} KEY=VALUE.")
         found[key.strip()] = value.strip()
-    return found
-
-
-def named_files(entries: list[str] | None, tensors: Collection[str], role: str) -> list[tuple[str, Path]]:
-    """The tensor and the file of each [NAME=]FILE."""
-    found = []
-    for entry in entries or ():
-        name, equals, file = entry.partition("=")
-        if not equals or (name not in tensors and ("/" in name or Path(entry).exists())):
-            name, file = "", entry  # any = belongs to the path
-        found.append((choose(name, list(tensors), role), Path(file)))
     return found
 
 

@@ -100,4 +100,5 @@ class Kea1(Machine):
         return Roofs(
             {"MXU": self.mxu.rows * self.mxu.cols, "DWU": self.dwu.lanes * self.dwu.macs_per_lane},
             min(self.dram.bytes_per_cycle, self.dma.engines * self.dma.bytes_per_cycle),
+            (self.mxu.rows, self.mxu.cols),
         )

@@ -28,6 +28,12 @@ def load_machine(source: str | Path | Machine, overrides: Mapping[str, Any] | No
         if not overrides:
             return source
         origin, data = source.name, source.model_dump()
+    elif Path(source).suffix.lower() == ".cfg":
+        from archsim.config.scalesim import read_cfg
+
+        origin, data = str(source), load_machine("kea1").model_dump()
+        for key, value in read_cfg(Path(source)).items():
+            _override(data, key, value, {})
     else:
         path = _find(source)
         origin, data = str(source), _read(path, str(source), places)

@@ -24,6 +24,8 @@ class Roofs(NamedTuple):
 
     macs_per_cycle: dict[str, float]
     dram_bytes_per_cycle: float
+    array: tuple[int, int] | None = None
+    """The rows and columns of the main unit, if it is an array."""
 
 
 class Machine(Section):
@@ -38,6 +40,7 @@ class Machine(Section):
     clock: Annotated[Frequency, Field(ge=1, le=10**12)]
     host: Host
     not_modelled: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
 
     @property
     def ticks_per_second(self) -> int:

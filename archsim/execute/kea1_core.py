@@ -45,16 +45,6 @@ def _store(
             target[place] = values[place]
 
 
-def _unpack_int4(packed: np.ndarray, count: int) -> np.ndarray:
-    pairs = np.stack([packed << 4 >> 4, packed >> 4], axis=-1)
-    return pairs.reshape(*packed.shape[:-1], -1)[..., :count]
-
-
-def _pack_int4(values: np.ndarray) -> np.ndarray:
-    values = np.pad(values, ((0, 0), (0, values.shape[1] % 2)))
-    return values[:, 0::2] & 0xF | values[:, 1::2] << 4
-
-
 _ONCE = (1, 0)
 
 
@@ -98,14 +88,14 @@ class Core:
         tile = view(self._w, o["w_addr"], (rows, o["w_row_stride"]), (packed_bytes(cols, o["dtype"]), 1))
         bank = self._banks[o["bank"]]
         bank[:] = 0
-        bank[:rows, :cols] = _unpack_int4(tile, cols) if o["dtype"] else tile
+        bank[:rows, :cols] = arithmetic.unpack_int4(tile, cols) if o["dtype"] else tile
 
     def _matmul(self, o: Operands) -> None:
         bank, outer, inner = self._banks[o["bank"]], o["m_outer"], o["m_inner"]
         row = packed_bytes(len(bank), o["dtype"]), 1
         rows = view(self._a, o["a_addr"], (outer, o["a_outer_stride"]), (inner, o["a_inner_stride"]), row)
         if o["dtype"]:
-            rows = _unpack_int4(rows, len(bank))
+            rows = arithmetic.unpack_int4(rows, len(bank))
         sums = (rows.astype(np.float32).reshape(outer * inner, -1) @ bank).astype(np.int32)
         places = (outer, o["acc_outer_stride"]), (inner, o["acc_inner_stride"])
         _store(self._acc, o["acc_addr"], *places, sums, add=o["acc_mode"])
@@ -125,7 +115,7 @@ class Core:
         sums = view(self._acc, o["acc_addr"], (pixels, o["acc_pix_stride"]), (channels, 1))
         values = arithmetic.requantise(sums, *records.T) + o["out_zp"]
         values = values.clip(o["clamp_lo"], o["clamp_hi"]).astype(np.int8)
-        rows = _pack_int4(values) if o["dtype"] else values
+        rows = arithmetic.pack_int4(values) if o["dtype"] else values
         _store(self._a, o["out_addr"], _ONCE, (pixels, o["out_pix_stride"]), rows)
 
     def _vadd(self, o: Operands) -> None:

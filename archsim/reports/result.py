@@ -122,7 +122,7 @@ class Result:
             "top_classes": self._top_classes,
             **dict.fromkeys(_NOT_ON_THESE_MACHINES),
             "not_modelled": list(self.machine.not_modelled),
-            "notes": list(self._plan.notes),
+            "notes": [*self._plan.notes, *self.machine.notes],
             "warnings": list(self.warnings),
             "errors": list(self.errors),
         }

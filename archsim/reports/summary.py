@@ -59,7 +59,7 @@ def _headline(result: Mapping[str, Any], machine: Machine) -> Iterator[str]:
         )
 
 
-def _table(rows: Sequence[Sequence[str]], alignments: str) -> list[str]:
+def table(rows: Sequence[Sequence[str]], alignments: str) -> list[str]:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return [
         "  ".join(f"{cell:{side}{width}}" for cell, side, width in zip(row, alignments, widths, strict=True)).rstrip()
@@ -75,7 +75,7 @@ def _units(result: Mapping[str, Any], states: Mapping[str, Mapping[str, int]]) -
         cause = max(waits, key=waits.__getitem__).partition(": ")[2] if waits else ""
         bar = ("#" * round(_BAR_WIDTH * unit[BUSY] / cycles)).ljust(_BAR_WIDTH, ".")
         rows.append([name, bar, *(f"{unit[kind] / cycles:.1%}" for kind in kinds), cause])
-    return _table(rows, "<<>>>><")
+    return table(rows, "<<>>>><")
 
 
 def _layers(result: Mapping[str, Any]) -> list[str]:
@@ -93,7 +93,7 @@ def _layers(result: Mapping[str, Any]) -> list[str]:
         ]
         for layer in layers[:_SLOWEST_LAYERS]
     ]
-    return _table(rows, "<<>>>>>") if layers else []
+    return table(rows, "<<>>>>>") if layers else []
 
 
 def _remarks(result: Mapping[str, Any]) -> Iterator[str]:

@@ -1,7 +1,8 @@
 """Builds a Graph a node at a time, checking each as it is added."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from itertools import count
 from typing import Any
 
 import numpy as np
@@ -10,14 +11,14 @@ from archsim.errors import InputError, suggestion
 from archsim.workloads.graph import Graph, Node, Quantisation, Shape, Tensor
 from archsim.workloads.operators import OPERATORS
 
-MOST_ELEMENTS = 2**31
+MOST_ELEMENTS = 2**40
 
 
 class GraphBuilder:
     def __init__(self, name: str, origin: str | None = None) -> None:
         self.tensors: dict[str, Tensor] = {}
         self._name = name
-        self._origin = origin or name
+        self.origin = origin or name
         self._nodes: list[Node] = []
         self._inputs: list[str] = []
 
@@ -28,8 +29,26 @@ class GraphBuilder:
     def constant(self, name: str, shape: Shape, dtype: str, make_value: Callable[[], np.ndarray]) -> str:
         return self._add(Tensor(name, shape, dtype, make_value=make_value))
 
+    def literal(self, name: str, value: np.ndarray) -> str:
+        """A constant that exists already."""
+        return self.constant(self.fresh(name), value.shape, value.dtype.name, lambda: value)
+
+    def derive(self, op: str, name: str, inputs: Sequence[str], /, **attrs: Any) -> str:
+        """A node whose output is called `name`, or something like it if that is taken."""
+        return self.node(op, self.fresh(name), inputs, **attrs)
+
+    def fresh(self, name: str) -> str:
+        candidates = (f"{name}#{number}" if number > 1 else name for number in count(1))
+        return next(each for each in candidates if each not in self.tensors)
+
+    def is_input(self, name: str) -> bool:
+        return name in self._inputs
+
+    def shape(self, name: str) -> Shape:
+        return self.tensors[name].shape
+
     def node(self, op: str, output: str, inputs: Sequence[str], name: str | None = None, /, **attrs: Any) -> str:
-        place = f"{self._origin}: node {name or output}"
+        place = f"{self.origin}: node {name or output}"
         if op not in OPERATORS:
             raise InputError(f"{place} has the unknown operator {op}. {suggestion(op, OPERATORS)}")
         for operand in inputs:
@@ -46,19 +65,42 @@ class GraphBuilder:
         """Record what a tensor's stored values mean."""
         self.tensors[name] = replace(self.tensors[name], quantisation=quantisation)
 
-    def finish(self, outputs: Sequence[str], notes: Sequence[str] = ()) -> Graph:
+    def publish(self, outputs: Mapping[str, str]) -> list[str]:
+        """Give finished tensors the names by which users know them as outputs. This ends the building."""
+        names: dict[str, str] = {}
+        for name, made in outputs.items():
+            if made in self._inputs or made in names or self.tensors[made].is_constant:
+                made = self.derive("reshape", name, [made], new_shape=list(self.shape(made)))
+            names[made] = self.fresh(name) if name in self._inputs else name
+        published = list(names.values())
+        names |= {name: self.fresh(f"{name}.inner") for name in published if name in self.tensors and name not in names}
+
+        def new(name: str) -> str:
+            return names.get(name, name)
+
+        self.tensors = {
+            new(old): replace(each, name=new(old)) if old in names else each for old, each in self.tensors.items()
+        }
+        self._nodes = [
+            node._replace(inputs=tuple(map(new, node.inputs)), output=new(node.output)) for node in self._nodes
+        ]
+        return published
+
+    def finish(self, outputs: Sequence[str], notes: Sequence[str] = (), **facts: Any) -> Graph:
         for name in outputs:
             if name not in self.tensors or self.tensors[name].is_constant or name in self._inputs:
-                raise InputError(f"{self._origin}: no node writes the output {name}. Correct the outputs.")
+                raise InputError(f"{self.origin}: no node writes the output {name}. Correct the outputs.")
         nodes, inputs = tuple(self._nodes), tuple(self._inputs)
-        return Graph(self._name, self.tensors, nodes, inputs, tuple(dict.fromkeys(outputs)), notes=tuple(notes))
+        return Graph(
+            self._name, self.tensors, nodes, inputs, tuple(dict.fromkeys(outputs)), notes=tuple(notes), **facts
+        )
 
     def _add(self, tensor: Tensor) -> str:
         if tensor.name in self.tensors:
-            raise InputError(f"{self._origin}: the tensor {tensor.name} is written twice. Rename one.")
+            raise InputError(f"{self.origin}: the tensor {tensor.name} is written twice. Rename one.")
         if tensor.size > MOST_ELEMENTS:
             raise InputError(
-                f"{self._origin}: the tensor {tensor.name} has {tensor.size:,} elements, and the most is "
+                f"{self.origin}: the tensor {tensor.name} has {tensor.size:,} elements, and the most is "
                 f"{MOST_ELEMENTS:,}. Make the model smaller."
             )
         self.tensors[tensor.name] = tensor

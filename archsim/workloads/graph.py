@@ -15,7 +15,7 @@ Attrs = Mapping[str, Any]
 class Quantisation(NamedTuple):
     """A stored q means `scale * (q - zero_point)`."""
 
-    scale: float
+    scale: Any
     zero_point: int
 
 
@@ -25,7 +25,10 @@ class Tensor:
     shape: Shape
     dtype: str
     quantisation: Quantisation | None = None
-    """For inputs and outputs only: nodes carry the integers that they compute with."""
+    """What its stored values mean; nodes carry the integers that they compute with.
+
+    On a float tensor it tells the quantiser which scale to use. For weights, that may be one for each channel.
+    """
     make_value: Callable[[], np.ndarray] | None = None
     """Set for constants. Called on first use, so a model can be timed without its weights existing."""
 
@@ -61,13 +64,15 @@ class Graph:
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
     state: Mapping[str, str] = field(default_factory=dict)
-    """Inputs that take an output's value in the next run, such as a KV cache."""
+    """Inputs that an output extends for the next run, such as a KV cache."""
     notes: tuple[str, ...] = ()
     """What a user should know before trusting the values."""
+    quantised: bool = False
 
     @property
     def is_float(self) -> bool:
-        return any(self.tensors[node.output].dtype == "float32" for node in self.nodes)
+        """Whether it is still to be quantised. A quantised graph may keep float operators for the host."""
+        return not self.quantised and any(self.tensors[node.output].dtype == "float32" for node in self.nodes)
 
     @cached_property
     def readers(self) -> dict[str, list[Node]]:

@@ -42,7 +42,7 @@ class _Quant(_Entry):
 
 class _Tensor(_Entry):
     name: str
-    dtype: Literal["int8", "int32"]
+    dtype: Literal["int8", "int32", "uint8", "float32"]
     shape: Annotated[tuple[Annotated[int, Field(ge=1)], ...], Field(min_length=1, max_length=6)]
     kind: Literal["input", "output", "activation", "const"] = "activation"
     const_key: str | None = None
@@ -67,9 +67,15 @@ class _Requant(_Entry):
     double_round: bool = True
 
 
+class _Metadata(_Entry):
+    notes: tuple[str, ...] = ()
+
+
 class _File(_Entry):
     kgraph_version: Literal["1.0"]
     name: str = ""
+    producer: Any = None
+    metadata: Any = {}
     weights_file: str | None = None
     requant: _Requant | None = None
     inputs: list[str]
@@ -97,7 +103,9 @@ def read_kgraph(path: Path) -> Graph:
         made = builder.tensors[builder.node(node.op, node.outputs[0], node.inputs, node.name, **attrs)]
         _check_declared(made.shape, made.dtype, declared[made.name], f"{path}: node {node.name} gives")
         builder.describe(made.name, declared[made.name].quantisation)
-    return builder.finish(file.outputs)
+    ours = file.producer == "archsim" and file.metadata
+    notes = validated(_Metadata, file.metadata, f"{path}: metadata").notes if ours else ()
+    return builder.finish(file.outputs, notes, quantised=True)
 
 
 def _check_declared(shape: tuple[int, ...], dtype: str, declared: _Tensor, source: str) -> None:
@@ -152,6 +160,7 @@ def kgraph_files(graph: Graph, path: Path) -> dict[Path, bytes]:
         "kgraph_version": _VERSION,
         "name": graph.name,
         "producer": "archsim",
+        "metadata": {"notes": graph.notes},
         "weights_file": weights.name,
         "requant": _Requant().model_dump(),
         "inputs": graph.inputs,

@@ -36,6 +36,17 @@ OPERATORS = {
     "table": Operator(shapes.table, kernels.table),
     "softmax": Operator(shapes.softmax, kernels.softmax),
     "layernorm": Operator(shapes.layernorm, kernels.layernorm),
+    "sub": Operator(shapes.pairwise, kernels.sub),
+    "mul": Operator(shapes.pairwise, kernels.mul),
+    "quantize": Operator(shapes.quantize, kernels.quantize),
+    "dequantize": Operator(shapes.dequantize, kernels.dequantize),
+    "flip_sign": Operator(shapes.flip_sign, kernels.flip_sign),
+    "slice": Operator(shapes.slice_, kernels.slice_),
+    "gather": Operator(shapes.gather, kernels.gather),
+    "resize": Operator(shapes.resize, kernels.resize),
+    "padded_avg_pool2d": Operator(shapes.padded_avg_pool2d, kernels.padded_avg_pool2d),
+    "tflite_softmax": Operator(shapes.tflite_softmax, kernels.tflite_softmax),
+    "function": Operator(shapes.function, kernels.function),
 }
 
 
@@ -53,7 +64,7 @@ def every_value(graph: Graph, inputs: Mapping[str, np.ndarray]) -> Iterator[tupl
         try:
             live[node.output] = OPERATORS[node.op].reference(operands, node.attrs)
         except OverflowError as error:
-            raise InputError(f"{graph.name}: in node {node.name}, {error}. Quantise it more coarsely.") from None
+            raise InputError(f"{graph.name}: in node {node.name}, {error}. Check the model and its input.") from None
         yield node.output, live[node.output]
         for name in node.inputs:
             if graph.readers[name][-1] is node:

@@ -12,6 +12,7 @@ def resized(graph: Graph, batch: int | None, resolution: int | None) -> Graph:
     for tensor in graph.tensors.values():
         if tensor.make_value:
             builder.constant(tensor.name, tensor.shape, tensor.dtype, tensor.make_value)
+            builder.describe(tensor.name, tensor.quantisation)
     for tensor in (graph.tensors[name] for name in graph.inputs):
         first, *rest = tensor.shape
         if resolution and len(rest) == 3:
@@ -26,4 +27,4 @@ def resized(graph: Graph, batch: int | None, resolution: int | None) -> Graph:
             attrs["multiplier"], attrs["shift"] = map(int, split_factor(factor))
         builder.node(op, output, inputs, name, **attrs)
         builder.describe(output, graph.tensors[output].quantisation)
-    return builder.finish(graph.outputs, graph.notes)
+    return builder.finish(graph.outputs, graph.notes, quantised=graph.quantised)

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from archsim.workloads.functions import FUNCTIONS
 from archsim.workloads.graph import Attrs, Shape, Tensor
 from archsim.workloads.scaling import LEAST_SHIFT, MOST_SHIFT
 
@@ -80,6 +81,7 @@ def _scale(attrs: Attrs, shape: Shape = ()) -> str:
     _integers(attrs, "shift", (LEAST_SHIFT, MOST_SHIFT), shape)
     _require(attrs.get("out_dtype") in ("int8", "int32"), "needs out_dtype to be int8 or int32")
     _require(isinstance(attrs.get("double_round"), bool), "needs double_round to be true or false")
+    _integers({"left_shift": 0, **attrs}, "left_shift", (0, 20))
     _integers(attrs, "input_zp", _INT32)
     _integers(attrs, "output_zp", _INT8 if attrs["out_dtype"] == "int8" else _INT32)
     return attrs["out_dtype"]
@@ -88,7 +90,9 @@ def _scale(attrs: Attrs, shape: Shape = ()) -> str:
 def conv2d(inputs: Sequence[Tensor], attrs: Attrs) -> Typed:
     _operands(inputs, ("int8", 4), ("int8", 4), ("int32", 1))
     x, w, bias = inputs
-    _same("input channels", x.shape[3], w.shape[3])
+    groups = _integers({"groups": 1, **attrs}, "groups", _POSITIVE)
+    _same("input channels", x.shape[3], w.shape[3] * groups)
+    _require(w.shape[0] % groups == 0, f"cannot divide {w.shape[0]} outputs into {groups} groups")
     _same("output channels", w.shape[0], bias.shape[0])
     image = _slide(x, w.shape[1:3], attrs, _integers(attrs, "dilation", _POSITIVE, (2,)))
     return (*image, w.shape[0]), _sums(x, attrs, "input_zp", "weight_zp")
@@ -123,7 +127,7 @@ def add(inputs: Sequence[Tensor], attrs: Attrs) -> Typed:
     try:
         return np.broadcast_shapes(*(tensor.shape for tensor in inputs)), inputs[0].dtype
     except ValueError:
-        raise ValueError(f"cannot add the shapes {[tensor.shape for tensor in inputs]}") from None
+        raise ValueError(f"cannot broadcast the shapes {[tensor.shape for tensor in inputs]}") from None
 
 
 def clamp(inputs: Sequence[Tensor], attrs: Attrs) -> Typed:
@@ -220,3 +224,79 @@ def layernorm(inputs: Sequence[Tensor], attrs: Attrs) -> Typed:
     _integers(attrs, "frac_bits", (0, 30))
     _integers(attrs, "eps_term", (0, 2**62))
     return x.shape, "int32"
+
+
+def pairwise(inputs: Sequence[Tensor], attrs: Attrs) -> Typed:
+    _require(len(inputs) == 2, "takes two inputs")
+    return add(inputs, attrs)
+
+
+def quantize(inputs: Sequence[Tensor], attrs: Attrs) -> Typed:
+    _operands(inputs, ("float32", None))
+    _require(attrs.get("ties") in ("even", "away"), "needs ties to be even or away")
+    return _rescaled(inputs[0], attrs), "int8"
+
+
+def dequantize(inputs: Sequence[Tensor], attrs: Attrs) -> Typed:
+    _require(len(inputs) == 1 and inputs[0].dtype == "int8", "takes one int8 input")
+    return _rescaled(inputs[0], attrs), "float32"
+
+
+def _rescaled(x: Tensor, attrs: Attrs) -> Shape:
+    _require(isinstance(attrs.get("scale"), float) and 1e-38 < attrs["scale"] < 1e38, "needs a positive scale")
+    _integers(attrs, "zero_point", _INT8)
+    return x.shape
+
+
+def flip_sign(inputs: Sequence[Tensor], attrs: Attrs) -> Typed:
+    _require(len(inputs) == 1 and inputs[0].dtype in ("int8", "uint8"), "takes one int8 or uint8 input")
+    return inputs[0].shape, "uint8" if inputs[0].dtype == "int8" else "int8"
+
+
+def slice_(inputs: Sequence[Tensor], attrs: Attrs) -> Typed:
+    _operands(inputs, ("any", None))
+    shape = inputs[0].shape
+    parts = _integers(attrs, "ranges", _INT32, (len(shape), 3))
+    kept = [range(*part) if part[2] else range(0) for part in parts]
+    inside = all(
+        each and each[0] in range(size) and each[-1] in range(size) for each, size in zip(kept, shape, strict=True)
+    )
+    _require(inside, f"takes nothing, or more than there is, of the shape {list(shape)}")
+    return tuple(map(len, kept)), inputs[0].dtype
+
+
+def gather(inputs: Sequence[Tensor], attrs: Attrs) -> Typed:
+    _require(len(inputs) == 2 and inputs[1].dtype == "int32", "takes a table and int32 indices")
+    (rows, indices), axis = inputs, _axis(attrs, inputs[0])
+    return (*rows.shape[:axis], *indices.shape, *rows.shape[axis + 1 :]), rows.dtype
+
+
+def resize(inputs: Sequence[Tensor], attrs: Attrs) -> Typed:
+    _operands(inputs, ("int8", 4))
+    (x,), size = inputs, _integers(attrs, "size", _POSITIVE, (2,))
+    _require(attrs.get("grid") in ("corners", "centres", "origin"), "needs grid to be corners, centres or origin")
+    return (x.shape[0], *size, x.shape[3]), x.dtype
+
+
+def padded_avg_pool2d(inputs: Sequence[Tensor], attrs: Attrs) -> Typed:
+    typed = max_pool2d(inputs, attrs)
+    _require(
+        all(side < attrs["kernel"][at // 2] for at, side in enumerate(attrs["pad"])), "has windows of only padding"
+    )
+    if inputs[0].dtype != "float32":
+        _integers(attrs, "offset", (0, 128))
+    return typed
+
+
+def tflite_softmax(inputs: Sequence[Tensor], attrs: Attrs) -> Typed:
+    _require(len(inputs) == 1 and inputs[0].dtype == "int8", "takes one int8 input")
+    _integers(attrs, "multiplier", _NOT_NEGATIVE)
+    _integers(attrs, "left_shift", (0, 31))
+    return inputs[0].shape, "int8"
+
+
+def function(inputs: Sequence[Tensor], attrs: Attrs) -> Typed:
+    _operands(inputs, ("float32", None))
+    _require(isinstance(attrs.get("name"), str) and attrs["name"] in FUNCTIONS, f"needs a name among {list(FUNCTIONS)}")
+    _require(all(isinstance(attrs[key], float) for key in attrs if key != "name"), "needs real coefficients")
+    return inputs[0].shape, "float32"

@@ -126,8 +126,17 @@ def test_what_cannot_fit_is_refused_with_layer_memory_and_both_sizes(overrides, 
 
 
 def test_an_enormous_program_is_refused_before_it_is_built():
-    with pytest.raises(CompileError, match="instructions"):
+    with pytest.raises(CompileError, match=r"27,000 GMAC.*archsim estimate"):
         archsim.run("kea1", "gemm", params={"m": 30_000, "k": 30_000, "n": 30_000})
+    with pytest.raises(CompileError, match="instructions"):
+        archsim.run("kea1", "gemm", overrides={"mxu.rows": 4, "mxu.cols": 4}, params={"m": 2, "k": 30_000, "n": 30_000})
+
+
+def test_int4_is_exact_and_faster():
+    narrow = archsim.run("kea1", "resnet18", params={"resolution": 64, "bits": 4}, verify=True)
+
+    assert (narrow.verified, narrow.warnings) == (True, ())
+    assert narrow.cycles < 0.85 * archsim.run("kea1", "resnet18", params={"resolution": 64}).cycles
 
 
 @pytest.mark.parametrize("switch", ["fusion", "prefetch", "overlap"])
@@ -161,4 +170,5 @@ def test_operators_without_an_instruction_run_on_the_host_and_are_charged():
     found = result.to_dict()
     assert np.array_equal(result.outputs["head"], golden["output_0"])
     assert "softmax#28" in found["host_ops"]
+    assert [layer["unit"] for layer in found["layers"] if "matmul" in layer["family"]] == ["MXU"] * 4
     assert found["seconds"] - found["device_seconds"] == pytest.approx(found["units"]["host"]["busy"] * 1e-9)

@@ -48,7 +48,7 @@ def test_an_add_is_exact_on_all_65536_pairs(kea1, ratio, growth, a_zp, b_zp):
         (0.7, False, 0, None),
         (3.0, True, 0, None),
         (1e6, True, 0, "could overflow"),
-        (0.001, True, 100, "do not fit int8"),
+        (0.001, True, -128, None),
     ],
 )
 def test_a_layer_runs_on_the_npu_only_where_that_is_exact(kea1, factor, double_round, weight_zp, reason):

@@ -1,4 +1,4 @@
-"""The VPU's rounding steps. The executor computes with them, and the compiler proves exactness with them."""
+"""The VPU's rounding steps, and int4 packing. The executor and the compiler share them."""
 
 import struct
 
@@ -39,3 +39,13 @@ def add_term(values: np.ndarray, zero_point: int, multiplier: int, shift: int) -
 def add_result(total: np.ndarray, multiplier: int, shift: int, zero_point: int) -> np.ndarray:
     """VADD from the sum of its two terms up to its clamp."""
     return rshift(mulhi(wrap32(total), multiplier), shift) + zero_point
+
+
+def unpack_int4(packed: np.ndarray, count: int) -> np.ndarray:
+    pairs = np.stack([packed << 4 >> 4, packed >> 4], axis=-1)
+    return pairs.reshape(*packed.shape[:-1], -1)[..., :count]
+
+
+def pack_int4(values: np.ndarray) -> np.ndarray:
+    values = np.pad(values, ((0, 0), (0, values.shape[1] % 2)))
+    return values[:, 0::2] & 0xF | values[:, 1::2] << 4

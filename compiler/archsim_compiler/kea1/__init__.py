@@ -3,14 +3,27 @@
 from itertools import count
 
 from archsim.config.kea1 import Kea1
+from archsim.errors import CompileError
 from archsim.isa.program import Program
 from archsim.plan import CompileOptions, HostStep, Plan, Progress, endpoints
 from archsim.workloads.graph import Graph
+from archsim.workloads.operators import macs
 from archsim_compiler.kea1 import refine, search
 from archsim_compiler.kea1.chains import Flow
 from archsim_compiler.kea1.emit import emit
 from archsim_compiler.kea1.matching import partition
 from archsim_compiler.passes import GRAPH_PASSES
+
+MOST_MACS = 100 * 10**9
+
+
+def check_size(graph: Graph) -> None:
+    """Before any work is spent on it."""
+    if (work := sum(macs(graph, node) for node in graph.nodes)) > MOST_MACS:
+        raise CompileError(
+            f"{graph.name} has {work / 1e9:,.0f} GMAC, and archsim compiles up to {MOST_MACS // 10**9}. "
+            "`archsim estimate` gives bounds for any size."
+        )
 
 
 def compile_graph(graph: Graph, machine: Kea1, options: CompileOptions, progress: Progress | None = None) -> Plan:

@@ -19,6 +19,8 @@ class Flow:
     def on_chip(self, reader: Layer, tensor: str) -> bool:
         """Otherwise it comes through DRAM, which is also how a tensor changes shape."""
         producer = self.segment.producer.get(tensor)
+        if reader.is_product and tensor == reader.inputs[1]:
+            return False
         return self.fusion and producer is not None and producer.result == reader.source
 
     def chip_readers(self, tensor: str) -> list[Layer]:
@@ -28,12 +30,33 @@ class Flow:
         return tensor in self.segment.outputs.values() or self.chip_readers(tensor) != self.segment.readers[tensor]
 
     @cached_property
+    def packed(self) -> set[str]:
+        """The tensors that are stored and multiplied as int4: VQUANT clamps them to it, and only int4 weights read them."""
+        machine = self.machine
+
+        def is_narrow(*values: int) -> bool:
+            return min(values) >= -8 and max(values) <= 7
+
+        def takes_int4(reader: Layer) -> bool:
+            is_plain = reader.kind is Kind.DENSE and reader.groups == len(reader.inputs) == 1
+            return is_plain and is_narrow(reader.pad_value, reader.weights.min(), reader.weights.max())
+
+        return {
+            layer.output
+            for layer in self.segment.layers
+            if machine.granule % 2 == machine.mxu.rows % 2 == 0 and is_narrow(*layer.clamp)
+            if layer.kind not in (Kind.ADD, Kind.MAX_POOL) and not self.leaves_chip(layer.output)
+            if all(map(takes_int4, self.segment.readers[layer.output]))
+        }
+
+    @cached_property
     def frame_reader(self) -> dict[str, Layer]:
         """The tensors that can be written straight into their only reader's padded windows."""
         found = {}
         for layer in self.segment.layers:
             readers = self.segment.readers[layer.output]
-            if layer.kind is Kind.DENSE and len(readers) == 1 and not self.leaves_chip(layer.output):
+            has_weights = layer.kind is Kind.DENSE and not layer.is_product
+            if has_weights and len(readers) == 1 and not self.leaves_chip(layer.output):
                 axes = readers[0].down, readers[0].across
                 if any(axis.halo for axis in axes) and all(max(axis.before, axis.after) < axis.span for axis in axes):
                     found[layer.output] = readers[0]

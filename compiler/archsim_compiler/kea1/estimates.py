@@ -133,8 +133,9 @@ def _add_work(load: Load, flow: Flow, layer: Layer, cut: Cut, rows: int, cols: i
         return
     load.weights += isa.QUANT_RECORD_BYTES * padded
     if on_mxu:
-        inputs = ceil_div(machine.mxu.cols, layer.multiplier) if layer.multiplier else layer.source.channels
+        inputs = len(layer.fan_in(range(min(machine.mxu.cols, result.channels))))
         slices = lower_mxu.slice_count(layer, inputs, inputs, machine)
+        slices *= layer.planes + sum(map(bool, layer.operand_zeros))
         passes = slices * _chunked(result.channels, cut.width, machine.mxu.cols)
         a_pass = lower_mxu.pass_cycles(pixels, machine.mxu.rows, machine)
         load.mxu += tiles * passes * a_pass + tasks * (machine.mxu.pipeline_depth + 2)
@@ -165,7 +166,7 @@ def _add_inputs(load: Load, flow: Flow, chain: Chain, layer: Layer, cut: Cut, ro
     band = min(rows * down.stride, source.height) * source.width * padded / cut.columns
     chunk = cut.width if layer.keeps_channels else machine.mxu.rows
     load.largest = max(load.largest, window * min(chunk, padded))
-    for tensor in layer.inputs:
+    for tensor in layer.inputs[: 1 if layer.is_product else None]:
         if not flow.on_chip(layer, tensor):
             load.fetched += boxes * window * source.channels
             load.transient += 2 * window * min(at_once, source.channels)
@@ -196,5 +197,5 @@ def _add_waste_of_readers(load: Load, flow: Flow, layer: Layer, width: int) -> N
     mxu, channels = flow.machine.mxu, layer.result.channels
     spare = _chunked(channels, width, mxu.rows) - ceil_div(channels, mxu.rows)
     for reader in flow.chip_readers(layer.output):
-        if reader.kind is Kind.DENSE and not reader.multiplier:
+        if reader.kind is Kind.DENSE and reader.groups == 1:
             load.mxu += spare * reader.taps * ceil_div(reader.result.channels, mxu.cols) * reader.result.pixels

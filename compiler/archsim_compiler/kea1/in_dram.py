@@ -41,10 +41,12 @@ def _move(op: isa.Op, dram: View, spm: View, box: Box) -> list[Draft]:
 class Fetched:
     """One reader's way to a Home. Pixels stay unpadded for a reader that mixes channels."""
 
+    packed = False
+
     def __init__(self, tasks: TaskList, home: Home, reader: Layer, chunks: list[range]) -> None:
         self.chunks = chunks
         self._tasks = tasks
-        self._home = home
+        self.home = home
         self._reader = reader
 
     def pixel_bytes(self, channels: range) -> int:
@@ -72,7 +74,7 @@ class Fetched:
 
     def _finish(self, view: View, drafts: list[Draft]) -> View:
         view.buffer.load = self._tasks.job(self._reader, drafts, (), ())
-        view.buffer.load.after = self._home.last_store.copy()
+        view.buffer.load.after = self.home.last_store.copy()
         return view
 
     def _window(self, box: Box) -> View:
@@ -89,7 +91,7 @@ class Fetched:
             for border in (range(box.cols.start, cols.start), range(cols.stop, box.cols.stop)):
                 drafts += self._fill(view.at(rows.start, border.start), len(border) * pixel, len(rows), row_bytes)
         if rows and cols:
-            drafts += _move(isa.DMA_LD, self._home.view(image, box), view, box._replace(rows=rows, cols=cols))
+            drafts += _move(isa.DMA_LD, self.home.view(image, box), view, box._replace(rows=rows, cols=cols))
         return self._finish(view, drafts)
 
     def _strips(self, box: Box) -> View:
@@ -100,7 +102,7 @@ class Fetched:
         buffer, drafts = self._buffer(len(box.cols) * strip, down.kernel * run)
         for border in (range(held.start, rows.start), range(rows.stop, held.stop)):
             drafts += self._fill((buffer, (border.start - held.start) * run), len(border) * run, len(box.cols), strip)
-        dram = self._home.view(image, box._replace(channels=range(pixel)))
+        dram = self.home.view(image, box._replace(channels=range(pixel)))
         taps = {col: across.reads(range(col, col + 1)) for col in box.cols}
         inside = [col for col in box.cols if taps[col].start >= 0 and taps[col].stop <= image.width]
         edges = [(col, 1) for col in box.cols if not (inside and inside[0] <= col <= inside[-1])]

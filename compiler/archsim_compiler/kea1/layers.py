@@ -14,7 +14,7 @@ from archsim.workloads.graph import Graph
 
 class Kind(Enum):
     DENSE = auto()
-    """On the MXU. A depthwise layer that the DWU cannot do is a dense one that skips its zero tiles."""
+    """On the MXU. A grouped layer, or a depthwise one that the DWU cannot do, skips its zero tiles."""
     VECTOR = auto()
     """One row times a matrix, on the DWU."""
     DEPTHWISE = auto()
@@ -68,6 +68,15 @@ class Axis(NamedTuple):
 POINT = Axis()
 
 
+def int8_parts(values: np.ndarray, count: int) -> list[np.ndarray]:
+    """Arrays within int8 that add up to `values`."""
+    parts = []
+    for _ in range(count):
+        parts.append(values.clip(-128, 127))
+        values = values - parts[-1]
+    return parts
+
+
 @dataclass(frozen=True, eq=False)
 class Layer:
     kind: Kind
@@ -81,10 +90,14 @@ class Layer:
     down: Axis = POINT
     across: Axis = POINT
     pad_value: int = 0
-    multiplier: int = 0
-    """Output channels for each input channel if they do not mix, else 0."""
+    groups: int = 1
+    """Channels mix only within a group."""
+    planes: int = 1
+    """How many int8 matrices it takes to add up to the weights, which may be wider after their zero point."""
     make_weights: Callable[[], np.ndarray] | None = None
-    """As [tap, input, output], or [tap, output] if channels do not mix."""
+    """As [tap, input within its group, output]."""
+    operand_zeros: tuple[int, int] = (0, 0)
+    """The zero points of a product of two activations."""
     make_records: Callable[[], bytes] | None = None
     """VQUANT's records, or VADD's one."""
     zero_point: int = 0
@@ -103,6 +116,20 @@ class Layer:
     @property
     def taps(self) -> int:
         return self.down.kernel * self.across.kernel
+
+    @property
+    def is_product(self) -> bool:
+        """Of two activations: the second input stands in for the weights."""
+        return self.kind is Kind.DENSE and len(self.inputs) == 2
+
+    @property
+    def is_plain_matrix(self) -> bool:
+        return self.kind is Kind.DENSE and self.is_pointwise and self.groups == self.planes == len(self.inputs) == 1
+
+    def fan_in(self, outputs: range) -> range:
+        """The input channels that these outputs depend on."""
+        ins, outs = self.source.channels // self.groups, self.result.channels // self.groups
+        return range(outputs.start // outs * ins, -(-outputs.stop // outs) * ins)
 
     @property
     def is_pointwise(self) -> bool:

@@ -14,7 +14,7 @@ from archsim_compiler.kea1 import moves
 from archsim_compiler.kea1.chains import Flow
 from archsim_compiler.kea1.dwconv import SMALL, dwconv, tile_pixels
 from archsim_compiler.kea1.geometry import Box, round_up, split, tiles
-from archsim_compiler.kea1.layers import Kind, Layer
+from archsim_compiler.kea1.layers import Layer
 from archsim_compiler.kea1.site import Site
 from archsim_compiler.kea1.tasks import Access, Buffer, Job, whole
 
@@ -22,9 +22,7 @@ from archsim_compiler.kea1.tasks import Access, Buffer, Job, whole
 def suits(flow: Flow, layer: Layer) -> bool:
     """It must read plain blocks, with an even pixel size, and write them."""
     plain = flow.on_chip(layer, layer.inputs[0]) and layer.output not in flow.frame_reader
-    return (
-        plain and layer.kind is Kind.DENSE and layer.is_pointwise and not (layer.multiplier or flow.machine.granule % 2)
-    )
+    return plain and layer.is_plain_matrix and not (layer.inputs[0] in flow.packed or flow.machine.granule % 2)
 
 
 def _first_taps(pixel_bytes: int, lanes: int) -> range:
@@ -40,7 +38,7 @@ def margin(channels: int, machine: Kea1) -> int:
 
 def lower(site: Site, box: Box) -> None:
     layer, source, machine = site.layer, site.sources[0], site.machine
-    width = site.target.pixel_bytes(box.channels)
+    width = site.width(box.channels)
     loads = site.tasks.once((site, box.channels), lambda: _loads(site, box.channels))
     most = tile_pixels(width, site.tile_words, machine)
     # A DWCONV here runs along one line of pixels, which rows form only at their full width.
@@ -66,7 +64,7 @@ def lower(site: Site, box: Box) -> None:
 def _loads(site: Site, outputs: range) -> list[tuple[range, moves.Place]]:
     """Where the kernels for each input chunk lie. Every load begins with the VQUANT records."""
     source, lanes = site.sources[0], site.machine.dwu.lanes
-    kernel_bytes = SMALL**2 * site.target.pixel_bytes(outputs)
+    kernel_bytes = SMALL**2 * site.width(outputs)
     sizes = [len(_first_taps(source.pixel_bytes(inputs), lanes)) * kernel_bytes for inputs in source.chunks]
     places = []
     for group in split(range(len(sizes)), site.blob_bytes // sizes[0]):
@@ -80,7 +78,7 @@ def _loads(site: Site, outputs: range) -> list[tuple[range, moves.Place]]:
 
 
 def _data(site: Site, members: list[range], outputs: range) -> bytes:
-    parts, lane = [site.records(outputs)], np.arange(site.target.pixel_bytes(outputs))
+    parts, lane = [site.records(outputs)], np.arange(site.width(outputs))
     for inputs in members:
         pixel_bytes, taps = site.sources[0].pixel_bytes(inputs), np.arange(SMALL)
         firsts = np.array(_first_taps(pixel_bytes, site.machine.dwu.lanes))

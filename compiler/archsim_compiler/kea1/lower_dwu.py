@@ -11,7 +11,7 @@ from archsim.isa.kea1.fields import Space
 from archsim_compiler.kea1 import moves
 from archsim_compiler.kea1.dwconv import LARGE, SMALL, dwconv, tile_pixels
 from archsim_compiler.kea1.geometry import Box, split, tiles
-from archsim_compiler.kea1.layers import Layer
+from archsim_compiler.kea1.layers import Layer, int8_parts
 from archsim_compiler.kea1.on_chip import Blocks
 from archsim_compiler.kea1.site import Site
 from archsim_compiler.kea1.tasks import Buffer, Draft, Job, whole
@@ -21,7 +21,9 @@ def sub_kernels(layer: Layer) -> tuple[int, int]:
     """The kernel size that covers the layer's with the fewest taps, and how many of it that takes."""
     sides = layer.down.kernel, layer.across.kernel
     covers = {
-        size: ceil_div(sides[0], size) * ceil_div(sides[1], size) for size in isa.DWCONV_KERNELS if size <= min(sides)
+        size: layer.planes * ceil_div(sides[0], size) * ceil_div(sides[1], size)
+        for size in isa.DWCONV_KERNELS
+        if size <= min(sides)
     }
     return min(covers.items(), key=lambda cover: cover[0] ** 2 * cover[1])
 
@@ -32,16 +34,19 @@ def _offsets(taps: int, size: int) -> list[tuple[int, int]]:
 
 
 def lower_depthwise(site: Site, box: Box) -> None:
-    layer, channels, width = site.layer, box.channels, site.target.pixel_bytes(box.channels)
+    layer, channels, width = site.layer, box.channels, site.width(box.channels)
     kernel, _ = sub_kernels(layer)
-    parts = list(product(_offsets(layer.down.kernel, kernel), _offsets(layer.across.kernel, kernel)))
+    parts = list(
+        product(_offsets(layer.down.kernel, kernel), _offsets(layer.across.kernel, kernel), range(layer.planes))
+    )
     part_bytes, records_size = kernel * kernel * width, site.record_bytes(channels)
 
     def weights(group: range) -> bytes:
-        taps = layer.weights[:, channels.start : channels.stop].reshape(layer.down.kernel, layer.across.kernel, -1)
+        taps = layer.weights[:, 0, channels.start : channels.stop].reshape(layer.down.kernel, layer.across.kernel, -1)
+        planes = int8_parts(taps, layer.planes)
         kernels = np.zeros((len(group), kernel, kernel, width), np.int8)
-        for part, ((i, done_i), (j, done_j)) in zip(kernels, parts[group.start : group.stop], strict=True):
-            part[done_i:, done_j:, : len(channels)] = taps[i + done_i : i + kernel, j + done_j : j + kernel]
+        for part, ((i, done_i), (j, done_j), plane) in zip(kernels, parts[group.start : group.stop], strict=True):
+            part[done_i:, done_j:, : len(channels)] = planes[plane][i + done_i : i + kernel, j + done_j : j + kernel]
         return site.records(channels) + kernels.tobytes()
 
     def blob(group: range) -> Buffer:
@@ -60,7 +65,7 @@ def lower_depthwise(site: Site, box: Box) -> None:
         for group, kernels in zip(groups, blobs, strict=True):
             drafts = []
             for index in group:
-                (i, _), (j, _) = parts[index]
+                (i, _), (j, _), _ = parts[index]
                 taps_at = kernels, records_size + (index - group.start) * part_bytes
                 drafts.append(dwconv(kernel, view.at(rows.start + i, cols.start + j), taps_at, acc, index > 0, **shape))
             jobs.append(site.tasks.job(layer, drafts, [view.access(rows, cols), whole(kernels)], [whole(acc)]))
@@ -70,14 +75,15 @@ def lower_depthwise(site: Site, box: Box) -> None:
 def lower_global_pool(site: Site, box: Box) -> None:
     """Sum into ACC and requantise once, because VPOOL and a rescale would round twice."""
     layer, source, channels = site.layer, site.sources[0], box.channels
-    width, most = site.target.pixel_bytes(channels), LARGE**2
+    width, most = site.width(channels), LARGE**2
     if 2 * most * width > site.blob_bytes:
         most = SMALL**2
+    one = int(layer.weights.flat[0])
     # Zeros and then ones, so that a kernel can start where it has just as many ones as are wanted.
     mask = site.tasks.once(
-        ("ones", width, most),
+        ("ones", width, most, one),
         lambda: moves.constant(
-            site.tasks, layer, Space.SPM_W, 2 * most * width, lambda: bytes(most * width) + b"\1" * most * width
+            site.tasks, layer, Space.SPM_W, 2 * most * width, lambda: bytes(most * width) + bytes([one]) * most * width
         ),
     )
     records = site.tasks.once(

@@ -11,18 +11,19 @@ import numpy as np
 from archsim.config.kea1 import Kea1
 from archsim.isa.kea1 import costs
 from archsim.isa.kea1 import table as isa
+from archsim.isa.kea1.arithmetic import pack_int4
 from archsim.isa.kea1.costs import ceil_div
 from archsim.isa.kea1.fields import Space
 from archsim.isa.kea1.table import Unit
 from archsim_compiler.kea1 import moves
 from archsim_compiler.kea1.geometry import Box, chunks, overlap, round_up, tiles
 from archsim_compiler.kea1.in_dram import Fetched
-from archsim_compiler.kea1.layers import Layer
+from archsim_compiler.kea1.layers import Layer, int8_parts
 from archsim_compiler.kea1.site import Site
 from archsim_compiler.kea1.tasks import Buffer, Draft, Job, whole
 
 
-class _Slice(NamedTuple):
+class Slice(NamedTuple):
     """An array's height of adjacent input bytes, from `start` bytes after the pixel of tap `tap`."""
 
     tap: int
@@ -30,6 +31,7 @@ class _Slice(NamedTuple):
     skipped: int
     """Leading bytes that an earlier slice has covered, and that get zero weights."""
     k_rows: int
+    plane: int
 
 
 @dataclass(slots=True, eq=False)
@@ -37,7 +39,7 @@ class _Panel:
     """The weights between some slices of an input chunk and some outputs."""
 
     inputs: range
-    slices: list[_Slice]
+    slices: list[Slice]
     outputs: range
     row_bytes: int
     is_first: bool
@@ -67,7 +69,7 @@ def slice_count(layer: Layer, channels: int, pixel_bytes: int, machine: Kea1) ->
 def prefers_strips(layer: Layer, machine: Kea1) -> bool:
     """Whether gathering each output's taps by DMA costs less than the passes that it saves."""
     down, across, source, result = layer.down, layer.across, layer.source, layer.result
-    if layer.multiplier or any(
+    if layer.groups > 1 or any(
         axis.dilation > 1 or max(axis.before, axis.after) >= axis.kernel for axis in (down, across)
     ):
         return False
@@ -95,8 +97,12 @@ def lower(site: Site, box: Box) -> None:
         site.tasks.add([*jobs, *site.drain(tile, acc, pixel_words, records)])
 
 
-def _slices(site: Site, inputs: range, wanted: range, in_strips: bool) -> list[_Slice]:
-    layer, height, pixel = site.layer, site.machine.mxu.rows, site.sources[0].pixel_bytes(inputs)
+def _pixel_elements(site: Site, inputs: range) -> int:
+    return site.sources[0].pixel_bytes(inputs) << site.sources[0].packed
+
+
+def slices(site: Site, inputs: range, wanted: range, in_strips: bool) -> list[Slice]:
+    layer, height, pixel = site.layer, site.machine.mxu.rows, _pixel_elements(site, inputs)
     taps_a_run = 1
     if in_strips:
         taps_a_run = layer.taps
@@ -105,29 +111,29 @@ def _slices(site: Site, inputs: range, wanted: range, in_strips: bool) -> list[_
     ):
         taps_a_run = layer.across.kernel
     end = (taps_a_run - 1) * pixel + wanted.stop - inputs.start
-    slices = []
+    found = []
     for tap in range(0, layer.taps, taps_a_run):
         for first in range(wanted.start - inputs.start, end, height):
             start = max(min(first, taps_a_run * pixel - height), 0)  # slid back, to read nothing past the run
-            slices.append(_Slice(tap, start, first - start, min(first + height, end) - start))
-    return slices
+            found += [
+                Slice(tap, start, first - start, min(first + height, end) - start, p) for p in range(layer.planes)
+            ]
+    return found
 
 
 def _panels(site: Site, channels: range, in_strips: bool) -> tuple[list[_Panel], moves.Place]:
     """The weights of a chunk of outputs, packed into loads, and the place of its VQUANT records."""
     layer, machine, panels = site.layer, site.machine, list[_Panel]()
-    groups = chunks(len(channels), machine.mxu.cols if layer.multiplier else len(channels))
+    groups = chunks(len(channels), machine.mxu.cols if layer.groups > 1 else len(channels))
     for outputs in (channels[group.start : group.stop] for group in groups):
-        each = layer.multiplier
-        fan_in = range(outputs.start // each, ceil_div(outputs.stop, each)) if each else range(layer.source.channels)
-        row_bytes, first_panel = round_up(len(outputs), machine.granule), len(panels)
+        row_bytes, first_panel = site.width(outputs) >> site.sources[0].packed, len(panels)
         most = max(site.blob_bytes // (row_bytes * machine.mxu.rows), 1)
         for inputs in site.sources[0].chunks:
-            if wanted := overlap(inputs, fan_in):
-                slices = site.tasks.once((site, inputs, wanted), partial(_slices, site, inputs, wanted, in_strips))
-                for start in range(0, len(slices), most):
+            if wanted := overlap(inputs, layer.fan_in(outputs)):
+                every = site.tasks.once((site, inputs, wanted), partial(slices, site, inputs, wanted, in_strips))
+                for start in range(0, len(every), most):
                     panels.append(
-                        _Panel(inputs, slices[start : start + most], outputs, row_bytes, len(panels) == first_panel)
+                        _Panel(inputs, every[start : start + most], outputs, row_bytes, len(panels) == first_panel)
                     )
 
     records_size = round_up(site.record_bytes(channels), lcm(machine.granule, 4))
@@ -155,70 +161,66 @@ def _blob_data(site: Site, channels: range, records_size: int, panels: list[_Pan
 
 
 def _panel_data(site: Site, panel: _Panel) -> bytes:
-    layer, pixel, outputs = site.layer, site.sources[0].pixel_bytes(panel.inputs), panel.outputs
-    tap, start, skipped, k_rows = np.array(panel.slices).T
+    layer, pixel, outputs = site.layer, _pixel_elements(site, panel.inputs), panel.outputs
+    tap, start, skipped, k_rows, plane = np.array(panel.slices).T
     row = np.arange(k_rows.sum()) - np.repeat(np.cumsum(k_rows) - k_rows, k_rows)
-    tap, start, skipped = (np.repeat(each, k_rows) for each in (tap, start, skipped))
+    tap, start, skipped, plane = (np.repeat(each, k_rows) for each in (tap, start, skipped, plane))
     tap, channel = tap + (start + row) // pixel, panel.inputs.start + (start + row) % pixel
     used = (row >= skipped) & (channel < panel.inputs.stop)
-    matrix = np.zeros((len(row), panel.row_bytes), np.int8)
-    if layer.multiplier:
-        own = channel[used, None] == np.array(outputs) // layer.multiplier
-        matrix[used, : len(outputs)] = layer.weights[tap[used], outputs.start : outputs.stop] * own
-    else:
-        matrix[used, : len(outputs)] = layer.weights[tap[used], channel[used], outputs.start : outputs.stop]
-    return matrix.tobytes()
+    matrix = np.zeros((len(row), site.width(outputs)), np.int8)
+    group, within = np.divmod(channel[used], layer.source.channels // layer.groups)
+    values = layer.weights[tap[used], within, outputs.start : outputs.stop]
+    if layer.groups > 1:
+        values = values * (group[:, None] == np.array(outputs) // (layer.result.channels // layer.groups))
+    matrix[used, : len(outputs)] = np.choose(plane[used, None], int8_parts(values, layer.planes))
+    return (pack_int4(matrix) if site.sources[0].packed else matrix).tobytes()
 
 
 def _job(site: Site, panel: _Panel, band: Box, tile: Box, acc: Buffer, in_strips: bool) -> Job:
     layer, machine, source = site.layer, site.machine, site.sources[0]
-    down, across, cols = layer.down, layer.across, machine.mxu.cols
+    down, across, cols, int4 = layer.down, layer.across, machine.mxu.cols, source.packed
     if in_strips:
         assert isinstance(source, Fetched)
         view = source.strips(tile)
         read, (_, corner) = whole(view.buffer), view.at(tile.rows.start, tile.cols.start)
-        outer_stride, inner_stride = view.row_stride, view.pixel_stride
+        row_step, pixel_step = view.row_stride, view.pixel_stride
     else:
         view = site.window(band, panel.inputs)
-        read = view.access(down.reads(tile.rows), across.reads(tile.cols), max(machine.mxu.rows - view.pixel_stride, 0))
-        corner, outer_stride, inner_stride = (
-            read.low,
-            down.stride * view.row_stride,
-            across.stride * view.pixel_stride,
-        )
+        overreach = max((machine.mxu.rows >> int4) - view.pixel_stride, 0)
+        read = view.access(down.reads(tile.rows), across.reads(tile.cols), overreach)
+        corner, row_step, pixel_step = read.low, down.stride * view.row_stride, across.stride * view.pixel_stride
     assert panel.place
     blob, blob_offset = panel.place
+    pixel_words = round_up(len(tile.channels), cols)
+    inner = len(tile.cols), pixel_step, pixel_words
+    outer = len(tile.rows), row_step, (len(tile.cols) + site.target.gap) * pixel_words
+    if int4 and len(tile.cols) == 1 and not site.target.gap:  # only the inner rows go two at a time
+        inner, outer = outer, inner
 
     def drafts() -> list[Draft]:
-        pixel_words = round_up(len(tile.channels), cols)
         product = {
-            "a_inner_stride": inner_stride, "a_outer_stride": outer_stride,
-            "m_inner": len(tile.cols), "m_outer": len(tile.rows), "dtype": 0,
-            "acc_inner_stride": pixel_words, "acc_outer_stride": (len(tile.cols) + site.target.gap) * pixel_words,
+            "m_inner": inner[0], "a_inner_stride": inner[1], "acc_inner_stride": inner[2],
+            "m_outer": outer[0], "a_outer_stride": outer[1], "acc_outer_stride": outer[2], "dtype": int4,
         }  # fmt: skip
         made: list[Draft] = []
         offset, first_word = blob_offset, panel.outputs.start - tile.channels.start
-        for index, (tap, start, _, k_rows) in enumerate(panel.slices):
+        for index, (tap, start, _, k_rows, _) in enumerate(panel.slices):
             i, j = divmod(tap, across.kernel)
-            a_addr = (
-                view.buffer,
-                corner + i * down.dilation * view.row_stride + j * across.dilation * view.pixel_stride + start,
-            )
-            acc_mode = index > 0 or not panel.is_first
+            to_tap = i * down.dilation * view.row_stride + j * across.dilation * view.pixel_stride
+            rows = {**product, "a_addr": (view.buffer, corner + to_tap + (start >> int4))}
+            rows["acc_mode"] = index > 0 or not panel.is_first
             for n in range(0, len(panel.outputs), cols):
                 load = {
-                    "w_addr": (blob, offset + n), "w_row_stride": panel.row_bytes, "k_rows": k_rows,
-                    "n_cols": min(cols, len(panel.outputs) - n), "dtype": 0,
+                    "w_addr": (blob, offset + (n >> int4)), "w_row_stride": panel.row_bytes, "k_rows": k_rows,
+                    "n_cols": min(cols, len(panel.outputs) - n), "dtype": int4,
                 }  # fmt: skip
-                made.append((isa.LOAD_W, load))
-                made.append(
-                    (isa.MATMUL, {**product, "a_addr": a_addr, "acc_addr": (acc, first_word + n), "acc_mode": acc_mode})
-                )
+                made += (isa.LOAD_W, load), (isa.MATMUL, {**rows, "acc_addr": (acc, first_word + n)})
             offset += k_rows * panel.row_bytes
         return made
 
     passes = len(panel.slices) * ceil_div(len(panel.outputs), cols)
-    cycles = passes * pass_cycles(len(tile.rows) * len(tile.cols), panel.slices[0].k_rows, machine)
+    row_cycles = outer[0] * ceil_div(inner[0], machine.mxu.int4_speedup if int4 else 1)
+    cycles = passes * pass_cycles(row_cycles, ceil_div(panel.slices[0].k_rows, 1 + int4), machine)
     return Job(Unit.MXU, layer, cycles, 2 * passes, drafts, [whole(blob), read], [whole(acc)])
 
 

@@ -15,7 +15,7 @@ _MOST_SIDE = isa.VPOOL.field["out_h"].range[-1]
 
 def lower_add(site: Site, box: Box) -> None:
     """VADD works on flat runs, so the box is cut wherever an operand's blocks end."""
-    layer, width = site.layer, site.target.pixel_bytes(box.channels)
+    layer, width = site.layer, site.width(box.channels)
     record = site.tasks.once(
         site, lambda: moves.constant(site.tasks, layer, Space.SPM_W, isa.ADD_RECORD_BYTES, lambda: layer.records)
     )

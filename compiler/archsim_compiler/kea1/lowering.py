@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from archsim.isa.kea1.costs import ceil_div
 from archsim.isa.kea1.fields import Space
-from archsim_compiler.kea1 import lower_diagonal, lower_dwu, lower_mxu, lower_vector, lower_vpu
+from archsim_compiler.kea1 import lower_diagonal, lower_dwu, lower_matmul, lower_mxu, lower_vector, lower_vpu
 from archsim_compiler.kea1.chains import Flow
 from archsim_compiler.kea1.estimates import Cut
 from archsim_compiler.kea1.geometry import Box, chunks, even_cuts, needed_cuts, ranges
@@ -32,6 +32,10 @@ _LOWERINGS: dict[Kind, Callable[[Site, Box], None]] = {
     Kind.MAX_POOL: lower_vpu.lower_max_pool,
     Kind.ADD: lower_vpu.lower_add,
 }
+
+
+def _lowering(layer: Layer, on_dwu: bool) -> Callable[[Site, Box], None]:
+    return lower_matmul.lower if layer.is_product else lower_diagonal.lower if on_dwu else _LOWERINGS[layer.kind]
 
 
 def lower(flow: Flow, cuts: Sequence[Cut], settings: Settings) -> Lowered:
@@ -104,9 +108,9 @@ class _Lowering:
         )
         tile_words = cut.mxu_tile if layer.kind is Kind.DENSE else cut.dwu_tile
         budgets = (tile_words, self._settings.piece_bytes(flow.machine), self._settings.blob_bytes(flow.machine))
-        return Site(
-            layer, self._tasks, sources, self._target(layer, own_chunks), tuple(self._homes[layer.output]), *budgets
-        )
+        target = self._target(layer, own_chunks)
+        target.packed = layer.output in flow.packed
+        return Site(layer, self._tasks, sources, target, tuple(self._homes[layer.output]), *budgets)
 
     def _chunks(self, index: int) -> list[range]:
         """Those for the DWU come last, and are one set of lanes wide."""
@@ -189,8 +193,7 @@ class _Lowering:
                 rows = range(*self._row_cuts[site.layer][band : band + 2])
                 cols = range(*self._col_cuts[site.layer][column : column + 2])
                 if rows and cols:
-                    shared = site is sites[0] and channels in for_dwu
-                    lowering = lower_diagonal.lower if shared else _LOWERINGS[site.layer.kind]
+                    lowering = _lowering(site.layer, on_dwu=site is sites[0] and channels in for_dwu)
                     lowering(site, Box(image, rows, cols, channels))
             if streamed:
                 lower_vector.lower_chunk(streamed, Box(0, range(1), range(1), streamed.target.chunks[0]), channels)

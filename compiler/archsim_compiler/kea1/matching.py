@@ -11,6 +11,7 @@ import numpy as np
 
 from archsim import plan
 from archsim.config.kea1 import Kea1
+from archsim.isa.kea1.costs import ceil_div
 from archsim.workloads.graph import Attrs, Graph, Node
 from archsim.workloads.operators import macs
 from archsim_compiler.kea1 import rounding
@@ -78,7 +79,7 @@ def _segment(graph: Graph, matches: Sequence[_Match], table: list[plan.Layer], m
 
     def add(layer: Layer, family: str, work: int) -> None:
         layer = replace(layer, row=len(table), inputs=tuple(roots.get(name, name) for name in layer.inputs))
-        if layer.is_pointwise:
+        if layer.is_pointwise and not layer.is_product:
             layer = _on_producers_pixels(layer, [layers[name] for name in layer.inputs if name in layers])
         layers[layer.output] = replace(layer, kind=preferred_kind(layer, machine))
         table.append(plan.Layer(layer.name, family, work))
@@ -129,7 +130,8 @@ def _is_int8(graph: Graph, *names: str) -> bool:
 
 def _rescale_to_int8(graph: Graph, node: Node) -> Node | None:
     reader = graph.sole_reader(node.output)
-    return reader if reader and reader.op == "rescale" and _is_int8(graph, reader.output) else None
+    is_plain = reader and reader.op == "rescale" and not reader.attrs.get("left_shift")
+    return reader if reader and is_plain and _is_int8(graph, reader.output) else None
 
 
 def _with_clamps(graph: Graph, nodes: list[Node]) -> tuple[int, int]:
@@ -146,20 +148,18 @@ def _weighted(graph: Graph, node: Node, machine: Kea1) -> _Match | None:
     stored, bias = (graph.tensors[name] for name in node.inputs[1:])
     if not ((rescale := _rescale_to_int8(graph, node)) and stored.is_constant and bias.is_constant):
         return None
-    input_zp, weight_zp, depthwise = (node.attrs["input_zp"], node.attrs["weight_zp"], node.op == "depthwise_conv2d")
+    input_zp, weight_zp, depthwise = node.attrs["input_zp"], node.attrs["weight_zp"], node.op == "depthwise_conv2d"
     kernel = stored.shape[:2] if depthwise else stored.shape[1:-1] or (1, 1)
-    if weight_zp and not -128 <= int(stored.value.min()) - weight_zp <= int(stored.value.max()) - weight_zp <= 127:
-        raise InexactError("its weights less their zero point do not fit int8")
 
     @cache
     def weights() -> np.ndarray:
-        values = stored.value - np.int8(weight_zp)
+        values = stored.value.astype(np.int16) - weight_zp if weight_zp else stored.value
         if depthwise:
-            return values.reshape(prod(kernel), -1)
+            return values.reshape(prod(kernel), 1, -1)
         return values.reshape(len(values), prod(kernel), -1).transpose(1, 2, 0)
 
     def per_output(values: np.ndarray) -> np.ndarray:
-        return values.sum(tuple(range(values.ndim - 1)), np.int64)
+        return values.sum((0, 1), np.int64)
 
     def offsets() -> np.ndarray:
         return bias.value.astype(np.int64) - rescale.attrs["input_zp"]
@@ -171,11 +171,29 @@ def _weighted(graph: Graph, node: Node, machine: Kea1) -> _Match | None:
     clamp = _with_clamps(graph, nodes)
     layer = _layer(
         graph, Kind.DENSE, nodes, **_axes(kernel, node.attrs), pad_value=input_zp, clamp=clamp,
-        multiplier=stored.shape[3] if depthwise else 0, zero_point=rescale.attrs["output_zp"], make_weights=weights,
+        groups=stored.shape[2] if depthwise else node.attrs.get("groups", 1), make_weights=weights,
+        planes=max(ceil_div(int(weights().max()), 127), ceil_div(-int(weights().min()), 128), 1) if weight_zp else 1,
+        zero_point=rescale.attrs["output_zp"],
         # The units multiply raw bytes, so the input's zero point comes off the bias.
         make_records=lambda: rounding.quant_records(offsets() - input_zp * per_output(weights()), rescale.attrs),
     )  # fmt: skip
     return _Match(nodes, _FAMILIES[node.op], layer)
+
+
+def _product(graph: Graph, node: Node, machine: Kea1) -> _Match | None:
+    if not (rescale := _rescale_to_int8(graph, node)):
+        return None
+    (count, rows, terms), (_, _, outputs) = (graph.tensors[name].shape for name in node.inputs)
+    zeros, attrs, nodes = (node.attrs["a_zp"], node.attrs["b_zp"]), rescale.attrs, [node, rescale]
+    rounding.check_requantisation(attrs, lambda: terms * _INT8_SPAN**2 + abs(attrs["input_zp"]))
+    clamp, bias = _with_clamps(graph, nodes), np.full(outputs, terms * prod(zeros) - attrs["input_zp"])
+    layer = _layer(
+        graph, Kind.DENSE, nodes, inputs=node.inputs, operand_zeros=zeros, clamp=clamp, zero_point=attrs["output_zp"],
+        make_records=lambda: rounding.quant_records(bias, attrs),
+    )  # fmt: skip
+    return _Match(
+        nodes, "matmul", replace(layer, source=Image(count, rows, 1, terms), result=Image(count, rows, 1, outputs))
+    )
 
 
 def _scaled_sum(graph: Graph, node: Node, machine: Kea1) -> _Match | None:
@@ -186,13 +204,16 @@ def _scaled_sum(graph: Graph, node: Node, machine: Kea1) -> _Match | None:
     is_global = node.op == "global_avg_pool"
     kernel = node.attrs["kernel"] if node.op == "avg_pool2d" else (1, 1)
     count = image.height * image.width if is_global else prod(kernel)
-    rounding.check_requantisation(attrs, lambda: count * (128 + abs(attrs["input_zp"])))
+    if (one := 1 << attrs.get("left_shift", 0)) > 127:
+        return None
+    total_zero = one * count * attrs["input_zp"]
+    rounding.check_requantisation(attrs, lambda: one * count * 128 + abs(total_zero))
     clamp = _with_clamps(graph, nodes)
     layer = _layer(
-        graph, Kind.GLOBAL_POOL if is_global else Kind.DENSE, nodes, multiplier=1, clamp=clamp,
+        graph, Kind.GLOBAL_POOL if is_global else Kind.DENSE, nodes, groups=image.channels, clamp=clamp,
         **_axes(kernel, attrs if node.op == "avg_pool2d" else {}), zero_point=attrs["output_zp"],
-        make_weights=lambda: np.ones((count, image.channels), np.int8),
-        make_records=lambda: rounding.quant_records(np.full(image.channels, -count * attrs["input_zp"]), attrs),
+        make_weights=lambda: np.broadcast_to(np.int8(one), (count, 1, image.channels)),
+        make_records=lambda: rounding.quant_records(np.full(image.channels, -total_zero), attrs),
     )  # fmt: skip
     return _Match(nodes, "pool" if "pool" in node.op else "rescale", layer)
 
@@ -237,6 +258,7 @@ _MATCHERS: dict[str, Callable[[Graph, Node, Kea1], _Match | None]] = {
     **dict.fromkeys(_FAMILIES, _weighted),
     **dict.fromkeys(("avg_pool2d", "global_avg_pool", "rescale", "clamp"), _scaled_sum),
     "add": _add,
+    "matmul": _product,
     "max_pool2d": _max_pool,
     "pad": _pad,
     "reshape": _reshape,

@@ -27,6 +27,8 @@ class Blocks:
     `margin` asks for that many written bytes at both ends, for a reader that runs over further.
     """
 
+    packed = False
+    """Whether it holds int4, two to a byte."""
     gap = 0
     """Spare pixels between rows."""
 
@@ -51,7 +53,7 @@ class Blocks:
         self._views: dict[tuple[int, int, int, int], View] = {}
 
     def pixel_bytes(self, channels: range) -> int:
-        return round_up(len(channels), self._tasks.machine.granule)
+        return round_up(len(channels), self._tasks.machine.granule) >> self.packed
 
     def band_end(self, row: int) -> int:
         return self.row_cuts[bisect_right(self.row_cuts, row)]
@@ -83,10 +85,13 @@ class Blocks:
         pieces = list(self.pieces(box))
         if len(pieces) == 1 and pieces[0].box == box:
             return pieces[0].view
-        return self._tasks.once((self, reader.pad_value, box), lambda: self._gather(reader, box, pieces))
+        return self._tasks.once((self, self._pad_byte(reader), box), lambda: self._gather(reader, box, pieces))
+
+    def _pad_byte(self, reader: Layer) -> int:
+        return reader.pad_value << 4 | reader.pad_value & 0xF if self.packed else reader.pad_value
 
     def _tail(self, pixel_bytes: int) -> int:
-        return max(self._reach - pixel_bytes, self._margin)
+        return max((self._reach >> self.packed) - pixel_bytes, self._margin)
 
     def _dense(self, rows: range, cols: range, pixel_bytes: int) -> View:
         row_bytes = len(cols) * pixel_bytes
@@ -102,7 +107,7 @@ class Blocks:
         size, jobs = target.buffer.size, []
         copied = sum(len(each.box.rows) for each in pieces if each.box.cols == box.cols) * target.row_stride
         if copied < size:
-            drafts = moves.fill((target.buffer, 0), reader.pad_value, size)
+            drafts = moves.fill((target.buffer, 0), self._pad_byte(reader), size)
             jobs.append(self._tasks.job(reader, drafts, (), [whole(target.buffer)]))
         for (_, rows, cols, _), source, _ in pieces:
             places = source.at(rows.start, cols.start), target.at(rows.start, cols.start)
@@ -151,7 +156,7 @@ class Frames(Blocks):
 
     def write(self, layer: Layer, piece: Piece, drafts: list[Draft], reads: list[Access]) -> list[Job]:
         (image, rows, cols, channels), view, band = piece
-        buffer, pad, width = view.buffer, self._reader.pad_value, self.image.width
+        buffer, pad, width = view.buffer, self._pad_byte(self._reader), self.image.width
         _, low, high = view.access(rows, cols)
         writes: list[Access] = []
         transfers: list[Job] = []

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,7 +14,15 @@ _HIGH_HALF = 31
 """The shift that VQUANT's and VADD's multiplications include."""
 _NUDGES = (0, *(sign << bits for bits in range(14) for sign in (1, -1)))
 _INT8 = np.arange(-128, 128)
-_Scaling = tuple[int, int, int, int, bool]  # multiplier, shift, input and output zero points, double rounding
+
+
+class _Scaling(NamedTuple):
+    multiplier: int
+    shift: int
+    left_shift: int
+    input_zp: int
+    output_zp: int
+    double_round: bool
 
 
 class InexactError(Exception):
@@ -44,12 +53,15 @@ def add_record(a: Attrs, b: Attrs, out: Attrs) -> bytes:
 
 
 def _scaling(attrs: Attrs) -> _Scaling:
-    return (attrs["multiplier"][0], attrs["shift"][0], attrs["input_zp"], attrs["output_zp"], attrs["double_round"])
+    zero_points = attrs["input_zp"], attrs["output_zp"]
+    return _Scaling(
+        attrs["multiplier"][0], attrs["shift"][0], attrs.get("left_shift", 0), *zero_points, attrs["double_round"]
+    )
 
 
 def _rescaled(values: np.ndarray, scaling: _Scaling) -> np.ndarray:
-    multiplier, shift, input_zp, output_zp, double_round = scaling
-    scaled = apply_scale(values - input_zp, np.array(multiplier), np.array(shift), double_round)
+    multiplier, shift, left_shift, input_zp, output_zp, double_round = scaling
+    scaled = apply_scale((values - input_zp) << left_shift, np.array(multiplier), np.array(shift), double_round)
     return scaled.astype(np.int64) + output_zp
 
 
@@ -58,7 +70,7 @@ def _add_record(a: _Scaling, b: _Scaling, out: _Scaling) -> bytes:
     """VADD rounds each input twice and the Graph once, so try candidates on all 65,536 pairs of inputs."""
     total = (_rescaled(_INT8, a)[:, None] + _rescaled(_INT8, b)).clip(-(2**31), 2**31 - 1)
     expected = _rescaled(total, out).clip(-128, 127)
-    zero_points = a[2], b[2], out[3]
+    zero_points = a.input_zp, b.input_zp, out.output_zp
     for multipliers, shifts in _candidates(a, b, out) if set(zero_points) <= set(range(-128, 128)) else ():
         one, other = (arithmetic.add_term(_INT8, zero_points[i], multipliers[i], shifts[i]) for i in range(2))
         sums = arithmetic.add_result(one[:, None] + other, multipliers[2], shifts[2], zero_points[2])
@@ -69,13 +81,14 @@ def _add_record(a: _Scaling, b: _Scaling, out: _Scaling) -> bytes:
 
 def _candidates(a: _Scaling, b: _Scaling, out: _Scaling) -> Iterator[tuple[list[int], list[int]]]:
     built_in = _HIGH_HALF - arithmetic.ADD_LEFT_SHIFT
-    deficit = max(built_in - min(a[1], b[1]), 0)  # VADD ignores negative shifts
-    shifts = [a[1] - built_in + deficit, b[1] - built_in + deficit, out[1] - _HIGH_HALF - deficit]
+    own = [each.shift - each.left_shift - built_in for each in (a, b)]
+    deficit = max(-min(own), 0)  # VADD ignores negative shifts
+    shifts = [*(shift + deficit for shift in own), out.shift - _HIGH_HALF - deficit]
     if not all(0 <= shift <= _HIGH_HALF for shift in shifts):
         return
     for nudge in _NUDGES:
         for operand in range(2 if nudge else 1):
-            multipliers = [a[0], b[0], out[0]]
+            multipliers = [a.multiplier, b.multiplier, out.multiplier]
             multipliers[operand] += nudge
             if 0 <= multipliers[operand] <= arithmetic.INT32_MAX:
                 yield multipliers, shifts

@@ -71,7 +71,7 @@ def _down_the_ladder(flow: Flow, options: CompileOptions) -> Trial:
         if instructions > MOST_INSTRUCTIONS:
             cause = cause or (
                 f"it takes about {instructions:.2g} instructions, and the compiler stops at "
-                f"{MOST_INSTRUCTIONS:,}. Use a smaller model, or a larger array or memories"
+                f"{MOST_INSTRUCTIONS:,}. `archsim estimate` gives bounds for any size"
             )
             break
         try:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from archsim.config.kea1 import Kea1
 from archsim.isa.kea1 import table as isa
-from archsim_compiler.kea1.geometry import Box, View
+from archsim_compiler.kea1.geometry import Box, View, round_up
 from archsim_compiler.kea1.in_dram import Fetched, Home
 from archsim_compiler.kea1.layers import Layer
 from archsim_compiler.kea1.on_chip import Blocks, Piece
@@ -36,8 +36,12 @@ class Site:
     def input_box(self, box: Box, channels: range) -> Box:
         return Box(box.image, self.layer.down.reads(box.rows), self.layer.across.reads(box.cols), channels)
 
+    def width(self, channels: range) -> int:
+        """Of a chunk of outputs, with its padding."""
+        return round_up(len(channels), self.machine.granule)
+
     def record_bytes(self, channels: range) -> int:
-        return isa.QUANT_RECORD_BYTES * self.target.pixel_bytes(channels)
+        return isa.QUANT_RECORD_BYTES * self.width(channels)
 
     def records(self, channels: range) -> bytes:
         """VQUANT's records for a chunk. Those of its padding are zero."""
@@ -65,13 +69,13 @@ class Site:
                 "out_addr": view.at(rows.start, tile.cols.start),
                 "qparam_addr": records,
                 "num_pixels": len(rows) * pitch - self.target.gap,
-                "channels": view.pixel_stride,
+                "channels": self.width(tile.channels),
                 "acc_pix_stride": pixel_words,
                 "out_pix_stride": view.pixel_stride,
                 "out_zp": self.layer.zero_point,
                 "clamp_lo": self.layer.clamp[0],
                 "clamp_hi": self.layer.clamp[1],
-                "dtype": 0,
+                "dtype": self.target.packed,
             }
             return [(isa.VQUANT, operands)], [whole(acc), whole(records[0])]
 

@@ -1,0 +1,191 @@
+"""From a model's name or file to a Graph, quantised if need be."""
+
+import io
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated, Any, Literal, NamedTuple, TypeVar
+
+import numpy as np
+from pydantic import BeforeValidator
+
+from archsim._files import read_bytes, read_json
+from archsim.api import tensors
+from archsim.api.tensors import Inputs, Preprocessing
+from archsim.config.machine import Section
+from archsim.config.quantities import Count
+from archsim.config.validation import validated
+from archsim.errors import InputError, suggestion
+from archsim.plan import endpoints
+from archsim.workloads.graph import Graph
+
+_Params = TypeVar("_Params", bound=Section)
+_IMAGES = (".jpg", ".jpeg", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".ppm")
+SUFFIXES = (".kgraph.json", ".tflite", ".onnx", ".mlir", ".csv", "config.json")
+
+
+class NoParams(Section):
+    pass
+
+
+class _Resizing(Section):
+    batch: Count | None = None
+    resolution: Count | None = None
+
+
+class _Size(Section):
+    size: Count
+
+
+class Calibration(Section):
+    calibration: str | None = None
+    observer: Literal["minmax", "percentile"] = "minmax"
+    bits: Annotated[Literal[8, 4], BeforeValidator(lambda bits: {"8": 8, "4": 4}.get(str(bits), bits))] = 8
+
+
+class Model(NamedTuple):
+    graph: Graph
+    preprocessing: Preprocessing
+    calibration: Calibration
+
+
+def own_params(params: Mapping[str, Any], model: type[_Params]) -> _Params:
+    given = {key: value for key, value in params.items() if key in model.model_fields}
+    return validated(model, given, "--param") if given else model.model_construct()
+
+
+def only_params(params: Mapping[str, Any], model: type[_Params], *shared: type[Section]) -> _Params:
+    """`shared` are the other sections whose keys may be present."""
+    known = [key for section in (model, *shared) for key in section.model_fields]
+    for key in params.keys() - known:
+        raise InputError(f"--param {key}: this workload has no such parameter. {suggestion(key, known)}")
+    return own_params(params, model)
+
+
+def load_model(path: Path, params: Mapping[str, Any]) -> Model:
+    return Model(_graph(path, params), own_params(params, Preprocessing), own_params(params, Calibration))
+
+
+def _graph(path: Path, params: Mapping[str, Any]) -> Graph:
+    """Each reader is imported only when its kind of file turns up."""
+
+    def settings(model: type[_Params]) -> _Params:
+        return only_params(params, model, Preprocessing, Calibration)
+
+    suffix = path.suffix.lower()
+    if (path / "config.json").is_file() or (suffix == ".json" and _is_config(path)):
+        return _from_config(path, settings)
+    if suffix == ".onnx":
+        from archsim.workloads.importers.onnx import read_onnx
+
+        free = params.keys() - Preprocessing.model_fields - Calibration.model_fields.keys()
+        return read_onnx(path, {key: validated(_Size, {"size": params[key]}, f"--param {key}").size for key in free})
+    if suffix == ".csv":
+        from archsim.workloads.importers.scalesim import read_topology
+
+        settings(NoParams)
+        return read_topology(path)
+    if suffix in (".json", ".tflite", ".mlir"):
+        from archsim.workloads import kgraph, resize
+        from archsim.workloads.importers import tflite, tosa
+
+        sizes = settings(_Resizing)
+        graph = {".json": kgraph.read_kgraph, ".tflite": tflite.read_tflite, ".mlir": tosa.read_tosa}[suffix](path)
+        return resize.resized(graph, sizes.batch, sizes.resolution) if sizes.batch or sizes.resolution else graph
+    if path.is_file():
+        raise InputError(
+            f"{path}: archsim cannot read this kind of file. Give a program, or one of: {', '.join(SUFFIXES)}."
+        )
+    from archsim.workloads.builtin import BUILTINS
+
+    name = path.as_posix().lower().removeprefix("workloads/")
+    if name not in BUILTINS:
+        cause = "this folder has no config.json" if path.is_dir() else "no such file or built-in workload"
+        raise InputError(f"{path}: {cause}. {suggestion(name, BUILTINS)}")
+    return BUILTINS[name].build(settings(BUILTINS[name].params))
+
+
+def _is_config(path: Path) -> bool:
+    if path.name.lower().endswith(SUFFIXES[0]):
+        return False
+    data = read_json(path)
+    return isinstance(data, dict) and bool({"model_type", "hidden_size"} & data.keys())
+
+
+def _from_config(path: Path, settings: Callable[[Any], Any]) -> Graph:
+    """A folder brings its weights, if it has any. A lone config.json gets seeded ones."""
+    from archsim.workloads.builtin import checkpoint, transformers
+    from archsim.workloads.transformer import read_config
+
+    config = read_config(path / "config.json" if path.is_dir() else path)
+    params = settings(transformers.Text)
+    if path.is_dir() and not params.weights and checkpoint.has_weights(path):
+        params = params.model_copy(update={"weights": str(path)})
+    name = path.resolve().parent.name if path.name == "config.json" else path.resolve().name
+    return (transformers.bert if config.model_type == "bert" else transformers.llama_decode)(name, config, params)
+
+
+def folded(graph: Graph) -> Graph:
+    from archsim_compiler import passes
+
+    return passes.drop_unused(passes.fold_affine(graph))
+
+
+def quantised(model: Model, needs_values: bool, inputs: Inputs | None = None) -> Graph:
+    """Calibrate on the named data; failing that on the inputs about to be run; failing that on noise."""
+    from archsim.workloads.builtin.checkpoint import SEEDED
+    from archsim_compiler import calibration, quantiser
+
+    graph, is_seeded, notes = folded(model.graph), SEEDED in model.graph.notes, []
+
+    def observe() -> calibration.Ranges:
+        data = list(samples(model, None if is_seeded else inputs))
+        if not (is_seeded or model.calibration.calibration):
+            on = "its own input" if inputs is not None else "noise, so its values mean little"
+            notes.append(f"the model was calibrated on {on}; give --param calibration=DIR to use data")
+        return calibration.observe(graph, data, model.calibration.observer)
+
+    # Seeded weights cost time to make and change no cycle count. A model's own scales may change one.
+    result = quantiser.quantise(graph, observe if needs_values or not is_seeded else None, model.calibration.bits)
+    return replace(result, notes=(*result.notes, *notes))
+
+
+def samples(model: Model, inputs: Inputs | None = None) -> Iterator[Mapping[str, np.ndarray]]:
+    from archsim_compiler.calibration import seeded_sample
+
+    ends, source = endpoints(model.graph, model.graph.inputs), model.calibration.calibration
+    if source is None and inputs is None:
+        yield seeded_sample(model.graph)
+        return
+    for each in _calibration_inputs(Path(source), model.graph) if source else [inputs]:
+        assert each is not None
+        yield tensors.read_inputs(each, ends, model.preprocessing, origin=source)
+
+
+def _calibration_inputs(path: Path, graph: Graph) -> list[Inputs]:
+    if path.is_dir():
+        files: list[Inputs] = [
+            each for each in sorted(path.rglob("[!.]*")) if each.suffix.lower() in (*_IMAGES, ".npy")
+        ]
+        if not files:
+            raise InputError(f"{path}: has no images or .npy files to calibrate on. Name another folder.")
+        return files
+    data = io.BytesIO(read_bytes(path))
+    try:
+        loaded = np.load(data, allow_pickle=False)
+        arrays = {"": loaded} if isinstance(loaded, np.ndarray) else dict(loaded)
+    except (ValueError, OSError, EOFError, zipfile.BadZipFile, zlib.error):
+        raise InputError(f"{path}: this is not a folder, nor a whole .npz or .npy. Give one of those.") from None
+    if len(graph.inputs) == 1 and graph.inputs[0] not in arrays:
+        arrays = {graph.inputs[0]: each for key, each in arrays.items() if len(arrays) == 1 or key == "inputs"}
+    if missing := [name for name in graph.inputs if name not in arrays]:
+        raise InputError(f"{path}: has no array for the input {missing[0]}. Save its samples under that name.")
+    stacks = {name: arrays[name] for name in graph.inputs}
+    for name, stack in stacks.items():  # one sample, or a stack of single items for a batch of 1
+        stacks[name] = stack[None] if stack.size == graph.tensors[name].size else np.atleast_1d(stack)
+    return [
+        {name: stack[index] for name, stack in stacks.items()}
+        for index in range(max(min(map(len, stacks.values())), 1))
+    ]

@@ -1,0 +1,101 @@
+"""Where a built-in's weights come from: a seed, or a safetensors checkpoint in PyTorch's layouts."""
+
+import re
+import zlib
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from archsim._files import read_bytes, read_json
+from archsim.errors import InputError, suggestion
+from archsim.workloads.graph import Shape
+from archsim.workloads.importers.common import optional_module
+
+SEEDED = "the weights are seeded, not trained"
+_FILE, _INDEX = "model.safetensors", "model.safetensors.index.json"
+_TYPES = {"F64": "<f8", "F32": "<f4", "F16": "<f2", "BF16": "<u2"}
+_BATCH_NORM_EPS = 1e-5
+_ALIASES = (("LayerNorm.gamma", "LayerNorm.weight"), ("LayerNorm.beta", "LayerNorm.bias"))
+
+
+def seeded_normal(seed: int, name: str, shape: Shape) -> np.ndarray:
+    return np.random.default_rng([seed, zlib.crc32(name.encode())]).standard_normal(shape, np.float32)
+
+
+def has_weights(folder: Path) -> bool:
+    return (folder / _FILE).is_file() or (folder / _INDEX).is_file()
+
+
+def _files(source: str) -> list[Path]:
+    path = Path(source)
+    if (path / _INDEX).is_file():
+        index = read_json(path / _INDEX)
+        shards = index.get("weight_map") if isinstance(index, dict) else None
+        return [
+            path / Path(str(name)).name for name in dict.fromkeys(shards.values() if isinstance(shards, dict) else ())
+        ]
+    if path.exists() or path.suffix == ".safetensors" or not re.fullmatch(r"[\w-][\w.-]*/[\w.-]+", source):
+        return [path / _FILE if path.is_dir() else path]
+    hub = optional_module("huggingface_hub", "weights")
+    try:
+        return [Path(hub.hf_hub_download(source, _FILE))]
+    except Exception as error:  # the hub's client raises many kinds, of its HTTP library too
+        raise InputError(
+            f"--param weights={source}: no such file, and Hugging Face gave no {_FILE} ({type(error).__name__}). "
+            "Check the name and the network."
+        ) from None
+
+
+class Checkpoint:
+    """`source` is a .safetensors file, a folder with one, or a Hugging Face id."""
+
+    def __init__(self, source: str) -> None:
+        safetensors = optional_module("safetensors", "weights")
+        self._source, self._entries = source, {}
+        for path in _files(source):
+            try:
+                # Raw, because NumPy has no BF16.
+                entries = safetensors.deserialize(read_bytes(path))
+            except safetensors.SafetensorError:
+                raise InputError(f"{path}: this is not a whole .safetensors file. Download it again.") from None
+            for name, entry in entries:
+                for old, new in _ALIASES:
+                    name = name.replace(old, new)
+                self._entries[name.removeprefix("bert.").removeprefix("model.")] = entry
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._entries
+
+    def maker(self, name: str, shape: Shape) -> partial[np.ndarray]:
+        """Checks now, and converts when called."""
+        if name not in self._entries:
+            hint = suggestion(name, self._entries)
+            raise InputError(f"{self._source}: has no tensor {name}. Are these weights for this model? {hint[:120]}")
+        entry = self._entries[name]
+        if tuple(entry["shape"]) != shape or entry["dtype"] not in _TYPES:
+            raise InputError(
+                f"{self._source}: {name} is {entry['dtype']} {entry['shape']}, but the model needs floats of shape "
+                f"{list(shape)}. Match the model's parameters to the weights."
+            )
+        return partial(_as_float32, entry["data"], entry["dtype"], shape)
+
+    def weighted(self, op: str, shape: Shape, module: str, norm: str | None) -> tuple[np.ndarray, np.ndarray]:
+        """The weights, in the Graph's layout, and bias of a module, with the batch norm after it folded in."""
+        to_graph = {"conv2d": (0, 2, 3, 1), "depthwise_conv2d": (2, 3, 0, 1), "fully_connected": (0, 1)}[op]
+        w = self.maker(f"{module}.weight", tuple(shape[axis] for axis in np.argsort(to_graph)))()
+        has_bias = f"{module}.bias" in self
+        bias = self.maker(f"{module}.bias", w.shape[:1])() if has_bias else np.zeros(len(w), np.float32)
+        if norm:
+            gain, shift, mean, variance = (
+                self.maker(f"{norm}.{part}", w.shape[:1])()
+                for part in ("weight", "bias", "running_mean", "running_var")
+            )
+            gain = gain / np.sqrt(variance + np.float32(_BATCH_NORM_EPS))
+            w, bias = w * gain.reshape(-1, *[1] * (w.ndim - 1)), (bias - mean) * gain + shift
+        return w.transpose(to_graph), bias
+
+
+def _as_float32(data: bytes, dtype: str, shape: Shape) -> np.ndarray:
+    values = np.frombuffer(data, _TYPES[dtype]).reshape(shape)
+    return (values.astype(np.uint32) << 16).view(np.float32) if dtype == "BF16" else values.astype(np.float32)
