@@ -11,3 +11,8 @@ def built(name, **params):
 def quantised(name, **params):
     graph = built(name, **params)
     return quantiser.quantise(graph, lambda: calibration.observe(graph, [calibration.seeded_sample(graph)]))
+
+
+def cosine(one, other):
+    one, other = (each.astype(float).ravel() for each in (one, other))
+    return one @ other / ((one @ one) * (other @ other)) ** 0.5

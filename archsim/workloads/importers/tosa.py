@@ -55,7 +55,7 @@ def read_tosa(path: Path) -> Graph:
         raise
     except UnsupportedError as error:
         raise InputError(f"{path}:{line}: {error}. docs/workloads.md lists what archsim reads.") from None
-    except (ValueError, KeyError, IndexError, TypeError, OverflowError, RecursionError, ZeroDivisionError):
+    except (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError):
         raise InputError(f"{path}:{line}: this statement is malformed or truncated. Export it with MLIR 20.") from None
     raise InputError(f"{path}:{line}: the function is truncated: it has no return and closing brace. Copy it again.")
 

@@ -1,0 +1,126 @@
+import csv
+import json
+from pathlib import Path
+
+import pytest
+
+import archsim
+from archsim import InputError
+from archsim.api.models import load_model
+from archsim.config.loader import load_machine
+from archsim.workloads.operators import macs
+from reference import FULL, needs_full_data
+
+FOLDER = FULL / "scalesim"
+TOPOLOGY = "Layer name, H, W, R, S, Channels, Filters, Strides,\nodd, 7, 19, 1, 3, 4, 5, 2,\nDP1, 10, 10, 3, 3, 2, 3, 2,\nodd, 9, 8, 1, 8, 1, 6, 1,\n"
+MACS = [4 * 9 * 12 * 5, 5 * 5 * 9 * 2 * 3, 9 * 8 * 6]
+CFG = "[general]\nrun_name = mine\n[architecture_presets]\narrayheight: 12\nArrayWidth = 14 \nIfmapSramSzkB: 36\nDataflow: os\nBandwidth: 10,20\n[run_presets]\nInterfaceBandwidth: USER\n"
+
+
+def rows_of(name):
+    with (FOLDER / name).open() as file:
+        return list(csv.DictReader(file))
+
+
+def test_a_topology_runs_with_one_layer_a_row(tmp_path):
+    (tmp_path / "t.csv").write_text(TOPOLOGY)
+
+    result = archsim.run("kea1", tmp_path / "t.csv", verify=True)
+
+    assert result.verified
+    assert result.layers[["name", "macs"]].values.tolist() == [["odd", MACS[0]], ["DP1", MACS[1]], ["odd#2", MACS[2]]]
+    assert result.outputs["odd"].shape == (1, 4, 9, 5)
+    assert result.cycles >= archsim.estimate("kea1", tmp_path / "t.csv")["cycles"]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "\ufeff" + TOPOLOGY.replace("\n", "\r\n"),
+        TOPOLOGY.replace(",", ";"),
+        TOPOLOGY.replace(", ", "\t").replace(",", ""),
+        "My network,,,\n\n" + TOPOLOGY.replace("\nDP1", "\n,,,,\nSecond half,\nDP1"),
+        TOPOLOGY.partition("\n")[2],
+        TOPOLOGY.replace(" 19,", ' "19.0",').replace("2,\n", "2,#note,,7\n"),
+    ],
+    ids=range(6),
+)
+def test_topologies_as_people_save_them(text, tmp_path):
+    (tmp_path / "t.csv").write_bytes(text.encode())
+
+    assert archsim.estimate("kea1", tmp_path / "t.csv")["macs"] == sum(MACS)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("odd, 7, 19", "odd, H, W", "t.csv:2: the height of odd is 'H'"),
+        ("2, 3, 2,", "2,, 3, 2,", "t.csv:3: the filters of DP1 is missing"),
+        ("odd, 7, 19, 1, 3, 4, 5, 2", "odd, H, W, R, S, C, F, 1", "t.csv:2: the height of odd is 'H'"),
+        ("10, 10, 3", "10, 10, 11", "t.csv:3: the filter of DP1 is larger"),
+    ],
+)
+def test_a_bad_row_is_named_with_its_line(old, new, message, tmp_path):
+    (tmp_path / "t.csv").write_text(TOPOLOGY.replace(old, new))
+
+    with pytest.raises(InputError, match=message):
+        archsim.run("kea1", tmp_path / "t.csv")
+
+
+def test_a_cfg_is_a_machine_with_a_note_of_what_it_ignores(tmp_path):
+    (tmp_path / "m.cfg").write_text(CFG)
+
+    machine = load_machine(tmp_path / "m.cfg")
+
+    assert (machine.name, machine.roofs.array, machine.spm_a.size, machine.dram.bytes_per_cycle) == (
+        "mine",
+        (12, 14),
+        36 * 1024,
+        10,
+    )
+    assert machine.notes[-1].endswith("no meaning here: Dataflow")
+
+
+def test_estimate_is_labelled_as_a_bound(cli):
+    Path("g.csv").write_text("Layer,M,N,K,\nTest,256,128,256,\n")
+
+    (layer,) = json.loads(cli("estimate", "kea1", "g.csv", "--json")[1])["layers"]
+
+    assert (layer["scalesim_ws"], layer["compute_floor"], layer["bandwidth_floor"]) == (38_655, 21_846, 8192)
+    assert "a lower bound of 21,846 cycles" in cli("estimate", "kea1", "g.csv")[1]
+
+
+@needs_full_data
+def test_every_published_file_loads_with_its_macs():
+    for row in rows_of("totals.csv"):
+        graph = load_model(FOLDER / row["topology"], {}).graph
+        assert (len(graph.nodes), sum(macs(graph, node) for node in graph.nodes)) == (
+            int(row["layer_rows"]),
+            int(row["macs_ceil_rule"]),
+        )
+        assert archsim.estimate("kea1", FOLDER / row["topology"])["macs"] == int(row["macs_ceil_rule"])
+    assert [load_machine(FOLDER / name).roofs.array for name in ("scale.cfg", "eyeriss.cfg")] == [(32, 32), (12, 14)]
+
+
+@needs_full_data
+def test_estimate_equals_every_row_that_scalesim_measured():
+    for row in rows_of("reference.csv"):
+        array = dict(zip(("mxu.rows", "mxu.cols"), row["array"].split("x"), strict=True))
+        layers = archsim.estimate("kea1", FOLDER / row["topology"], overrides=array)["layers"]
+        keys = {
+            "layer": "name",
+            "M": "m",
+            "N": "n",
+            "K": "k",
+            "macs": "macs",
+            "compute_cycles": f"scalesim_{row['dataflow']}",
+        }
+        assert [row[key] for key in keys] in [[str(layer[key]) for key in keys.values()] for layer in layers]
+
+
+@needs_full_data
+@pytest.mark.parametrize("name", ["mobilenet.csv", "more/NCF_recommendation.csv", "sparse_gemm.csv"])
+def test_no_run_beats_its_floor(name):
+    machine = FOLDER / "scale.cfg"
+
+    assert archsim.run(machine, FOLDER / name).cycles >= archsim.estimate(machine, FOLDER / name)["cycles"]
