@@ -88,7 +88,7 @@ def estimate(
 def quantize(model: str | Path, path: str | Path, *, params: Mapping[str, Any] | None = None) -> dict[str, Any]:
     """Quantise a float model, calibrated on `params["calibration"]`, and save it as a .kgraph.json.
 
-    Returns the `files`, any `notes`, and for each of the `layers` its cosine and relative error against the float model.
+    Returns the `files`, any `notes`, and the `layers`, each with its cosine and error against the float model.
     """
     from archsim.workloads import kgraph
     from archsim_compiler.calibration import errors

@@ -58,7 +58,8 @@ def own_params(params: Mapping[str, Any], model: type[_Params]) -> _Params:
 
 def only_params(params: Mapping[str, Any], model: type[_Params], *shared: type[Section]) -> _Params:
     """`shared` are the other sections whose keys may be present."""
-    known = [key for section in (model, *shared) for key in section.model_fields]
+    sections: list[type[Section]] = [model, *shared]
+    known = [key for section in sections for key in section.model_fields]
     for key in params.keys() - known:
         raise InputError(f"--param {key}: this workload has no such parameter. {suggestion(key, known)}")
     return own_params(params, model)
@@ -179,7 +180,8 @@ def _calibration_inputs(path: Path, graph: Graph) -> list[Inputs]:
     except (ValueError, OSError, EOFError, zipfile.BadZipFile, zlib.error):
         raise InputError(f"{path}: this is not a folder, nor a whole .npz or .npy. Give one of those.") from None
     if len(graph.inputs) == 1 and graph.inputs[0] not in arrays:
-        arrays = {graph.inputs[0]: each for key, each in arrays.items() if len(arrays) == 1 or key == "inputs"}
+        found = [each for key, each in arrays.items() if len(arrays) == 1 or key == "inputs"]
+        arrays = dict(zip(graph.inputs, found, strict=False))
     if missing := [name for name in graph.inputs if name not in arrays]:
         raise InputError(f"{path}: has no array for the input {missing[0]}. Save its samples under that name.")
     stacks = {name: arrays[name] for name in graph.inputs}

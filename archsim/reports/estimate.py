@@ -41,9 +41,8 @@ def graph_products(graph: Graph) -> Iterator[Product]:
     for node in graph.nodes:
         if node.op in ("conv2d", "depthwise_conv2d", "fully_connected", "matmul"):
             right, result = graph.tensors[node.inputs[1]], graph.tensors[node.output]
-            groups = {"depthwise_conv2d": right.shape[-2], "matmul": right.shape[0]}.get(
-                node.op, node.attrs.get("groups", 1)
-            )
+            groups: int = node.attrs.get("groups", 1)
+            groups = {"depthwise_conv2d": right.shape[-2], "matmul": right.shape[0]}.get(node.op, groups)
             n = result.shape[-1] // (1 if node.op == "matmul" else groups)
             is_loaded = right.is_constant or right.name in graph.inputs
             name = node.output.removesuffix(".linear").removesuffix(".sums")

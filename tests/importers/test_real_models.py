@@ -12,8 +12,8 @@ from reference import FULL, needs_full_data
 pytestmark = needs_full_data
 TFLITE, ONNX, PHOTOS = (FULL / "models" / folder for folder in ("tflite", "onnx", "photos"))
 TFLITE_MODELS = [
-    "ad01_int8", "kws_ref_model", "mcunet_vww", "micro_speech_quantized", "mobilenet_v1_0.25_128_quant", "person_detect",
-    "pretrainedResnet_quant", "tf2_mobilenet_v2_1.0_224_ptq", "vww_96_int8",
+    "ad01_int8", "kws_ref_model", "mcunet_vww", "micro_speech_quantized", "mobilenet_v1_0.25_128_quant",
+    "person_detect", "pretrainedResnet_quant", "tf2_mobilenet_v2_1.0_224_ptq", "vww_96_int8",
 ]  # fmt: skip
 
 

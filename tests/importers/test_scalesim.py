@@ -12,9 +12,25 @@ from archsim.workloads.operators import macs
 from reference import FULL, needs_full_data
 
 FOLDER = FULL / "scalesim"
-TOPOLOGY = "Layer name, H, W, R, S, Channels, Filters, Strides,\nodd, 7, 19, 1, 3, 4, 5, 2,\nDP1, 10, 10, 3, 3, 2, 3, 2,\nodd, 9, 8, 1, 8, 1, 6, 1,\n"
+TOPOLOGY = """\
+Layer name, H, W, R, S, Channels, Filters, Strides,
+odd, 7, 19, 1, 3, 4, 5, 2,
+DP1, 10, 10, 3, 3, 2, 3, 2,
+odd, 9, 8, 1, 8, 1, 6, 1,
+"""
 MACS = [4 * 9 * 12 * 5, 5 * 5 * 9 * 2 * 3, 9 * 8 * 6]
-CFG = "[general]\nrun_name = mine\n[architecture_presets]\narrayheight: 12\nArrayWidth = 14 \nIfmapSramSzkB: 36\nDataflow: os\nBandwidth: 10,20\n[run_presets]\nInterfaceBandwidth: USER\n"
+CFG = """\
+[general]
+run_name = mine
+[architecture_presets]
+arrayheight: 12
+ArrayWidth = 14\x20
+IfmapSramSzkB: 36
+Dataflow: os
+Bandwidth: 10,20
+[run_presets]
+InterfaceBandwidth: USER
+"""
 
 
 def rows_of(name):

@@ -15,9 +15,9 @@ LLAMA = {
     "num_key_value_heads": 2, "head_dim": 8, "vocab_size": 50, "rms_norm_eps": 1e-5, "rope_theta": 100.0,
 }  # fmt: skip
 SHAPES = {
-    "self_attn.q_proj": (32, 48), "self_attn.k_proj": (16, 48), "self_attn.v_proj": (16, 48), "self_attn.o_proj": (48, 32),
-    "mlp.gate_proj": (80, 48), "mlp.up_proj": (80, 48), "mlp.down_proj": (48, 80), "input_layernorm": (48,),
-    "post_attention_layernorm": (48,),
+    "self_attn.q_proj": (32, 48), "self_attn.k_proj": (16, 48), "self_attn.v_proj": (16, 48),
+    "self_attn.o_proj": (48, 32), "mlp.gate_proj": (80, 48), "mlp.up_proj": (80, 48), "mlp.down_proj": (48, 80),
+    "input_layernorm": (48,), "post_attention_layernorm": (48,),
 }  # fmt: skip
 
 

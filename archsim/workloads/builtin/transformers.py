@@ -73,7 +73,7 @@ class _Blocks:
         )
 
     def softmax(self, name: str, scores: str) -> str:
-        factor = self.builder.literal(f"{name}.factor", np.float32([1 / sqrt(self.config.head_size)]))
+        factor = self.builder.literal(f"{name}.factor", np.array([1 / sqrt(self.config.head_size)], np.float32))
         return self.node("function", name, self.node("mul", f"{name}.scaled", scores, factor), name="softmax")
 
     def attention(self, name: str, q: str, k: str, v: str) -> str:
@@ -265,7 +265,7 @@ def _frequencies(config: Transformer) -> np.ndarray:
             kept = np.interp(turns, [rope["low_freq_factor"], rope["high_freq_factor"]], [0, 1])
             return plain * (kept + (1 - kept) / rope["factor"])
         if config.head_size % 2 == 0:
-            return plain / {"default": 1, "dynamic": 1, "linear": rope.get("factor")}[kind]
+            return plain / {"default": 1, "dynamic": 1, "linear": float(rope.get("factor", 1))}[kind]
     except (KeyError, TypeError, ValueError):
         pass
     raise InputError(

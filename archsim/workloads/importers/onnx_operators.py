@@ -1,6 +1,6 @@
 """Each ONNX operator as Graph nodes."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate, pairwise
 from math import inf, prod
@@ -68,11 +68,11 @@ class Call:
         return _IMAGE_AXES[rank][axis] if self.x.channels_last else range(rank)[axis]
 
 
-def _window(call: Call, kernel: tuple[int, ...]) -> dict[str, Any]:
+def _window(call: Call, kernel: Sequence[int]) -> dict[str, Any]:
     rank, attrs, sizes = len(kernel), call.attrs, as_image(call.x.shape)[1:3]
     kernel, stride, dilation = (
         [*each, 1][:2] for each in (kernel, attrs.get("strides", [1] * rank), attrs.get("dilations", [1] * rank))
-    )  # type: ignore[assignment]
+    )
     pads = attrs.get("pads", [0] * 2 * rank)
     pad = [*(side for axis in range(rank) for side in pads[axis::rank]), 0, 0][:4]
     if (mode := attrs.get("auto_pad", "NOTSET")).startswith("SAME"):
@@ -350,7 +350,7 @@ def _resize(call: Call) -> Value:
             call.values.made(call.node("resize", x, size=sizes[2:].tolist(), grid=grids[grid]), 4),
             stored_as=call.x.stored_as,
         )
-    roundings = {
+    roundings: dict[str, Callable[[np.ndarray], np.ndarray]] = {
         "floor": np.floor,
         "ceil": np.ceil,
         "round_prefer_floor": lambda at: np.ceil(at - 0.5),

@@ -48,8 +48,8 @@ class _Importer:
         try:
             for index in self._file.inputs:
                 self._input(index)
-            for number, self._op in enumerate(self._file.operators):
-                place = f"node {number} ({self._op.kind})"
+            for number, operator in enumerate(self._file.operators):
+                self._op, place = operator, f"node {number} ({operator.kind})"
                 self._convert()
             place = "its outputs"
             outputs = {self._file.tensors[index].name: self._output(index) for index in self._file.outputs}
@@ -158,7 +158,7 @@ class _Importer:
             return self._node(op, inputs, **attrs)
         low, high = bounds
         if not self._is_float:
-            steps = np.float32(bounds).clip(-1e9, 1e9) / np.float32(self._qy.scale)
+            steps = np.array(bounds, np.float32).clip(-1e9, 1e9) / np.float32(self._qy.scale)
             low, high = (away(steps.astype(np.float64).clip(-999, 999)) + self._qy.zero_point).clip(-128, 127).tolist()
         return self._node("clamp", [self._node(op, inputs, ".linear", **attrs)], min_val=low, max_val=high)
 
@@ -323,7 +323,11 @@ class _Importer:
     def _softmax(self) -> str:
         x, beta = self._x(), self._op.options.Beta()
         if self._is_float:
-            x = x if beta == 1 else self._node("mul", [x, self._builder.literal("beta", np.float32([beta]))], ".scaled")
+            x = (
+                x
+                if beta == 1
+                else self._node("mul", [x, self._builder.literal("beta", np.array([beta], np.float32))], ".scaled")
+            )
             return self._node("function", [x], name="softmax")
         multiplier, exponent = map(int, split(min(beta * self._qx().scale * 2**26, 2**31 - 1)))
         return self._node("tflite_softmax", [x], multiplier=multiplier, left_shift=exponent)

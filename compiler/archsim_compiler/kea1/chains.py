@@ -31,7 +31,7 @@ class Flow:
 
     @cached_property
     def packed(self) -> set[str]:
-        """The tensors that are stored and multiplied as int4: VQUANT clamps them to it, and only int4 weights read them."""
+        """Tensors stored and multiplied as int4: VQUANT clamps them to it, and they meet only int4 weights."""
         machine = self.machine
 
         def is_narrow(*values: int) -> bool:
