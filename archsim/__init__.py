@@ -7,12 +7,12 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from archsim.api import compile, estimate, quantize, run
+    from archsim.api import compile, estimate, fit, quantize, run
     from archsim.api.runnable import Plan
     from archsim.errors import CompileError, InputError
     from archsim.reports.result import Result
 
-__all__ = ["CompileError", "InputError", "Plan", "Result", "compile", "estimate", "quantize", "run"]
+__all__ = ["CompileError", "InputError", "Plan", "Result", "compile", "estimate", "fit", "quantize", "run"]
 
 _HOMES = {
     "CompileError": "errors",
@@ -21,6 +21,7 @@ _HOMES = {
     "Result": "reports.result",
     "compile": "api",
     "estimate": "api",
+    "fit": "api",
     "quantize": "api",
     "run": "api",
 }

@@ -1,6 +1,6 @@
 """The public functions."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -102,3 +102,32 @@ def quantize(model: str | Path, path: str | Path, *, params: Mapping[str, Any] |
     layers = list(errors(models.folded(loaded.graph), graph, models.samples(loaded)))
     write_files(files := kgraph.kgraph_files(graph, Path(path)))
     return {"files": list(map(str, files)), "layers": layers, "notes": list(graph.notes)}
+
+
+def fit(
+    machine: str | Path | Machine,
+    measurements: str | Path,
+    keys: Sequence[str] = (),
+    *,
+    overrides: Mapping[str, Any] | None = None,
+    save_as: str | Path | None = None,
+) -> dict[str, Any]:
+    """Fit `keys` of an RK3588-like board to a CSV of measurements; with no keys, only compare.
+
+    Returns the `fitted` values, and the `rows` of the CSV with `simulated` added. `save_as` names a YAML to write.
+    """
+    import yaml
+
+    from archsim.api import fitting
+
+    loaded, rows = load_machine(machine, overrides), fitting.read_measurements(Path(measurements))
+    fitted = dict(fitting.fitted(rows, loaded, list(dict.fromkeys(keys)))) if keys else {}
+    loaded = load_machine(loaded, fitted)
+    for row, value in zip(rows, fitting.simulated(rows, loaded), strict=True):
+        row["simulated"] = value
+        del row["script"]
+    if save_as:
+        heading = f"# Fitted to {Path(measurements).name!r}: {', '.join(fitted) or 'nothing'}. The rest is as on {loaded.name!r}.\n"
+        settings = loaded.model_dump(mode="json", exclude_none=True) | {"name": Path(save_as).stem}
+        write_files({Path(save_as): (heading + yaml.safe_dump(settings, sort_keys=False)).encode()})
+    return {"fitted": fitted, "rows": rows}

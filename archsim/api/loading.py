@@ -32,7 +32,11 @@ def lower_keys(params: Mapping[str, Any] | None) -> dict[str, Any]:
 def load_plan(machine: Machine, request: Request, needs_values: bool) -> Plan:
     options, params = validated(CompileOptions, dict(request.options), "options"), lower_keys(request.params)
     path = plan_files.resolve(Path(request.workload))
-    is_program = path.suffix.lower() in _registry.part("formats", machine.kind).SUFFIXES
+    formats = _registry.part("formats", machine.kind)
+    is_program = path.suffix.lower() in formats.SUFFIXES
+    if not path.exists() and (named := formats.named(path.as_posix())):
+        models.only_params(params, models.NoParams)
+        return Plan(plan_files.of_program(named, path, machine), Preprocessing())
     if not is_program and (request.map_file or request.const_file):
         raise InputError(f"{path}: only a program takes --map or --const. Leave them out.")
     if is_program or plan_files.is_manifest(path):
@@ -42,8 +46,10 @@ def load_plan(machine: Machine, request: Request, needs_values: bool) -> Plan:
         sides = [Path(side) if side else None for side in (request.map_file, request.const_file)]
         ready = plan_files.read_program(path, machine, *sides) if is_program else plan_files.read(path, machine)
         return Plan(ready, preprocessing)
-    model, backend = models.load_model(path, params), _registry.part("backends", machine.kind)
+    backend = _registry.part("backends", machine.kind)
+    own = models.own_params(params, backend.Params)
+    model = models.load_model(path, params, backend.Params)
     backend.check_size(graph := model.graph)
     if graph.is_float and machine.integer_only:
         graph = models.quantised(model, needs_values, request.inputs)
-    return Plan(backend.compile_graph(graph, machine, options, request.progress), model.preprocessing)
+    return Plan(backend.compile_graph(graph, machine, options, request.progress, own), model.preprocessing)

@@ -65,15 +65,16 @@ def only_params(params: Mapping[str, Any], model: type[_Params], *shared: type[S
     return own_params(params, model)
 
 
-def load_model(path: Path, params: Mapping[str, Any]) -> Model:
-    return Model(_graph(path, params), own_params(params, Preprocessing), own_params(params, Calibration))
+def load_model(path: Path, params: Mapping[str, Any], others: type[Section] = NoParams) -> Model:
+    """`others` has the parameters that are the back end's."""
+    return Model(_graph(path, params, others), own_params(params, Preprocessing), own_params(params, Calibration))
 
 
-def _graph(path: Path, params: Mapping[str, Any]) -> Graph:
+def _graph(path: Path, params: Mapping[str, Any], others: type[Section]) -> Graph:
     """Each reader is imported only when its kind of file turns up."""
 
     def settings(model: type[_Params]) -> _Params:
-        return only_params(params, model, Preprocessing, Calibration)
+        return only_params(params, model, Preprocessing, Calibration, others)
 
     suffix = path.suffix.lower()
     if (path / "config.json").is_file() or (suffix == ".json" and _is_config(path)):
@@ -81,7 +82,7 @@ def _graph(path: Path, params: Mapping[str, Any]) -> Graph:
     if suffix == ".onnx":
         from archsim.workloads.importers.onnx import read_onnx
 
-        free = params.keys() - Preprocessing.model_fields - Calibration.model_fields.keys()
+        free = params.keys() - Preprocessing.model_fields - Calibration.model_fields - others.model_fields.keys()
         return read_onnx(path, {key: validated(_Size, {"size": params[key]}, f"--param {key}").size for key in free})
     if suffix == ".csv":
         from archsim.workloads.importers.scalesim import read_topology

@@ -78,15 +78,19 @@ def files(plan: Plan, path: Path) -> dict[Path, bytes]:
     return {path.with_suffix(SUFFIX): json_bytes(manifest.model_dump()), **contents}
 
 
-def _program(path: Path, machine: Machine, map_file: Path | None = None, const_file: Path | None = None) -> Program:
+def _program(path: Path, machine: Machine) -> Program:
     formats = _registry.part("formats", machine.kind)
-    program = formats.load(path, map_file, const_file)
+    program = formats.load(path)
     formats.validate(program, machine)
     return program
 
 
 def read_program(path: Path, machine: Machine, map_file: Path | None, const_file: Path | None) -> Plan:
-    program = _program(path, machine, map_file, const_file)
+    return of_program(_registry.part("formats", machine.kind).load(path, map_file, const_file), path, machine)
+
+
+def of_program(program: Program, path: Path, machine: Machine) -> Plan:
+    _registry.part("formats", machine.kind).validate(program, machine)
     if "layers" in program.metadata:
         layers = validated(_LayerTable, {"layers": program.metadata["layers"]}, str(path)).layers
     else:

@@ -46,6 +46,10 @@ class Plan:
         and a ready program on zeros. `verify` compares the outputs with the model's reference.
         """
         graph = self._plan.graph
+        if (verify or values or inputs is not None) and not self._computes:
+            raise InputError(
+                f"{self._plan.machine.name} is modelled for timing only. Leave out inputs, outputs and --verify."
+            )
         if verify and graph is None:
             raise InputError(f"{self._plan.name}: a ready program has no model to verify against. Run the model.")
         if inputs is None and not (verify or values):
@@ -72,7 +76,7 @@ class Plan:
 
     def check(self) -> Result:
         """Time the plan and look for deadlocks, races and unwritten reads, without computing values."""
-        if self._timeline.status != "ok":
+        if self._timeline.status != "ok" or not self._computes:
             return self._timed()
         races, warnings = self._findings
         warnings = (*self._timeline.warnings, *warnings)
@@ -83,6 +87,10 @@ class Plan:
         files = plan_files.files(self._plan, Path(path))
         write_files(files)
         return list(files)
+
+    @property
+    def _computes(self) -> bool:
+        return self._plan.machine.kind in _registry.kinds("executors")
 
     def _timed(self) -> Result:
         timeline = self._timeline

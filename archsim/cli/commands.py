@@ -151,6 +151,28 @@ def quantize(
     print(json.dumps(found) if as_json else "\n".join([*lines, _wrote(found["files"])]))
 
 
+@app.command(epilog="Example: archsim fit rk3588 mine.csv --fit dram.latency_growth -o board.yaml")
+def fit(
+    machine: shared.MachineArg,
+    measurements: Annotated[Path, Argument(metavar="FILE.csv", help="With the columns case, quantity and measured.")],
+    keys: Annotated[list[str] | None, Option("--fit", metavar="KEY", help="A machine key to fit.")] = None,
+    target: Annotated[Path | None, Option("-o", "--output", metavar="FILE.yaml", help="Save the machine.")] = None,
+    sets: shared.Sets = None,
+    as_json: shared.AsJson = False,
+) -> None:
+    """Compare a board's measurements with the model, and fit the model to them."""
+    found = archsim.fit(machine, measurements, keys or (), overrides=settings(sets, "--set"), save_as=target)
+    rows = [
+        [row["case"], row["quantity"], f"{row['simulated']:.4g}", f"{row['measured']:g}", row.get("role", "")]
+        for row in found["rows"]
+    ]
+    lines = table([["case", "quantity", "simulated", "measured", "role"], *rows], "<<>><")
+    lines += [f"fitted {key}={value:g}" for key, value in found["fitted"].items()] + (
+        [_wrote([target])] if target else []
+    )
+    print(json.dumps(found) if as_json else "\n".join(lines))
+
+
 @app.command()
 def check(
     machine: shared.MachineArg,

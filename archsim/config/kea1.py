@@ -6,7 +6,7 @@ from typing import Annotated, ClassVar, Literal
 
 from pydantic import Field
 
-from archsim.config.machine import Machine, Roofs, Section
+from archsim.config.machine import Host, Machine, Roofs, Section
 from archsim.config.quantities import Count, Cycles, Size, Whole
 
 WORD_BYTES = 4
@@ -71,6 +71,7 @@ class Dispatch(Section):
 class Kea1(Machine):
     integer_only: ClassVar[bool] = True
 
+    host: Host
     mxu: Mxu
     dwu: Dwu
     vpu: Vpu

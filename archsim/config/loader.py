@@ -1,6 +1,7 @@
 """Finds a machine's YAML, applies overrides and validates the result."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,7 @@ from archsim.config.machine import Machine
 from archsim.config.validation import validated
 from archsim.errors import InputError, suggestion
 
-_MOST_LEVELS = 8
+_MOST_LEVELS, _MOST_KEYS = 8, 10_000
 
 
 def builtin_machines() -> dict[str, Path]:
@@ -36,14 +37,13 @@ def load_machine(source: str | Path | Machine, overrides: Mapping[str, Any] | No
             _override(data, key, value, {})
     else:
         path = _find(source)
-        origin, data = str(source), _read(path, str(source), places)
+        origin = str(source)
+        data, _ = read_yaml(path, origin, "a machine description. Start from configs/kea1.yaml", places)
         data.setdefault("name", path.stem)
     for key, value in (overrides or {}).items():
         _override(data, key.strip().lower(), value, places)
 
-    def place(key: str) -> str:
-        return places.get(key) or (place(key.rpartition(".")[0]) if key else origin)
-
+    place = partial(_place, places, origin)
     kind = data["kind"] = str(data.get("kind", "")).lower()
     if kind not in _registry.kinds():
         cause = f"unknown kind of machine {kind!r}" if kind else "the key kind is missing"
@@ -64,22 +64,26 @@ def _find(source: str | Path) -> Path:
     return builtins[name]
 
 
-def _read(path: Path, origin: str, places: dict[str, str]) -> dict[str, Any]:
-    """The file as plain data with lower-case keys. `places` receives the line of each key."""
+def read_yaml(
+    path: Path, origin: str, expected: str, places: dict[str, str] | None = None
+) -> tuple[dict[str, Any], Callable[[str], str]]:
+    """The file as plain data with lower-case keys, and a function from a dotted key to its line."""
+    lines = {} if places is None else places
 
     def plain(node: yaml.Node, prefix: str) -> Any:
-        if not isinstance(node, yaml.MappingNode):
+        if isinstance(node, yaml.ScalarNode):
             return yaml.constructor.SafeConstructor().construct_document(node)
-        if prefix.count(".") > _MOST_LEVELS:
-            raise InputError(f"{places[prefix[:-1]]}: keys are nested too deeply. Remove the alias.")
-        block: dict[str, Any] = {}
-        for key_node, value_node in node.value:
-            key, place = str(key_node.value).lower(), f"{origin}:{key_node.start_mark.line + 1}"
+        if prefix.count(".") > _MOST_LEVELS or len(lines) > _MOST_KEYS:
+            raise InputError(f"{origin}: has too many keys, or nests them too deeply. Remove any alias.")
+        is_list, block = isinstance(node, yaml.SequenceNode), dict[str, Any]()
+        for at, entry in enumerate(node.value):
+            key_node, value_node = (entry, entry) if is_list else entry
+            key, place = str(at if is_list else key_node.value).lower(), f"{origin}:{key_node.start_mark.line + 1}"
             if key in block:
                 raise InputError(f"{place}: the key {prefix}{key} is given twice. Remove one.")
-            places[prefix + key] = place
+            lines[prefix + key] = place
             block[key] = plain(value_node, f"{prefix}{key}.")
-        return block
+        return list(block.values()) if is_list else block
 
     text = read_text(path).expandtabs(2)
     try:
@@ -93,8 +97,12 @@ def _read(path: Path, origin: str, places: dict[str, str]) -> dict[str, Any]:
     except (yaml.YAMLError, RecursionError, ValueError):
         data = None
     if not isinstance(data, dict):
-        raise InputError(f"{origin}: this is not a machine description. Start from configs/kea1.yaml.")
-    return data
+        raise InputError(f"{origin}: this is not {expected}.")
+    return data, partial(_place, lines, origin)
+
+
+def _place(places: dict[str, str], origin: str, key: str) -> str:
+    return places.get(key) or (_place(places, origin, key.rpartition(".")[0]) if key else origin)
 
 
 def _override(data: dict[str, Any], key: str, value: Any, places: dict[str, str]) -> None:

@@ -38,7 +38,8 @@ class Machine(Section):
     kind: str
     name: str
     clock: Annotated[Frequency, Field(ge=1, le=10**12)]
-    host: Host
+    host: Host | None = None
+    """Needed where a plan can have host steps."""
     not_modelled: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
 

@@ -45,5 +45,6 @@ def _cause(model: type[BaseModel], key: str, fault: Any) -> str:
 
 def _keys_under(model: Any, path: Sequence[str | int]) -> list[str]:
     for step in path:
-        model = get_args(model)[0] if isinstance(step, int) else model.model_fields[step].annotation
+        model = model if isinstance(step, int) else model.model_fields[step].annotation
+        model = next((each for each in get_args(model) if hasattr(each, "model_fields")), model)
     return list(getattr(model, "model_fields", ()))

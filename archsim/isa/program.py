@@ -4,8 +4,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-import numpy as np
-
 
 @dataclass(frozen=True)
 class Endpoint:
@@ -30,9 +28,6 @@ class Program(Protocol):
 
     @property
     def metadata(self) -> Mapping[str, Any]: ...
-
-    def layers(self) -> np.ndarray:
-        """For each instruction, the index of the layer that it works for."""
 
     def region_names(self) -> list[str]:
         """The layers of a program that has no layer table: the regions that it marks."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -58,6 +58,9 @@ class Timeline:
     status: Literal["ok", "deadlock", "fault"] = "ok"
     errors: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
+    engines: tuple[dict[str, Any], ...] = ()
+    """The rates of each job, where several run side by side."""
     starts: np.ndarray | None = None
     """For a single program, the tick in which each instruction started."""
 

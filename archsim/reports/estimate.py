@@ -74,6 +74,7 @@ def estimate(name: str, products: Sequence[Product], machine: Machine) -> dict[s
     # Layers may overlap, so the whole is bounded by its sums and not by the sum of its layers' bounds.
     totals["compute_floor"] = ceil(totals["macs"] / peak)
     totals["bandwidth_floor"] = ceil(sum(each.dram_bytes for each in products) / roofs.dram_bytes_per_cycle)
+    totals |= {} if roofs.array else {f"scalesim_{dataflow}": None for dataflow in DATAFLOWS}  # type: ignore[misc]
     cycles = max(totals["compute_floor"], totals["bandwidth_floor"])
     heading = {"version": 1, "status": "ok", "kind": "lower bound", "machine": machine.name, "workload": name}
     return heading | {

@@ -11,10 +11,16 @@ from archsim.plan import Layer
 
 Row = dict[str, Any]
 IDLE = "idle"
+_SATURATED = 0.75
 
 
 def _covered(*tables: np.ndarray) -> Intervals:
     return Intervals.union(*(np.concatenate([table[side] for table in tables]) for side in ("start", "end")))
+
+
+def unit_kinds(units: str | None) -> str:
+    """NPU0+NPU1 is NPU."""
+    return "+".join(dict.fromkeys(unit.rstrip("0123456789") for unit in (units or "").split("+")))
 
 
 def working_spans(timeline: Timeline) -> dict[Resource, np.ndarray]:
@@ -35,6 +41,16 @@ def states(timeline: Timeline, resource: Resource) -> dict[str, int]:
         ticks[state] = _covered(*counted).length - so_far
         so_far += ticks[state]
     return ticks | {IDLE: timeline.ticks - so_far}
+
+
+def bound(timeline: Timeline) -> Resource:
+    """The busiest resource. Once the port is nearly full, a unit that waits on it no longer counts."""
+    busy = {resource: _covered(tables[BUSY]).length for resource, tables in timeline.spans.items()}
+    if any(resource.role == "port" and ticks >= _SATURATED * timeline.ticks for resource, ticks in busy.items()):
+        for resource, table in working_spans(timeline).items():
+            if not table["macs"].any() or table["read_bytes"].any():
+                del busy[resource]
+    return max(busy, key=lambda resource: (busy[resource], resource.role == "port"))
 
 
 def layer_totals(timeline: Timeline, layers: Sequence[Layer]) -> list[Row]:
@@ -63,8 +79,9 @@ def layer_totals(timeline: Timeline, layers: Sequence[Layer]) -> list[Row]:
         rows.append(
             {
                 "name": layer.name,
-                "family": layer.family or (f"{unit} region" if unit else "region"),
+                "family": layer.family or " ".join(filter(None, [unit_kinds(unit), "region"])),
                 "unit": unit,
+                "peak": sum(resource.width for resource in by_resource if macs_by_unit[resource.name][index]),
                 "ticks": region_ticks.get(layer.name, 0) if is_region else shares[index],
                 "active_ticks": _covered(groups[index]).length,
                 "macs": macs[index] if is_region else layer.macs,
@@ -100,16 +117,3 @@ def _shares(by_resource: dict[Resource, np.ndarray], ticks: int, layer_count: in
     following = by_start[np.searchsorted(start[by_start], edges[:-1][idle]).clip(max=len(start) - 1)]
     shares += np.bincount(layer[following], lengths[idle], layer_count)
     return np.diff(np.r_[0, np.cumsum(shares).round()]).astype(np.int64).tolist()
-
-
-def port_traffic(timeline: Timeline, port: Resource, windows: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The edges of equal windows of the run, and the bytes read and written in each."""
-    table = timeline.spans[port][BUSY]
-    edges = np.linspace(0, timeline.ticks, min(windows, timeline.ticks) + 1).round()
-    times = np.r_[0, np.column_stack([table["start"], table["end"]]).ravel()]
-
-    def moved(column: str) -> np.ndarray:
-        after = np.cumsum(table[column])
-        return np.diff(np.interp(edges, times, np.r_[0, np.column_stack([after - table[column], after]).ravel()]))
-
-    return edges, moved("read_bytes"), moved("written_bytes")

@@ -11,7 +11,9 @@ import numpy as np
 
 from archsim._files import write_files
 from archsim.config.machine import Machine
+from archsim.errors import InputError
 from archsim.kernel.timeline import BUSY, ISSUE, SYNC, Resource, Timeline
+from archsim.memory.load_counter import LoadCounter
 from archsim.plan import Plan
 from archsim.reports import metrics
 from archsim.reports.metrics import IDLE, Row
@@ -23,7 +25,7 @@ if TYPE_CHECKING:
 Status = Literal["ok", "deadlock", "race", "fault", "mismatch"]
 
 _FORMAT_VERSION = 1
-_BUS_WINDOWS = 250
+_BUS_WINDOWS, _MOST_BUS_WINDOWS = 250, 10**6
 _TOP_CLASSES = 5
 _LAYER_COLUMNS = (
     "name", "family", "unit", "cycles", "active_cycles", "macs", "dram_read_bytes", "dram_write_bytes",
@@ -31,9 +33,9 @@ _LAYER_COLUMNS = (
 )  # fmt: skip
 _TOTALS = (
     "cycles", "seconds", "device_seconds", "macs", "dram_read_bytes", "dram_write_bytes", "dram_busy",
-    "dispatch_stall", "bound",
+    "dmc_load", "dispatch_stall", "bound",
 )  # fmt: skip
-_NOT_ON_THESE_MACHINES = ("tokens_per_second", "requests_in_flight", "energy_joules", "breakdown")
+_NOT_ON_THESE_MACHINES = ("energy_joules", "breakdown")
 
 
 class Result:
@@ -95,15 +97,24 @@ class Result:
     @property
     def bus(self) -> pd.DataFrame:
         """DRAM traffic in equal windows of the run."""
+        return self._sampled(np.linspace(0, self._timeline.ticks, _BUS_WINDOWS + 1))
+
+    def sample_bus(self, period_seconds: float) -> pd.DataFrame:
+        """`bus` at a period of your choice, as one would poll a DRAM controller's load counter."""
+        period, ticks = period_seconds * self.machine.ticks_per_second, self._timeline.ticks
+        if not period * _MOST_BUS_WINDOWS >= ticks:
+            raise InputError(f"A period of {period_seconds} s gives over {_MOST_BUS_WINDOWS:,} samples. Raise it.")
+        return self._sampled(np.r_[np.arange(0, ticks, period), ticks])
+
+    def _sampled(self, ticks: np.ndarray) -> pd.DataFrame:
         import pandas as pd
 
-        if not (self._finished and self._port):
+        if not (self._finished and (counter := self._counter)):
             return pd.DataFrame()
-        ticks, read, written = metrics.port_traffic(self._timeline, self._port, _BUS_WINDOWS)
-        edges = self._in_cycles(ticks.astype(np.int64))
-        peak = np.diff(edges) * self.machine.roofs.dram_bytes_per_cycle
-        columns = {"start_cycle": edges[:-1], "end_cycle": edges[1:], "read_bytes": read, "write_bytes": written}
-        return pd.DataFrame(columns | {"saturation": (read + written) / peak})
+        edges = np.unique(ticks.round().astype(np.int64))
+        cycles = {"start_cycle": self._in_cycles(edges[:-1]), "end_cycle": self._in_cycles(edges[1:])}
+        moved = {"read_bytes": counter.moved("read_bytes", edges), "write_bytes": counter.moved("written_bytes", edges)}
+        return pd.DataFrame(cycles | moved | {"saturation": counter.load(edges)})
 
     def to_dict(self) -> dict[str, Any]:
         """What `--json` prints."""
@@ -120,9 +131,11 @@ class Result:
             "host_ops": self._plan.host_ops,
             "verified": self.verified,
             "top_classes": self._top_classes,
+            "engines": list(self._timeline.engines),
+            **self._token_rates,
             **dict.fromkeys(_NOT_ON_THESE_MACHINES),
             "not_modelled": list(self.machine.not_modelled),
-            "notes": [*self._plan.notes, *self.machine.notes],
+            "notes": [*self._plan.notes, *self._timeline.notes, *self.machine.notes],
             "warnings": list(self.warnings),
             "errors": list(self.errors),
         }
@@ -157,9 +170,25 @@ class Result:
         """None where everything ran on the host."""
         return next((resource for resource in self._timeline.spans if resource.role == "port"), None)
 
+    @property
+    def _counter(self) -> LoadCounter | None:
+        peak = self.machine.roofs.dram_bytes_per_cycle * self.machine.clock / self.machine.ticks_per_second
+        return LoadCounter(self._timeline.spans[self._port][BUSY], peak) if self._port else None
+
     def _in_cycles(self, ticks: Any) -> Any:
-        machine = self.machine
-        return ticks if machine.clock == machine.ticks_per_second else ticks * machine.clock // machine.ticks_per_second
+        cycles = np.round(ticks * (self.machine.clock / self.machine.ticks_per_second)).astype(np.int64)
+        return cycles if cycles.ndim else int(cycles)
+
+    @property
+    def _token_rates(self) -> dict[str, float | None]:
+        """For a decode step, which is a model with state. The ceiling is its bytes at the port's peak."""
+        graph, totals = self._plan.graph, self._totals
+        if not (graph and graph.state and self._finished):
+            return dict.fromkeys(("tokens_per_second", "ceiling_tokens_per_second", "requests_in_flight"))
+        batch, moved = graph.tensors[graph.outputs[0]].shape[0], totals["dram_read_bytes"] + totals["dram_write_bytes"]
+        peak = self.machine.roofs.dram_bytes_per_cycle * self.machine.clock
+        rates = {"tokens_per_second": batch / totals["seconds"], "ceiling_tokens_per_second": batch * peak / moved}
+        return rates | {"requests_in_flight": batch}
 
     @cached_property
     def _states(self) -> dict[Resource, dict[str, int]]:
@@ -192,8 +221,6 @@ class Result:
         timeline = self._timeline
         busy = {resource: states[BUSY] for resource, states in self._states.items()}
         cycles, on_host = (self._in_cycles(timeline.ticks), sum(busy[each] for each in busy if each.role == "host"))
-        # A unit that is busy only because it waits for the port is not the bound.
-        bound = max(busy, key=lambda resource: busy[resource] * (1.1 if resource.role == "port" else 1))
         return {
             "cycles": cycles,
             "seconds": timeline.ticks / self.machine.ticks_per_second,
@@ -202,25 +229,25 @@ class Result:
             "dram_read_bytes": metrics.total(timeline, "read_bytes"),
             "dram_write_bytes": metrics.total(timeline, "written_bytes"),
             "dram_busy": busy[self._port] if self._port else 0,
+            "dmc_load": float(counter.load(np.array([0, timeline.ticks]))[0]) if (counter := self._counter) else 0.0,
             "dispatch_stall": timeline.counters.get("dispatch_stall"),
-            "bound": bound.name,
+            "bound": metrics.bound(timeline).name,
         }
 
     @cached_property
     def _layer_rows(self) -> list[Row]:
         if not (self._finished and self._plan.layers):
             return []
-        rows, peaks = [], self.machine.roofs.macs_per_cycle
+        rows = []
         for row in metrics.layer_totals(self._timeline, self._plan.layers):
             active, moved = (self._in_cycles(row["active_ticks"]), row["dram_read_bytes"] + row["dram_write_bytes"])
             rate = row["macs"] / active if active else 0.0
-            peak = sum(peaks.get(unit, 0) for unit in (row["unit"] or "").split("+"))
             row |= {
                 "cycles": self._in_cycles(row["ticks"]),
                 "active_cycles": active,
                 "ops_per_byte": 2 * row["macs"] / moved if moved else None,
                 "gops": 2 * rate * self.machine.clock / 1e9,
-                "utilisation": rate / peak if peak else None,
+                "utilisation": rate / row["peak"] if row["peak"] else None,
             }
             rows.append({column: row[column] for column in _LAYER_COLUMNS})
         return rows

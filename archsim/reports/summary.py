@@ -6,6 +6,7 @@ from typing import Any
 
 from archsim.config.machine import Machine
 from archsim.kernel.timeline import BUSY, ISSUE, SYNC
+from archsim.reports.metrics import unit_kinds
 
 _WIDTH, _LABEL_WIDTH, _BAR_WIDTH = 100, 10, 20
 _SLOWEST_LAYERS, _MOST_NAMES, _MOST_BATCH_ROWS = 6, 4, 4
@@ -51,7 +52,18 @@ def _headline(result: Mapping[str, Any], machine: Machine) -> Iterator[str]:
     yield _labelled("DRAM", f"{traffic}: {scaled(rate, 'B/s')} of {scaled(peak, 'B/s')}")
     count = result["programs"]
     programs = "one program" if count == 1 else f"{count} programs, one after another"
-    yield _labelled("code", f"{result['instructions']:,} instructions in {programs}")
+    if result["dispatch_stall"] is not None:  # else the machine has no instruction stream
+        yield _labelled("code", f"{result['instructions']:,} instructions in {programs}")
+    else:
+        yield _labelled("DMC load", f"{result['dmc_load']:.1%}")
+    if tokens := result["tokens_per_second"]:
+        yield _labelled(
+            "tokens", f"{tokens:,.2f} a second; at the port's peak, {result['ceiling_tokens_per_second']:,.2f}"
+        )
+    for job in result["engines"]:
+        units = {"weight_bytes": "B/s of weights", "macs": "MAC/s", "iterations": "it/s"}
+        rates = [scaled(each, unit) for key, unit in units.items() if (each := job[f"{key}_per_second"])]
+        yield _labelled("job", f"{job['name']}: {', '.join(rates) or 'nothing while measured'}")
     if names := result["host_ops"]:
         listed = ", ".join(names[:_MOST_NAMES]) + (", ..." if len(names) > _MOST_NAMES else "")
         yield _labelled(
@@ -89,7 +101,7 @@ def _layers(result: Mapping[str, Any]) -> list[str]:
             f"{layer['cycles'] / result['cycles']:.1%}",
             scaled(layer["macs"], "").strip(),
             scaled(layer["dram_read_bytes"] + layer["dram_write_bytes"], "B"),
-            "" if layer["utilisation"] is None else f"{layer['unit']} {layer['utilisation']:4.0%}",
+            "" if layer["utilisation"] is None else f"{unit_kinds(layer['unit'])} {layer['utilisation']:4.0%}",
         ]
         for layer in layers[:_SLOWEST_LAYERS]
     ]

@@ -11,6 +11,7 @@ from archsim.kernel.timeline import BUSY, Resource, Timeline, spans
 
 def run_on_host(operations: Sequence[int], first_layer: int, machine: Machine) -> Timeline:
     """One hand-over, and then each layer's operations in turn."""
+    assert machine.host
     env, host, ends = Environment(), machine.host, [0]
     ticks_per_cycle = machine.ticks_per_second / machine.clock
 

@@ -21,6 +21,7 @@ BUILTINS = {
     "vit_tiny": Builtin(vision.Classifier, transformers.vit_tiny),
     "bert_base": Builtin(transformers.Text, transformers.bert_base),
     "smollm2_135m": Builtin(transformers.Text, transformers.smollm2_135m),
+    "llama2_7b": Builtin(transformers.Text, transformers.llama2_7b),
     "gemm": Builtin(single.Gemm, single.gemm),
     "conv": Builtin(single.Conv, single.conv),
 }

@@ -186,6 +186,14 @@ def smollm2_135m(params: Text) -> Graph:
     return llama_decode("smollm2_135m", config, params)
 
 
+def llama2_7b(params: Text) -> Graph:
+    """One decode step of Llama 2 7B."""
+    config = Transformer(
+        hidden_size=4096, intermediate_size=11_008, num_hidden_layers=32, num_attention_heads=32, rms_norm_eps=1e-5
+    )
+    return llama_decode("llama2_7b", config, params)
+
+
 def llama_decode(name: str, config: Transformer, params: Text) -> Graph:
     """Takes each layer's int8 keys, transposed, and values; gives the logits, and each layer's new key and value."""
     net, width = _Blocks(name, config, params.seed, params.weights), config.hidden_size

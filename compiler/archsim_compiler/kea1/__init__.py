@@ -3,6 +3,7 @@
 from itertools import count
 
 from archsim.config.kea1 import Kea1
+from archsim.config.machine import Section
 from archsim.errors import CompileError
 from archsim.isa.program import Program
 from archsim.plan import CompileOptions, HostStep, Plan, Progress, endpoints
@@ -17,6 +18,10 @@ from archsim_compiler.passes import GRAPH_PASSES
 MOST_MACS = 100 * 10**9
 
 
+class Params(Section):
+    """This back end takes none."""
+
+
 def check_size(graph: Graph) -> None:
     """Before any work is spent on it."""
     if (work := sum(macs(graph, node) for node in graph.nodes)) > MOST_MACS:
@@ -26,7 +31,9 @@ def check_size(graph: Graph) -> None:
         )
 
 
-def compile_graph(graph: Graph, machine: Kea1, options: CompileOptions, progress: Progress | None = None) -> Plan:
+def compile_graph(
+    graph: Graph, machine: Kea1, options: CompileOptions, progress: Progress | None = None, params: Params | None = None
+) -> Plan:
     simplified = graph
     for rewrite in GRAPH_PASSES:
         simplified = rewrite(simplified)

@@ -1,0 +1,99 @@
+"""The settings of a board whose CPU, NPU and GPU share one DRAM bus."""
+
+from functools import cached_property
+from typing import Annotated
+
+from pydantic import Field
+
+from archsim.config.machine import Machine, Roofs, Section
+from archsim.config.quantities import Count, Frequency, Size, Whole
+
+PS_PER_NS = 1000
+
+_Positive = Annotated[float, Field(gt=0, le=1e9)]
+_AtLeastOne = Annotated[float, Field(ge=1, le=1000)]
+_Nanoseconds = Annotated[float, Field(ge=0, le=1e9)]
+_Cores = Annotated[Whole, Field(ge=1, le=64)]
+
+
+class Client(Section):
+    """A closed loop: it settles at the lower of its top rate and its window over the latency."""
+
+    window_bytes: Annotated[float, Field(ge=16, le=1e7)]
+    top_gb_s: Annotated[float, Field(ge=0.001, le=1e5)] | None = None
+    amplification: _AtLeastOne = 1.0
+    """Bytes that the port moves for each that the client consumes."""
+    cost: _AtLeastOne = 1.0
+    """Port time taken, over what those bytes need."""
+
+
+class Dram(Section):
+    clock: Annotated[Frequency, Field(ge=10**6, le=10**11)]
+    transfers_per_clock: Count
+    bus_bytes: Count
+    idle_latency_ns: _Positive
+    latency_growth: Annotated[float, Field(ge=0, le=1000)]
+    load_memory_ns: _Positive
+    most_load: Annotated[float, Field(gt=0, lt=1)]
+
+    @cached_property
+    def bytes_per_second(self) -> int:
+        return self.clock * self.transfers_per_clock * self.bus_bytes
+
+
+class Cpu(Section):
+    cores: _Cores
+    stream: Client
+    gemv: Client
+
+
+class Npu(Section):
+    cores: _Cores
+    macs_per_cycle: Count
+    task_gap_ns: _Nanoseconds
+    stagger_ns: _Nanoseconds
+    tile_bytes: Annotated[Size, Field(ge=1)]
+    tile_step_rows: Count
+    most_k: Count
+    client: Client
+
+    def tile_rows(self, k: int) -> int:
+        """The M-tile cap. Every tile reads all the weights again."""
+        return self.tile_bytes // k // self.tile_step_rows * self.tile_step_rows
+
+
+class Gpu(Section):
+    cores: _Cores
+    stream: Client
+    compute_mit_s: _Positive
+
+
+class Staging(Section):
+    chained_in: Client
+    chained_out: Client
+    call_in: Client
+    call_out: Client
+
+
+class Sample(Section):
+    warm_up_ns: _Nanoseconds
+    measure_ns: Annotated[float, Field(ge=1000, le=1e9)]
+    most_weight_bytes: Annotated[Size, Field(ge=10**5)]
+
+
+class Rk3588(Machine):
+    dram: Dram
+    lanes: Annotated[Whole, Field(ge=1, le=16)]
+    cpu: Cpu
+    npu: Npu
+    gpu: Gpu
+    staging: Staging
+    sample: Sample
+
+    @property
+    def ticks_per_second(self) -> int:
+        return 10**12
+
+    @cached_property
+    def roofs(self) -> Roofs:
+        return Roofs({"NPU": self.npu.cores * self.npu.macs_per_cycle}, self.dram.bytes_per_second / self.clock)

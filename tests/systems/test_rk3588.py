@@ -1,0 +1,162 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import archsim
+from archsim import InputError
+from archsim.config.loader import load_machine
+from reference import ROOT
+
+PEAK = 2112e6 * 2 * 8
+SHORT = {"sample.warm_up_ns": 30_000, "sample.measure_ns": 100_000}
+CONFIG = {
+    "hidden_size": 2048, "intermediate_size": 8192, "num_hidden_layers": 24, "num_attention_heads": 16,
+    "num_key_value_heads": 4, "vocab_size": 32_000,
+}  # fmt: skip
+
+
+@pytest.fixture(scope="module")
+def experiment(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("out")
+    subprocess.run([sys.executable, ROOT / "experiments" / "bus_ceiling.py", "--out", folder], check=True)
+    assert (folder / "bus_ceiling.png").exists()
+    return pd.read_csv(folder / "bus_ceiling.csv", index_col=["case", "quantity"])
+
+
+def test_all_53_measurements_are_within_tolerance(experiment):
+    assert experiment["role"].value_counts().to_dict() == {"prediction": 34, "calibration": 19}
+    assert ((experiment["simulated"] - experiment["measured"]).abs() <= experiment["tolerance"]).all()
+
+
+def test_the_four_trends(experiment):
+    found = experiment["simulated"]
+
+    assert found["stream3_npu", "sum_bw"] < 1.04 * found["stream2_npu", "sum_bw"]
+    assert found["gemv3_npu_mali", "dmc"] <= found["gemv3_npu", "dmc"]
+    assert found["gemv3_npu_malicompute", "sum_bw"] == found["gemv3_npu", "sum_bw"]
+    assert found["ksplit1", "time"] < found["ksplit2", "time"] < found["ksplit4", "time"] < found["ksplit8", "time"]
+
+
+def test_the_ceiling_comes_from_latency_that_grows_with_load():
+    constant = {"dram.latency_growth": 0, "dram.idle_latency_ns": 169.7}
+
+    assert archsim.run("rk3588", "stream3", overrides=constant).to_dict()["dmc_load"] > 0.99
+
+
+@settings(max_examples=40)
+@given(
+    st.lists(st.sampled_from(["stream2", "gemv2", "npu", "mali"]), min_size=1, unique=True),
+    st.floats(0, 2),
+    st.integers(200, 60_000),
+)
+def test_bytes_and_dmc_load_agree_and_never_pass_the_peak(jobs, growth, window):
+    overrides = SHORT | {"dram.latency_growth": growth, "cpu.stream.window_bytes": window}
+
+    result = archsim.run("rk3588", "_".join(jobs), overrides=overrides)
+
+    found = result.to_dict()
+    rate = (found["dram_read_bytes"] + found["dram_write_bytes"]) / found["seconds"]
+    assert rate == pytest.approx(found["dmc_load"] * PEAK, rel=1e-4)
+    assert sum(job["weight_bytes_per_second"] for job in found["engines"]) <= PEAK
+    assert result.sample_bus(10e-6)["saturation"].max() <= 1 + 1e-5
+
+
+def test_the_counter_attaches_to_kea1_too():
+    result = archsim.run("kea1", "gemm")
+
+    found, samples = result.to_dict(), result.sample_bus(1e-6)
+
+    assert len(samples) == -(-result.cycles // 1000)
+    assert found["dmc_load"] == pytest.approx(
+        (found["dram_read_bytes"] + found["dram_write_bytes"]) / 16 / result.cycles
+    )
+
+
+def test_a_yaml_workload_equals_its_short_name_and_gets_the_same_reports(cli):
+    Path("mix.yaml").write_text(
+        "jobs:\n  - {engine: CPU, task: gemv, cores: 2}\n"
+        "  - {engine: npu, task: chained, m: 256, k: 1024, n: 160, start_us: 50}\n"
+    )
+
+    status, out, _ = cli("run", "configs/rk3588.yaml", "mix.yaml", "--json", "--report", "out")
+
+    assert (status, json.loads(out)["engines"]) == (0, archsim.run("rk3588", "gemv2_chain").to_dict()["engines"])
+    assert {path.stem for path in Path("out").glob("*.png")} == {"roofline", "utilisation", "bus_saturation"}
+
+
+@pytest.mark.parametrize(
+    ("job", "message"),
+    [
+        ("{engine: cpu, task: gemv, core: 2}", "mix.yaml:2: unknown key jobs.0.core. Did you mean cores?"),
+        ("{engine: gpu, task: gemv}", "mix.yaml:2: jobs.0: the gpu has no task gemv"),
+        ("{engine: cpu, task: gemv, cores: 5}", "uses 5 cpu cores, but rk3588 has 4"),
+        ("{engine: npu, task: call, m: 2, k: 8192, n: 8}", "K = 8192"),
+        ("{engine: npu, task: chained, m: 999999, n: 9999}", "too large"),
+    ],
+)
+def test_a_bad_job_is_named(job, message, tmp_path):
+    (tmp_path / "mix.yaml").write_text(f"jobs:\n  - {job}\n")
+
+    with pytest.raises(InputError, match=message):
+        archsim.run("rk3588", tmp_path / "mix.yaml")
+
+
+def decode(folder, config=CONFIG, overrides=None, **params):
+    (folder / "config.json").write_text(json.dumps(config))
+    return archsim.run("rk3588", folder / "config.json", params=params, overrides=overrides).to_dict()
+
+
+def test_decode_matches_the_worked_example(tmp_path):
+    found = decode(tmp_path)
+
+    assert found["dram_read_bytes"] == pytest.approx(1.525e9, rel=0.002)
+    assert found["seconds"] == pytest.approx(0.0597, rel=0.01)
+    assert found["tokens_per_second"] < found["ceiling_tokens_per_second"] == pytest.approx(PEAK / 1.525e9, rel=0.005)
+    assert any("scaled up" in note for note in found["notes"])
+    assert found["seconds"] == pytest.approx(
+        decode(tmp_path, overrides={"sample.most_weight_bytes": "1GB"})["seconds"], rel=0.005
+    )
+
+
+def test_decode_on_the_cpu_split_narrow_and_with_an_explicit_head_size(tmp_path):
+    small = CONFIG | {"num_hidden_layers": 1, "vocab_size": 100, "intermediate_size": 1024, "head_dim": 64}
+    weights = 2048 * (2 * 1024 + 2 * 256 + 3 * 1024 + 100)
+
+    on_cpu, narrow = (decode(tmp_path, small, engine="cpu", weight_bits=bits) for bits in (8, 4))
+
+    assert (on_cpu["dram_read_bytes"], narrow["dram_read_bytes"]) == (weights, weights / 2)
+    assert on_cpu["seconds"] == pytest.approx(weights / (3 * 6.91e9), rel=0.02)
+
+
+def test_a_split_decode_beats_either_engine_alone(tmp_path):
+    split, *alone = (decode(tmp_path, engine=engine, npu_share=0.6)["seconds"] for engine in ("split", "cpu", "npu"))
+
+    assert split < min(alone)
+
+
+def test_the_fit_recovers_known_parameters(cli):
+    truth = {"cpu.stream.window_bytes": 2400, "dram.latency_growth": 0.8, "cpu.gemv.top_gb_s": 5.5}
+    Path("cases.csv").write_text(
+        "case,quantity,measured\nstream1,cpu_bw,1\nstream3,cpu_bw,1\ngemv1,cpu_bw,1\nstream2,dmc,1\n"
+    )
+    rows = archsim.fit("rk3588", "cases.csv", overrides=truth | SHORT)["rows"]
+    measured = pd.DataFrame(rows).drop(columns="measured").rename(columns={"simulated": "measured"})
+    measured.round(2).to_csv("mine.csv", index=False, sep=";", decimal=",")
+    options = [f"--fit={key}" for key in truth] + [f"--set={key}={value}" for key, value in SHORT.items()]
+
+    assert cli("fit", "rk3588", "mine.csv", *options, "-o", "board.yaml")[0] == 0
+
+    board = load_machine("board.yaml")
+    found = board.cpu.stream.window_bytes, board.dram.latency_growth, board.cpu.gemv.top_gb_s
+    assert found == pytest.approx(tuple(truth.values()), rel=0.03)
+
+
+def test_values_are_refused():
+    with pytest.raises(InputError, match="timing only"):
+        archsim.run("rk3588", "gemm", verify=True)
