@@ -87,9 +87,8 @@ def main() -> None:
     rows["within"] = (rows["simulated"] - rows["measured"]).abs() <= rows["tolerance"]
     rows = rows[["case", "quantity", "simulated", "measured", "role", "unit", "tolerance", "within"]].round(3)
     for role, part in rows.groupby("role"):
-        print(
-            f"{role}: {part['within'].sum()} of {len(part)} within tolerance\n{part.drop(columns='role').to_string(index=False)}\n"
-        )
+        print(f"{role}: {part['within'].sum()} of {len(part)} within tolerance")
+        print(part.drop(columns="role").to_string(index=False), end="\n\n")
     engines = sweep_engines(arguments.machine)
     print("GB/s of weights, and DMC load in %", engines.drop(columns="peak").round(2).to_string(), sep="\n")
     figures = {"bus_ceiling": plot_engines(engines)}
@@ -99,9 +98,8 @@ def main() -> None:
         )
         print(f"\nDecode, scaled up from shorter simulations\n{split.round(2).to_string()}")
         for clock in split:
-            print(
-                f"best split ({clock}): {split[clock].idxmax():.0%} on the NPU, {split[clock].max():.2f} tokens a second"
-            )
+            share, rate = split[clock].idxmax(), split[clock].max()
+            print(f"best split ({clock}): {share:.0%} on the NPU, {rate:.2f} tokens a second")
         figures["split"] = plot_split(split, arguments.model)
     if arguments.out:
         arguments.out.mkdir(parents=True, exist_ok=True)

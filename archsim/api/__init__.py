@@ -127,7 +127,8 @@ def fit(
         row["simulated"] = value
         del row["script"]
     if save_as:
-        heading = f"# Fitted to {Path(measurements).name!r}: {', '.join(fitted) or 'nothing'}. The rest is as on {loaded.name!r}.\n"
+        changed = ", ".join(fitted) or "nothing"
+        heading = f"# Fitted to {Path(measurements).name!r}: {changed}. The rest is as on {loaded.name!r}.\n"
         settings = loaded.model_dump(mode="json", exclude_none=True) | {"name": Path(save_as).stem}
         write_files({Path(save_as): (heading + yaml.safe_dump(settings, sort_keys=False)).encode()})
     return {"fitted": fitted, "rows": rows}

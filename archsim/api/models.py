@@ -82,7 +82,7 @@ def _graph(path: Path, params: Mapping[str, Any], others: type[Section]) -> Grap
     if suffix == ".onnx":
         from archsim.workloads.importers.onnx import read_onnx
 
-        free = params.keys() - Preprocessing.model_fields - Calibration.model_fields - others.model_fields.keys()
+        free = params.keys() - {*Preprocessing.model_fields, *Calibration.model_fields, *others.model_fields}
         return read_onnx(path, {key: validated(_Size, {"size": params[key]}, f"--param {key}").size for key in free})
     if suffix == ".csv":
         from archsim.workloads.importers.scalesim import read_topology

@@ -133,12 +133,13 @@ def validate(script: Script, machine: Rk3588) -> None:
             k = job.k // job.k_split
             if job.m > 1 and (k > npu.most_k or not npu.tile_rows(k)):
                 raise InputError(
-                    f"{script.origin}: a product of {job.m} rows has K = {k}, which is longer than the NPU was measured "
-                    f"with ({npu.most_k}) or its tile holds. Split K, or use one row."
+                    f"{script.origin}: a product of {job.m} rows has K = {k}, which is longer than the NPU was "
+                    f"measured with ({npu.most_k}) or its tile holds. Split K, or use one row."
                 )
             if job.ends and not (script.is_model and job.m == 1) and _requests(job, machine) > MOST_REQUESTS:
                 raise InputError(
-                    f"{script.origin}: a product of {job.m} x {job.k} x {job.n} is too large to simulate. Make it smaller."
+                    f"{script.origin}: a product of {job.m} x {job.k} x {job.n} is too large to simulate. "
+                    "Make it smaller."
                 )
 
 

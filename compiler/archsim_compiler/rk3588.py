@@ -35,7 +35,8 @@ def compile_graph(
     for node in graph.nodes:
         if "conv" in node.op:
             raise CompileError(
-                f"{graph.name}: node {node.name} is a convolution, and {machine.name} is modelled for matrix products only."
+                f"{graph.name}: node {node.name} is a convolution, and {machine.name} is modelled for matrix "
+                "products only."
             )
         if node.op == "fully_connected":
             n, k = graph.tensors[node.inputs[1]].shape
