@@ -8,6 +8,7 @@ from pydantic import Field
 
 from archsim.config.machine import Machine, Section
 from archsim.config.quantities import Whole
+from archsim.errors import CompileError
 from archsim.isa.program import Endpoint, Program
 from archsim.workloads.graph import Graph
 
@@ -22,6 +23,10 @@ class CompileOptions(Section):
     fusion: bool = True
     prefetch: bool = True
     overlap: bool = True
+
+    def require_defaults(self, machine: Machine) -> None:
+        if self != CompileOptions():
+            raise CompileError(f"{machine.name} has no schedule to steer. Leave out the compiler's options.")
 
 
 class Layer(NamedTuple):
@@ -60,6 +65,8 @@ class Plan:
     graph: Graph | None = None
     """The model, where it is known, to verify against."""
     notes: tuple[str, ...] = ()
+    left_to_host: tuple[str, ...] = ()
+    """Nodes that run on the host outside any host step. A note says what they are charged."""
 
     @property
     def programs(self) -> tuple[Program, ...]:
@@ -67,7 +74,8 @@ class Plan:
 
     @property
     def host_ops(self) -> list[str]:
-        return [node.name for step in self.steps if isinstance(step, HostStep) for node in step.graph.nodes]
+        stepped = [node.name for step in self.steps if isinstance(step, HostStep) for node in step.graph.nodes]
+        return [*stepped, *self.left_to_host]
 
 
 def endpoints(graph: Graph, names: Iterable[str]) -> tuple[Endpoint, ...]:

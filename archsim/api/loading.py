@@ -49,7 +49,9 @@ def load_plan(machine: Machine, request: Request, needs_values: bool) -> Plan:
     backend = _registry.part("backends", machine.kind)
     own = models.own_params(params, backend.Params)
     model = models.load_model(path, params, backend.Params)
-    backend.check_size(graph := model.graph)
+    graph = model.graph
+    if hasattr(backend, "check_size"):  # before any time goes on quantising
+        backend.check_size(graph)
     if graph.is_float and machine.integer_only:
         graph = models.quantised(model, needs_values, request.inputs)
     return Plan(backend.compile_graph(graph, machine, options, request.progress, own), model.preprocessing)

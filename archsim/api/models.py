@@ -118,15 +118,15 @@ def _is_config(path: Path) -> bool:
 
 def _from_config(path: Path, settings: Callable[[Any], Any]) -> Graph:
     """A folder brings its weights, if it has any. A lone config.json gets seeded ones."""
-    from archsim.workloads.builtin import checkpoint, transformers
+    from archsim.workloads.builtin import blocks, checkpoint, llama, transformers
     from archsim.workloads.transformer import read_config
 
     config = read_config(path / "config.json" if path.is_dir() else path)
-    params = settings(transformers.Text)
+    params = settings(blocks.Text)
     if path.is_dir() and not params.weights and checkpoint.has_weights(path):
         params = params.model_copy(update={"weights": str(path)})
     name = path.resolve().parent.name if path.name == "config.json" else path.resolve().name
-    return (transformers.bert if config.model_type == "bert" else transformers.llama_decode)(name, config, params)
+    return (transformers.bert if config.model_type == "bert" else llama.llama_decode)(name, config, params)
 
 
 def folded(graph: Graph) -> Graph:

@@ -14,7 +14,7 @@ from archsim.config.machine import Machine
 from archsim.config.validation import validated
 from archsim.errors import InputError, suggestion
 
-_MOST_LEVELS, _MOST_KEYS = 8, 10_000
+_MOST_LEVELS, _MOST_KEYS = 8, 500_000
 
 
 def builtin_machines() -> dict[str, Path]:

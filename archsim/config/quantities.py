@@ -33,5 +33,8 @@ def _with_unit(value: Any, units: dict[str, int], example: str) -> Any:
 Whole = Annotated[int, BeforeValidator(_not_a_switch)]
 Count = Annotated[Whole, Field(ge=1, le=2**20)]
 Cycles = Annotated[Whole, Field(ge=0, le=2**30)]
+Positive = Annotated[float, BeforeValidator(_not_a_switch), Field(gt=0, le=1e9)]
+NotNegative = Annotated[float, BeforeValidator(_not_a_switch), Field(ge=0, le=1e9)]
+AnyCase = BeforeValidator(lambda text: text.lower() if isinstance(text, str) else text)
 Size = Annotated[int, BeforeValidator(partial(_with_unit, units=_BYTES, example="128KiB"))]
 Frequency = Annotated[int, BeforeValidator(partial(_with_unit, units=_HERTZ, example="800MHz"))]

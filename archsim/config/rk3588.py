@@ -6,13 +6,11 @@ from typing import Annotated
 from pydantic import Field
 
 from archsim.config.machine import Machine, Roofs, Section
-from archsim.config.quantities import Count, Frequency, Size, Whole
+from archsim.config.quantities import Count, Frequency, NotNegative, Positive, Size, Whole
 
 PS_PER_NS = 1000
 
-_Positive = Annotated[float, Field(gt=0, le=1e9)]
 _AtLeastOne = Annotated[float, Field(ge=1, le=1000)]
-_Nanoseconds = Annotated[float, Field(ge=0, le=1e9)]
 _Cores = Annotated[Whole, Field(ge=1, le=64)]
 
 
@@ -31,9 +29,9 @@ class Dram(Section):
     clock: Annotated[Frequency, Field(ge=10**6, le=10**11)]
     transfers_per_clock: Count
     bus_bytes: Count
-    idle_latency_ns: _Positive
+    idle_latency_ns: Positive
     latency_growth: Annotated[float, Field(ge=0, le=1000)]
-    load_memory_ns: _Positive
+    load_memory_ns: Positive
     most_load: Annotated[float, Field(gt=0, lt=1)]
 
     @cached_property
@@ -50,8 +48,8 @@ class Cpu(Section):
 class Npu(Section):
     cores: _Cores
     macs_per_cycle: Count
-    task_gap_ns: _Nanoseconds
-    stagger_ns: _Nanoseconds
+    task_gap_ns: NotNegative
+    stagger_ns: NotNegative
     tile_bytes: Annotated[Size, Field(ge=1)]
     tile_step_rows: Count
     most_k: Count
@@ -65,7 +63,7 @@ class Npu(Section):
 class Gpu(Section):
     cores: _Cores
     stream: Client
-    compute_mit_s: _Positive
+    compute_mit_s: Positive
 
 
 class Staging(Section):
@@ -76,7 +74,7 @@ class Staging(Section):
 
 
 class Sample(Section):
-    warm_up_ns: _Nanoseconds
+    warm_up_ns: NotNegative
     measure_ns: Annotated[float, Field(ge=1000, le=1e9)]
     most_weight_bytes: Annotated[Size, Field(ge=10**5)]
 

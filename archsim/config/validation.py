@@ -20,7 +20,8 @@ def validated(model: type[Model], data: Any, place: str | Callable[[str], str]) 
     # A mistyped key is both unknown and missing: the first message says it all.
     mistyped = {fault["loc"][:-1] for fault in faults if fault["type"] == "extra_forbidden"}
     lines = []
-    for fault in faults:
+    # A list is also "too short" once its faulty items are dropped.
+    for fault in [each for each in faults if each["type"] != "too_short"] or faults:
         if fault["type"] != "missing" or fault["loc"][:-1] not in mistyped:
             key = ".".join(map(str, fault["loc"]))
             lines.append(f"{place if isinstance(place, str) else place(key)}: {_cause(model, key, fault)}")

@@ -59,11 +59,11 @@ def execute(
 
 def _order(program: Kea1Program, timeline: Timeline) -> np.ndarray:
     """The pcs as they take effect: by cycle, and within one as the hardware takes them."""
-    assert timeline.starts is not None
+    assert timeline.order is not None
     pcs = np.arange(program.entry_pc, len(program))
     opcodes, units = program.code.opcodes[pcs], program.code.units[pcs]
     phases = np.select([units == Unit.CTRL, opcodes == isa.SIGNAL.code], [2, 0], default=1)
-    return pcs[np.lexsort((units, phases, timeline.starts[pcs]))]
+    return pcs[np.lexsort((units, phases, timeline.order[pcs]))]
 
 
 def _first_few(findings: Iterator[str], what: str) -> list[str]:

@@ -34,3 +34,17 @@ class Program(Protocol):
 
     def annotated(self, **metadata: Any) -> "Program":
         """The same program, to be stored with more metadata."""
+
+
+class TimingOnly:
+    """A base for programs that compute no values and store no metadata."""
+
+    inputs: tuple[Endpoint, ...] = ()
+    outputs: tuple[Endpoint, ...] = ()
+
+    @property
+    def metadata(self) -> Mapping[str, Any]:
+        return {}
+
+    def annotated(self, **metadata: Any) -> Any:
+        return self

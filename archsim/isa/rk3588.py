@@ -1,26 +1,24 @@
 """What runs on an RK3588: a mix of jobs at once, or a model's products in turn. Also the registry's `formats`."""
 
 import re
-from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Literal, NoReturn, Self
+from typing import Annotated, Any, Literal, NoReturn, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import Field, model_validator
 
 from archsim.config.loader import read_yaml
 from archsim.config.machine import Section
-from archsim.config.quantities import Count
+from archsim.config.quantities import AnyCase, Count
 from archsim.config.rk3588 import Rk3588
 from archsim.config.validation import validated
 from archsim.errors import InputError
-from archsim.isa.program import Endpoint
+from archsim.isa.program import TimingOnly
 
 SUFFIXES = (".yaml", ".yml")
 MOST_REQUESTS = 20_000_000
 
 _TASKS = {"cpu": ("stream", "gemv"), "npu": ("free", "chained", "call"), "gpu": ("stream", "compute")}
-_Lower = BeforeValidator(lambda text: text.lower() if isinstance(text, str) else text)
 _SHORT_NAME = re.compile(
     r"(stream|gemv|ksplit)(\d{1,4})|(malicompute|mali|npu)|chain(?:_m(\d{1,6})_k(\d{1,6})_n(\d{1,6}))?"
 )
@@ -29,8 +27,8 @@ _SHORT_NAME = re.compile(
 class Job(Section):
     """`m`, `k` and `n` are the shape of an NPU's task. A `gemv` with `n` given ends after k x n weights."""
 
-    engine: Annotated[Literal["cpu", "npu", "gpu"], _Lower]
-    task: Annotated[str, _Lower]
+    engine: Annotated[Literal["cpu", "npu", "gpu"], AnyCase]
+    task: Annotated[str, AnyCase]
     name: str = ""
     cores: Count | None = None
     m: Count = 1
@@ -69,16 +67,12 @@ class _File(Section):
 
 
 @dataclass(frozen=True, eq=False)
-class Script:
+class Script(TimingOnly):
     """Stages run one after another, and the jobs of a stage at once. A stage of a model is one layer."""
 
     stages: tuple[tuple[Job, ...], ...]
     is_model: bool = False
     origin: str = "workload"
-
-    inputs: ClassVar[tuple[Endpoint, ...]] = ()
-    outputs: ClassVar[tuple[Endpoint, ...]] = ()
-    metadata: ClassVar[Mapping[str, Any]] = {}
 
     def __len__(self) -> int:
         return sum(map(len, self.stages))
@@ -87,12 +81,11 @@ class Script:
         names = [job.name or f"{job.engine} {job.task}" for job in self.stages[0]]
         return [name if names.count(name) == 1 else f"{name} #{at + 1}" for at, name in enumerate(names)]
 
-    def annotated(self, **metadata: Any) -> "Script":
-        return self
-
 
 def load(path: Path, map_path: Path | None = None, const_path: Path | None = None) -> Script:
     data, place = read_yaml(path, str(path), "a workload, which has a list of jobs")
+    if "dispatches" in data:
+        raise InputError(f"{path}: this is a list of dispatches for an xdna2 machine, not jobs. Run it on one.")
     return Script((validated(_File, data, place).jobs,), origin=str(path))
 
 

@@ -1,7 +1,9 @@
 """The record that every machine leaves, and from which every report is made."""
 
+from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
+from itertools import accumulate
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -47,6 +49,15 @@ class Region(NamedTuple):
     end: int
 
 
+class Tokens(NamedTuple):
+    """How many tokens are finished in the time of one run, and for how many requests."""
+
+    finished: float
+    requests: int
+    runs: int = 1
+    """How many runs like the one simulated are in flight."""
+
+
 @dataclass(frozen=True)
 class Timeline:
     """Spans by resource and state. Where they overlap, busy outranks sync, and sync outranks issue."""
@@ -61,34 +72,89 @@ class Timeline:
     notes: tuple[str, ...] = ()
     engines: tuple[dict[str, Any], ...] = ()
     """The rates of each job, where several run side by side."""
-    starts: np.ndarray | None = None
-    """For a single program, the tick in which each instruction started."""
+    critical: dict[str, np.ndarray] = field(default_factory=dict)
+    """The critical path, as spans by cause. Together they cover every tick once."""
+    energy: dict[str, dict[int, float]] = field(default_factory=dict)
+    """Joules by part, and then by layer."""
+    tokens: Tokens | None = None
+    details: dict[str, Any] = field(default_factory=dict)
+    """Figures that only this kind of machine has."""
+    headlines: tuple[tuple[str, str], ...] = ()
+    """Labelled lines that put those figures on the screen."""
+    assumed: tuple[str, ...] = ()
+    """The assumed parameters that the result rests on, which make it an estimate."""
+    order: Any = None
+    """For a single program, what its executor must know of the order of events."""
 
 
 def in_sequence(timelines: Sequence[Timeline]) -> Timeline:
     """The timelines, one after another."""
     if len(timelines) == 1:
         return timelines[0]
+    return overlaid(timelines, [0, *accumulate(timeline.ticks for timeline in timelines[:-1])])
+
+
+def overlaid(timelines: Sequence[Timeline], offsets: Sequence[int]) -> Timeline:
+    """The timelines together, each starting at its offset."""
     tables: dict[Resource, dict[str, list[np.ndarray]]] = {}
-    counters: dict[str, int] = {}
+    critical: dict[str, list[np.ndarray]] = {}
+    energy: dict[str, dict[int, float]] = {}
+    counters: Counter[str] = Counter()
     regions: list[Region] = []
-    offset = 0
-    for timeline in timelines:
+    for timeline, offset in zip(timelines, offsets, strict=True):
         for resource, states in timeline.spans.items():
             for state, table in states.items():
-                moved = table.copy()
-                moved["start"] += offset
-                moved["end"] += offset
-                tables.setdefault(resource, {}).setdefault(state, []).append(moved)
-        for name, count in timeline.counters.items():
-            counters[name] = counters.get(name, 0) + count
+                tables.setdefault(resource, {}).setdefault(state, []).append(shifted(table, offset))
+        for cause, table in timeline.critical.items():
+            critical.setdefault(cause, []).append(shifted(table, offset))
+        for part, by_layer in timeline.energy.items():
+            sums = energy.setdefault(part, {})
+            sums |= {layer: sums.get(layer, 0.0) + joules for layer, joules in by_layer.items()}
+        counters.update(timeline.counters)
         regions += [Region(name, start + offset, end + offset) for name, start, end in timeline.regions]
-        offset += timeline.ticks
-    joined = {
-        resource: {state: np.concatenate(parts) for state, parts in states.items()}
-        for resource, states in tables.items()
-    }
-    whole = Timeline(offset, joined, counters, tuple(regions))
-    failed = next((timeline for timeline in timelines if timeline.status != "ok"), whole)
-    warnings = tuple(warning for timeline in timelines for warning in timeline.warnings)
-    return replace(whole, status=failed.status, errors=failed.errors, warnings=warnings)
+    failed = next((timeline for timeline in timelines if timeline.status != "ok"), timelines[0])
+    return Timeline(
+        max(offset + timeline.ticks for timeline, offset in zip(timelines, offsets, strict=True)),
+        {resource: _joined(states) for resource, states in tables.items()},
+        dict(counters),
+        tuple(regions),
+        failed.status,
+        failed.errors,
+        warnings=tuple(dict.fromkeys(text for timeline in timelines for text in timeline.warnings)),
+        notes=tuple(dict.fromkeys(text for timeline in timelines for text in timeline.notes)),
+        critical=_joined(critical),
+        energy=energy,
+    )
+
+
+def shifted(table: np.ndarray, ticks: int) -> np.ndarray:
+    moved = table.copy()
+    moved["start"] += ticks
+    moved["end"] += ticks
+    return moved
+
+
+def _joined(parts: dict[str, list[np.ndarray]]) -> dict[str, np.ndarray]:
+    return {name: np.concatenate(tables, dtype=SPAN) for name, tables in parts.items()}
+
+
+def from_rows(rows: Sequence[tuple[int, ...]]) -> np.ndarray:
+    """Spans from tuples of their first columns: start, end, layer, bytes read, bytes written and MACs."""
+    start, end, *others = np.array(rows, np.int64).T if rows else ((), ())
+    return spans(start, end, **dict(zip((SPAN.names or ())[2:], others, strict=False)))
+
+
+def flattened(table: np.ndarray) -> np.ndarray:
+    """The bytes of overlapping spans, as spans that do not overlap."""
+    table = table[table["end"] > table["start"]]
+    edges = np.unique(np.r_[table["start"], table["end"]])
+    first, last = np.searchsorted(edges, table["start"]), np.searchsorted(edges, table["end"])
+
+    def between_edges(rates: np.ndarray) -> np.ndarray:
+        return np.cumsum(np.bincount(first, rates, len(edges)) - np.bincount(last, rates, len(edges)))[:-1]
+
+    covered, moved = between_edges(np.ones(len(table))) > 0, {}
+    for column in ("read_bytes", "written_bytes"):
+        amounts = between_edges(table[column] / (table["end"] - table["start"])) * np.diff(edges)
+        moved[column] = np.diff(np.r_[0, np.cumsum(amounts[covered]).round()])
+    return spans(edges[:-1][covered], edges[1:][covered], **moved)

@@ -5,6 +5,7 @@ from math import ceil, exp
 import numpy as np
 
 from archsim.config.rk3588 import PS_PER_NS, Client, Dram
+from archsim.memory.fifo_port import FifoPort
 
 REQUEST = np.dtype([(name, np.float64) for name in ("start", "end", "consumed", "moved", "tag")])
 
@@ -16,7 +17,7 @@ class LoadedPort:
         self._dram = dram
         self._ticks_per_byte = 1e12 / dram.bytes_per_second
         self._memory, self._idle_latency = dram.load_memory_ns * PS_PER_NS, dram.idle_latency_ns * PS_PER_NS
-        self._load, self._last_arrival, self._free = 0.0, 0, 0
+        self._load, self._last_arrival, self._bus = 0.0, 0, FifoPort()
         self._log: list[tuple[int, int, int, float, int]] = []
 
     def request(self, now: int, size: int, client: Client, tag: int) -> int:
@@ -24,11 +25,10 @@ class LoadedPort:
         moved = size * client.amplification
         service = ceil(moved * client.cost * self._ticks_per_byte)
         self._load = self._load * exp((self._last_arrival - now) / self._memory) + service / self._memory
-        start = max(now, self._free)
-        self._last_arrival, self._free = now, start + service
-        self._log.append((start, self._free, size, moved, tag))
+        self._last_arrival, done = now, self._bus.serve(now, service)
+        self._log.append((done - service, done, size, moved, tag))
         load = min(self._load, self._dram.most_load)
-        return max(self._free - now, round(self._idle_latency * (1 + self._dram.latency_growth * load / (1 - load))))
+        return max(done - now, round(self._idle_latency * (1 + self._dram.latency_growth * load / (1 - load))))
 
     def requests(self) -> np.ndarray:
         """When each was served, and its bytes."""

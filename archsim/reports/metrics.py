@@ -82,7 +82,7 @@ def layer_totals(timeline: Timeline, layers: Sequence[Layer]) -> list[Row]:
                 "family": layer.family or " ".join(filter(None, [unit_kinds(unit), "region"])),
                 "unit": unit,
                 "peak": sum(resource.width for resource in by_resource if macs_by_unit[resource.name][index]),
-                "ticks": region_ticks.get(layer.name, 0) if is_region else shares[index],
+                "ticks": region_ticks.get(layer.name, 0) if is_region and region_ticks else shares[index],
                 "active_ticks": _covered(groups[index]).length,
                 "macs": macs[index] if is_region else layer.macs,
                 "dram_read_bytes": read[index],

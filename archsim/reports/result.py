@@ -12,7 +12,7 @@ import numpy as np
 from archsim._files import write_files
 from archsim.config.machine import Machine
 from archsim.errors import InputError
-from archsim.kernel.timeline import BUSY, ISSUE, SYNC, Resource, Timeline
+from archsim.kernel.timeline import BUSY, ISSUE, SYNC, Resource, Timeline, Tokens
 from archsim.memory.load_counter import LoadCounter
 from archsim.plan import Plan
 from archsim.reports import metrics
@@ -35,7 +35,6 @@ _TOTALS = (
     "cycles", "seconds", "device_seconds", "macs", "dram_read_bytes", "dram_write_bytes", "dram_busy",
     "dmc_load", "dispatch_stall", "bound",
 )  # fmt: skip
-_NOT_ON_THESE_MACHINES = ("energy_joules", "breakdown")
 
 
 class Result:
@@ -133,7 +132,10 @@ class Result:
             "top_classes": self._top_classes,
             "engines": list(self._timeline.engines),
             **self._token_rates,
-            **dict.fromkeys(_NOT_ON_THESE_MACHINES),
+            "breakdown": self._breakdown,
+            "energy_joules": sum(sum(part.values()) for part in self._timeline.energy.values()) or None,
+            "details": self._timeline.details,
+            "estimate_rests_on": list(self._timeline.assumed),
             "not_modelled": list(self.machine.not_modelled),
             "notes": [*self._plan.notes, *self._timeline.notes, *self.machine.notes],
             "warnings": list(self.warnings),
@@ -144,7 +146,7 @@ class Result:
         """What `archsim run` prints."""
         from archsim.reports.summary import summary
 
-        return summary(self.to_dict(), self.machine, self._unit_states)
+        return summary(self.to_dict(), self.machine, self._unit_states, self._timeline.headlines)
 
     def plot_roofline(self, axes: Axes) -> None:
         """Draw the roofline of `--report` on your own matplotlib axes."""
@@ -182,23 +184,34 @@ class Result:
     @property
     def _token_rates(self) -> dict[str, float | None]:
         """For a decode step, which is a model with state. The ceiling is its bytes at the port's peak."""
-        graph, totals = self._plan.graph, self._totals
-        if not (graph and graph.state and self._finished):
+        graph, totals, tokens = self._plan.graph, self._totals, self._timeline.tokens
+        if not tokens and graph and (graph.state or graph.decoder):
+            tokens = Tokens(*[graph.tensors[graph.outputs[0]].shape[0]] * 2)
+        if not (tokens and self._finished):
             return dict.fromkeys(("tokens_per_second", "ceiling_tokens_per_second", "requests_in_flight"))
-        batch, moved = graph.tensors[graph.outputs[0]].shape[0], totals["dram_read_bytes"] + totals["dram_write_bytes"]
+        moved = totals["dram_read_bytes"] + totals["dram_write_bytes"]
         peak = self.machine.roofs.dram_bytes_per_cycle * self.machine.clock
-        rates = {"tokens_per_second": batch / totals["seconds"], "ceiling_tokens_per_second": batch * peak / moved}
-        return rates | {"requests_in_flight": batch}
+        return {
+            "tokens_per_second": tokens.finished / totals["seconds"],
+            "ceiling_tokens_per_second": tokens.finished / tokens.runs * peak / moved if moved else None,
+            "requests_in_flight": tokens.requests,
+        }
+
+    @property
+    def _breakdown(self) -> dict[str, float] | None:
+        ticks = {cause: int((table["end"] - table["start"]).sum()) for cause, table in self._timeline.critical.items()}
+        seconds = {cause: count / self.machine.ticks_per_second for cause, count in ticks.items()}
+        return seconds if self._finished else None
 
     @cached_property
     def _states(self) -> dict[Resource, dict[str, int]]:
-        resources = self._timeline.spans if self._finished else ()
-        return {
-            resource: {
-                state: self._in_cycles(ticks) for state, ticks in metrics.states(self._timeline, resource).items()
-            }
-            for resource in resources
-        }
+        found = {}
+        for resource in self._timeline.spans if self._finished else ():
+            ticks = metrics.states(self._timeline, resource)
+            # Rounding the running total keeps the sum equal to the run.
+            cycles = np.diff(self._in_cycles(np.cumsum([0, *ticks.values()])))
+            found[resource] = dict(zip(ticks, cycles.tolist(), strict=True))
+        return found
 
     @property
     def _unit_states(self) -> dict[str, dict[str, int]]:

@@ -10,14 +10,24 @@ from archsim.reports.metrics import unit_kinds
 
 _WIDTH, _LABEL_WIDTH, _BAR_WIDTH = 100, 10, 20
 _SLOWEST_LAYERS, _MOST_NAMES, _MOST_BATCH_ROWS = 6, 4, 4
-_CLEARLY_BOUND = 0.7
+_CLEARLY_BOUND, _LEAST_SHARE = 0.7, 0.0005
+_MOST_UNITS = 8
 
 
-def summary(result: Mapping[str, Any], machine: Machine, states: Mapping[str, Mapping[str, int]]) -> str:
+def summary(
+    result: Mapping[str, Any],
+    machine: Machine,
+    states: Mapping[str, Mapping[str, int]],
+    headlines: Sequence[tuple[str, str]],
+) -> str:
     title = f"{result['workload']} on {result['machine']}: {result['status']}"
     blocks = [[title]]
     if result["cycles"] is not None:
-        blocks += [list(_headline(result, machine)), _units(result, states), _layers(result)]
+        blocks += [
+            [*_headline(result, machine), *(_labelled(*line) for line in headlines)],
+            _units(result, states),
+            _layers(result),
+        ]
     blocks.append(list(_remarks(result)))
     text = "\n\n".join("\n".join(block) for block in blocks if block)
     return "".join(letter if letter.isprintable() or letter == "\n" else "?" for letter in text)
@@ -37,11 +47,15 @@ def _labelled(label: str, text: str) -> str:
 
 def _headline(result: Mapping[str, Any], machine: Machine) -> Iterator[str]:
     cycles, seconds, layers = result["cycles"], result["seconds"], result["layers"]
-    yield _labelled("time", f"{scaled(seconds, 's')}: {cycles:,} cycles at {scaled(machine.clock, 'Hz')}")
+    mark = " (an estimate)" if result["estimate_rests_on"] else ""
+    yield _labelled("time", f"{scaled(seconds, 's')}{mark}: {cycles:,} cycles at {scaled(machine.clock, 'Hz')}")
     bound = result["bound"]
     share = result["units"].get(bound, {BUSY: result["dram_busy"]})[BUSY] / cycles
     verdict = f"{bound}, busy" if share >= _CLEARLY_BOUND else f"no one resource; {bound} is busiest, at"
     yield _labelled("bound by", f"{verdict} {share:.1%} of the run")
+    if causes := sorted(result["breakdown"].items(), key=lambda cause: -cause[1]):
+        shares = (f"{cause} {time / seconds:.1%}" for cause, time in causes if time >= _LEAST_SHARE * seconds)
+        yield _labelled("time in", ", ".join(shares))
     from_model = layers and "region" not in layers[0]["family"]
     macs = sum(layer["macs"] for layer in layers) if from_model else result["macs"]
     peaks = ", ".join(f"{unit} {peak:,g}" for unit, peak in machine.roofs.macs_per_cycle.items())
@@ -54,11 +68,13 @@ def _headline(result: Mapping[str, Any], machine: Machine) -> Iterator[str]:
     programs = "one program" if count == 1 else f"{count} programs, one after another"
     if result["dispatch_stall"] is not None:  # else the machine has no instruction stream
         yield _labelled("code", f"{result['instructions']:,} instructions in {programs}")
-    else:
+    elif not result["details"]:
         yield _labelled("DMC load", f"{result['dmc_load']:.1%}")
     if tokens := result["tokens_per_second"]:
+        requests, ceiling = result["requests_in_flight"], result["ceiling_tokens_per_second"]
+        among = f" among {requests} requests" if requests > 1 else ""
         yield _labelled(
-            "tokens", f"{tokens:,.2f} a second; at the port's peak, {result['ceiling_tokens_per_second']:,.2f}"
+            "tokens", f"{tokens:,.2f} a second{among}" + (f"; at the port's peak, {ceiling:,.2f}" if ceiling else "")
         )
     for job in result["engines"]:
         units = {"weight_bytes": "B/s of weights", "macs": "MAC/s", "iterations": "it/s"}
@@ -67,7 +83,7 @@ def _headline(result: Mapping[str, Any], machine: Machine) -> Iterator[str]:
     if names := result["host_ops"]:
         listed = ", ".join(names[:_MOST_NAMES]) + (", ..." if len(names) > _MOST_NAMES else "")
         yield _labelled(
-            "host", f"{scaled(seconds - result['device_seconds'], 's')} for {len(names)} of the nodes: {listed}"
+            "host", f"{scaled(seconds - result['device_seconds'], 's')}; it runs {len(names)} of the nodes: {listed}"
         )
 
 
@@ -82,7 +98,11 @@ def table(rows: Sequence[Sequence[str]], alignments: str) -> list[str]:
 def _units(result: Mapping[str, Any], states: Mapping[str, Mapping[str, int]]) -> list[str]:
     cycles, kinds = result["cycles"], (BUSY, SYNC, ISSUE, "idle")
     rows = [["unit", "", *kinds, "waits most for"]]
-    for name, unit in result["units"].items():
+    units = list(result["units"].items())
+    if len(units) > _MOST_UNITS:
+        rows[0][0] = f"busiest of {len(units)}"
+        units = sorted(units, key=lambda each: -each[1][BUSY])[: _MOST_UNITS - 2]
+    for name, unit in units:
         waits = {state: count for state, count in states[name].items() if state.startswith(SYNC) and count}
         cause = max(waits, key=waits.__getitem__).partition(": ")[2] if waits else ""
         bar = ("#" * round(_BAR_WIDTH * unit[BUSY] / cycles)).ljust(_BAR_WIDTH, ".")
@@ -115,6 +135,8 @@ def _remarks(result: Mapping[str, Any]) -> Iterator[str]:
         yield _labelled("top", "classes " + ", ".join(map(str, classes)))
     for label, key in (("error", "errors"), ("warning", "warnings")):
         yield from (f"{label:{_LABEL_WIDTH}}{text}" for text in result[key])
+    if assumed := result["estimate_rests_on"]:
+        yield _labelled("estimate", f"this rests on assumed parameters: {', '.join(assumed)}")
     yield from (_labelled("note", text) for text in result["notes"])
     if result["not_modelled"] and result["cycles"] is not None:
         yield _labelled("left out", "; ".join(result["not_modelled"]))

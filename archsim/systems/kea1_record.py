@@ -44,7 +44,7 @@ class Record:
         }
         resources[Resource("DRAM", "port", machine.roofs.dram_bytes_per_cycle)] = {BUSY: port_spans}
         counters = {"instructions": len(self._program), "dispatch_stall": stall_cycles}
-        timeline = Timeline(self._cycles, resources, counters, starts=self._start)
+        timeline = Timeline(self._cycles, resources, counters, order=self._start)
         if overflows := tuple(self._overflows(semaphores)):
             return replace(timeline, status="fault", errors=overflows)
         if blocked := tuple(self._blocked_waits(semaphores)):

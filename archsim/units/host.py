@@ -23,4 +23,4 @@ def run_on_host(operations: Sequence[int], first_layer: int, machine: Machine) -
 
     env.run(env.process(work()))
     busy = spans(ends[:-1], ends[1:], layer=range(first_layer, first_layer + len(operations)))
-    return Timeline(ends[-1], {Resource("host", "host", host.ops_per_cycle): {BUSY: busy}})
+    return Timeline(ends[-1], {Resource("host", "host", host.ops_per_cycle): {BUSY: busy}}, critical={"host": busy})

@@ -29,6 +29,9 @@ class GraphBuilder:
     def constant(self, name: str, shape: Shape, dtype: str, make_value: Callable[[], np.ndarray]) -> str:
         return self._add(Tensor(name, shape, dtype, make_value=make_value))
 
+    def zeros(self, name: str, size: int) -> str:
+        return self._add(Tensor(name, (size,), "float32", None, lambda: np.zeros(size, np.float32), is_zero=True))
+
     def literal(self, name: str, value: np.ndarray) -> str:
         """A constant that exists already."""
         return self.constant(self.fresh(name), value.shape, value.dtype.name, lambda: value)

@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from archsim.workloads.transformer import Transformer
+
 Shape = tuple[int, ...]
 Attrs = Mapping[str, Any]
 
@@ -31,6 +33,8 @@ class Tensor:
     """
     make_value: Callable[[], np.ndarray] | None = None
     """Set for constants. Called on first use, so a model can be timed without its weights existing."""
+    is_zero: bool = False
+    """Marks the bias of a layer that has none."""
 
     @property
     def size(self) -> int:
@@ -54,6 +58,13 @@ class Node(NamedTuple):
     attrs: Attrs
 
 
+class Decoder(NamedTuple):
+    """Says that a graph is one step of a Llama-family model. `context` counts the new token too."""
+
+    config: Transformer
+    context: int
+
+
 @dataclass(frozen=True, eq=False)
 class Graph:
     """Nodes are in execution order, and each tensor is written once."""
@@ -68,6 +79,7 @@ class Graph:
     notes: tuple[str, ...] = ()
     """What a user should know before trusting the values."""
     quantised: bool = False
+    decoder: Decoder | None = None
 
     @property
     def is_float(self) -> bool:

@@ -21,15 +21,10 @@ class Params(Section):
     weight_bits: Annotated[float, Field(ge=1, le=32)] = 8
 
 
-def check_size(graph: Graph) -> None:
-    """Any size will do, since large products are scaled up from a sample."""
-
-
 def compile_graph(
     graph: Graph, machine: Rk3588, options: CompileOptions, progress: Progress | None, params: Params
 ) -> Plan:
-    if options != CompileOptions():
-        raise CompileError(f"{machine.name} has no schedule to steer. Leave out the compiler's options.")
+    options.require_defaults(machine)
     share = {"npu": 1, "cpu": 0, "split": params.npu_share}[params.engine]
     stages, layers = [], []
     for node in graph.nodes:

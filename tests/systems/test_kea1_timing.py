@@ -23,7 +23,7 @@ def trace(kind, tag=0):
 
 
 def starts(machine, *instructions):
-    return simulate(program(*instructions), machine).starts.tolist()[:-1]
+    return simulate(program(*instructions), machine).order.tolist()[:-1]
 
 
 def test_signal_waits_for_the_pipeline_to_drain(kea1):
@@ -155,6 +155,6 @@ def test_the_model_equals_a_cycle_by_cycle_reading_of_the_rules(kea1, stream, ov
     if expected is None:
         assert timeline.status == "deadlock"
     else:
-        assert (timeline.starts.tolist(), timeline.ticks, timeline.counters["dispatch_stall"]) == expected
+        assert (timeline.order.tolist(), timeline.ticks, timeline.counters["dispatch_stall"]) == expected
         for resource in timeline.spans:
             assert min(metrics.states(timeline, resource).values()) >= 0

@@ -55,8 +55,8 @@ def test_a_decode_step_from_a_folder_equals_a_full_forward_pass(tmp_path):
     cache = {"layers.0.keys": k[:-1].transpose(1, 2, 0), "layers.0.values": v[:-1].transpose(1, 0, 2)}
     inputs = {"token": np.int32(tokens[-1:]), **{name: value.astype(np.float32) for name, value in cache.items()}}
 
-    exact = evaluate(load_model(tmp_path, {"context": 5}).graph, inputs)
-    result = archsim.run("kea1", tmp_path, params={"context": 5}, inputs=inputs, verify=True)
+    exact = evaluate(load_model(tmp_path, {"context": 6}).graph, inputs)
+    result = archsim.run("kea1", tmp_path, params={"context": 6}, inputs=inputs, verify=True)
 
     np.testing.assert_allclose(exact["logits"][0], logits, atol=1e-4)
     np.testing.assert_allclose(exact["layers.0.keys.new"][..., 0], k[-1], atol=1e-4)
@@ -70,7 +70,7 @@ def test_a_decode_step_from_a_folder_equals_a_full_forward_pass(tmp_path):
     [
         ("vit_tiny", {}, 196 * 768 * 192 + 12 * (197 * 12 * 192**2 + 2 * 197**2 * 192) + 192 * 1000),
         ("bert_base", {}, 12 * (128 * 12 * 768**2 + 2 * 128**2 * 768)),
-        ("smollm2_135m", {"context": 10}, 30 * 576 * (2 * 576 + 2 * 192 + 3 * 1536 + 21) + 576 * 49_152),
+        ("smollm2_135m", {"context": 11}, 30 * 576 * (2 * 576 + 2 * 192 + 3 * 1536 + 21) + 576 * 49_152),
     ],
 )
 def test_macs_follow_from_the_dimensions(name, params, expected):

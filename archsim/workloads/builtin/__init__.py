@@ -4,7 +4,8 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from archsim.config.machine import Section
-from archsim.workloads.builtin import single, transformers, vision
+from archsim.workloads.builtin import llama, single, speech, transformers, vision
+from archsim.workloads.builtin.blocks import Text
 from archsim.workloads.graph import Graph
 
 
@@ -19,9 +20,15 @@ BUILTINS = {
     "resnet18": Builtin(vision.Classifier, vision.resnet18),
     "resnet50": Builtin(vision.Classifier, vision.resnet50),
     "vit_tiny": Builtin(vision.Classifier, transformers.vit_tiny),
-    "bert_base": Builtin(transformers.Text, transformers.bert_base),
-    "smollm2_135m": Builtin(transformers.Text, transformers.smollm2_135m),
-    "llama2_7b": Builtin(transformers.Text, transformers.llama2_7b),
+    "bert_base": Builtin(Text, transformers.bert_base),
+    "conformer": Builtin(speech.Conformer, speech.conformer),
+    "whisper_decode": Builtin(speech.Whisper, speech.whisper_decode),
+    "smollm2_135m": Builtin(Text, llama.smollm2_135m),
+    "llama2_7b": Builtin(Text, llama.llama2_7b),
+    "llama2_13b": Builtin(Text, llama.llama2_13b),
+    "llama2_70b": Builtin(Text, llama.llama2_70b),
+    "llama3_8b": Builtin(Text, llama.llama3_8b),
+    "llama3_70b": Builtin(Text, llama.llama3_70b),
     "gemm": Builtin(single.Gemm, single.gemm),
     "conv": Builtin(single.Conv, single.conv),
 }

@@ -1,0 +1,124 @@
+"""What runs on XDNA2: a list of dispatches, in YAML. Also the registry's `formats`."""
+
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import yaml
+from pydantic import Field
+
+from archsim.config.loader import read_yaml
+from archsim.config.machine import Section
+from archsim.config.quantities import AnyCase, Count, NotNegative, Positive
+from archsim.config.validation import validated
+from archsim.config.xdna2 import Xdna2
+from archsim.errors import CompileError, InputError
+from archsim.isa.program import TimingOnly
+from archsim.isa.xdna2_ops import VALUE_BYTES, Op, l1_bytes, work_of
+
+SUFFIXES = (".yaml", ".yml")
+HOST_WORK = "host work"
+_MOST_OPS, _MOST_CHUNKS = 10**6, 10**7
+
+
+class Dispatch(Section):
+    image: str
+    style: Annotated[Literal["plain", "fused", "dataflow"], AnyCase] = "plain"
+    """Only a fused dispatch pays sync and config. The host copies for a plain one that has a GEMM."""
+    ops: Annotated[tuple[Op, ...], Field(min_length=1)]
+    host_us: NotNegative = 0
+    """Further host work after it."""
+    repeat: Count = 1
+
+
+class Listing(Section):
+    version: Literal[1] = 1
+    tokens: Positive | None = None
+    """That one run yields, if it is a decode step."""
+    requests: Count = 1
+    dispatches: Annotated[tuple[Dispatch, ...], Field(min_length=1)]
+
+
+@dataclass(frozen=True, eq=False)
+class DispatchList(TimingOnly):
+    """Ops of one name make up a layer."""
+
+    listing: Listing
+    origin: str
+
+    def __len__(self) -> int:
+        return sum(each.repeat * op.repeat for each in self.listing.dispatches for op in each.ops)
+
+    def ops(self) -> Iterator[Op]:
+        return (op for dispatch in self.listing.dispatches for op in dispatch.ops)
+
+    def region_names(self) -> list[str]:
+        on_host = [HOST_WORK] if any(each.host_us for each in self.listing.dispatches) else []
+        return list(dict.fromkeys([*(op.layer for op in self.ops()), *on_host]))
+
+    @property
+    def metadata(self) -> Mapping[str, Any]:
+        kinds = {op.layer: op.kind for op in reversed(list(self.ops()))}
+        return {"layers": [(name, kinds.get(name, "host"), None) for name in self.region_names()]}
+
+
+def load(path: Path, map_path: Path | None = None, const_path: Path | None = None) -> DispatchList:
+    data, place = read_yaml(path, str(path), "a list of dispatches")
+    if "jobs" in data:
+        raise InputError(f"{path}: this is a mix of jobs for an rk3588 machine, not dispatches. Run it on one.")
+    return DispatchList(validated(Listing, data, place), str(path))
+
+
+def named(name: str) -> DispatchList | None:
+    """stream_Ncol moves 64 MB over N columns."""
+    if match := re.fullmatch(r"(?:workloads/)?stream_([1-9]\d{0,2})col", name.lower()):
+        move = Op(kind="move", bytes=64 * 10**6, columns=int(match[1]))
+        return DispatchList(Listing(dispatches=(Dispatch(image="stream", ops=(move,)),)), name)
+    return None
+
+
+def refuse(origin: str, wall: str, what: str, needed: int, available: int, unit: str, remedy: str) -> None:
+    """Raises if a capacity wall is broken."""
+    if needed > available:
+        raise CompileError(
+            f"{origin}: breaks the {wall} wall: {what} needs {needed:,} {unit}, and {available:,} are available. "
+            f"{remedy}."
+        )
+
+
+def validate(program: DispatchList, machine: Xdna2) -> None:
+    array, origin, resident = machine.array, program.origin, 0
+    for op in program.ops():
+        if (op.columns or 1) > array.columns:
+            raise InputError(f"{origin}: an op uses {op.columns} columns, and there are {array.columns}. Use fewer.")
+        if op.kind == "gemm":
+            tile = f"a {'x'.join(map(str, op.tile))} tile"
+            refuse(origin, "L1", tile, l1_bytes(op), array.l1_size, "bytes", "Use a smaller tile")
+        if op.output_on_chip:
+            rows, row = min(op.piece_rows or op.m, op.m), VALUE_BYTES * op.n
+            piece, most = f"a piece of {rows} rows of {op.layer}", array.memtile_size // row
+            refuse(origin, "MemTile", piece, rows * row, array.memtile_size, "bytes", f"Use at most {most} rows")
+        resident += op.weight_bytes * op.resident_weights
+    refuse(origin, "resident weights", "the model", resident, _on_chip_bytes(machine), "bytes", "Stream them")
+    moved = sum(sum(work[:2]) for work in {work_of(op, machine) for op in program.ops()})
+    if len(program) > _MOST_OPS or moved > _MOST_CHUNKS * machine.dma.chunk_size:
+        raise InputError(
+            f"{origin}: is too large to simulate: the most is {_MOST_OPS:,} ops, and {_MOST_CHUNKS:,} chunks among "
+            "the distinct ones. Make it smaller."
+        )
+
+
+def _on_chip_bytes(machine: Xdna2) -> int:
+    array = machine.array
+    return array.columns * (array.tiles_per_column * array.l1_size + array.memtile_size)
+
+
+def disassemble(program: DispatchList) -> str:
+    data = {"version": 1} | program.listing.model_dump(mode="json", exclude_unset=True)
+    return yaml.safe_dump(data, sort_keys=False, default_flow_style=None, width=160)
+
+
+def files(program: DispatchList, path: Path) -> dict[Path, bytes]:
+    return {path: disassemble(program).encode()}

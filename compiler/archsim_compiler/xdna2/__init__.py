@@ -1,0 +1,35 @@
+"""The XDNA2 back end: a Graph becomes dispatches, ops and images."""
+
+from archsim.config.xdna2 import Xdna2
+from archsim.errors import CompileError
+from archsim.isa.xdna2 import DispatchList, Listing, validate
+from archsim.plan import CompileOptions, Layer, Plan, Progress
+from archsim.workloads.graph import Graph
+from archsim_compiler.xdna2 import decoder, encoder
+from archsim_compiler.xdna2.levers import DecoderLevers, EncoderLevers, Params
+
+__all__ = ["Params", "compile_graph"]
+
+
+def compile_graph(
+    graph: Graph, machine: Xdna2, options: CompileOptions, progress: Progress | None, params: Params
+) -> Plan:
+    options.require_defaults(machine)
+    decodes = bool(graph.state or graph.decoder)
+    lowered = (decoder if decodes else encoder).lower(graph, machine, params)
+    if not lowered.dispatches:
+        raise CompileError(f"{graph.name}: has no product with weights, so nothing would run on {machine.name}.")
+    listing, notes = Listing(dispatches=tuple(lowered.dispatches)), []
+    if decodes:
+        batch, accepted = decoder.batch_of(graph), sum(params.acceptance**each for each in range(params.speculate))
+        listing = listing.model_copy(update={"tokens": batch * accepted, "requests": batch})
+        if params.speculate > 1:
+            notes.append(f"a step yields {accepted:.2f} tokens at an acceptance rate of {params.acceptance:g}")
+    elif lowered.on_host:
+        notes.append("the host's time is only its copies for each dispatch; the nodes that it runs are not timed")
+    if idle := sorted(params.model_fields_set & (EncoderLevers if decodes else DecoderLevers).model_fields.keys()):
+        notes.append(f"{', '.join(idle)}: no effect on {'a decode step' if decodes else 'an encoder'}")
+    program = DispatchList(listing, graph.name)
+    validate(program, machine)
+    layers = tuple(lowered.layers.get(name, Layer(name, "host", 0)) for name in program.region_names())
+    return Plan(graph.name, machine, (program,), layers, (), (), graph, tuple(notes), tuple(lowered.on_host))
