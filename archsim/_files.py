@@ -1,30 +1,58 @@
 """Reading users' files, and writing ours so that none is ever half written."""
 
 import codecs
+import gzip
+import io
 import json
 import os
+import zlib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from archsim.errors import InputError
 
+MOST_TEXT_BYTES = 2**28
+
+_GZIP = b"\x1f\x8b"
 _BYTE_ORDER_MARKS = ((codecs.BOM_UTF32_LE, "utf-32"), (codecs.BOM_UTF16_LE, "utf-16"), (codecs.BOM_UTF16_BE, "utf-16"))
 
 
-def read_bytes(path: Path) -> bytes:
+def read_bytes(path: Path, most: int | None = None) -> bytes:
     try:
-        data = path.read_bytes()
+        most = most or max(path.stat().st_size, MOST_TEXT_BYTES)  # a pipe or device has no size, and may have no end
+        if path.stat().st_size > most:
+            raise _too_large(path, most)
+        with path.open("rb") as file:
+            data = file.read() if path.is_file() else file.read(most + 1)
     except OSError as error:
         raise InputError(f"{path}: cannot be read ({error.strerror}). Check the path.") from None
+    if len(data) > most:
+        raise _too_large(path, most)
     if data.startswith(b"version https://git-lfs"):
         raise InputError(f"{path}: this is a Git LFS pointer, not the file itself. Run `git lfs pull`.")
     return data
 
 
+def _too_large(path: Path, most: int) -> InputError:
+    return InputError(f"{path}: holds more than {most // 2**20} MiB, the most that is read. Give a smaller file.")
+
+
+def _unzipped(data: bytes, path: Path) -> bytes:
+    try:
+        data = gzip.GzipFile(fileobj=io.BytesIO(data)).read(MOST_TEXT_BYTES + 1)
+    except (OSError, EOFError, zlib.error):
+        raise InputError(f"{path}: this is not a whole gzip file. Download or compress it again.") from None
+    if len(data) > MOST_TEXT_BYTES:
+        raise _too_large(path, MOST_TEXT_BYTES)
+    return data
+
+
 def read_text(path: Path) -> str:
     """The text with plain line ends and spaces, whichever usual encoding it was saved in."""
-    data = read_bytes(path)
+    data = read_bytes(path, MOST_TEXT_BYTES)
+    if data.startswith(_GZIP):
+        data = _unzipped(data, path)
     encoding = next((name for mark, name in _BYTE_ORDER_MARKS if data.startswith(mark)), "utf-8-sig")
     try:
         text = data.decode(encoding)

@@ -34,7 +34,7 @@ def load_plan(machine: Machine, request: Request, needs_values: bool) -> Plan:
     path = plan_files.resolve(Path(request.workload))
     formats = _registry.part("formats", machine.kind)
     is_program = path.suffix.lower() in formats.SUFFIXES
-    if not path.exists() and (named := formats.named(path.as_posix())):
+    if not path.exists() and hasattr(formats, "named") and (named := formats.named(path.as_posix())):
         models.only_params(params, models.NoParams)
         return Plan(plan_files.of_program(named, path, machine), Preprocessing())
     if not is_program and (request.map_file or request.const_file):

@@ -90,7 +90,10 @@ def read_program(path: Path, machine: Machine, map_file: Path | None, const_file
 
 
 def of_program(program: Program, path: Path, machine: Machine) -> Plan:
-    _registry.part("formats", machine.kind).validate(program, machine)
+    formats = _registry.part("formats", machine.kind)
+    formats.validate(program, machine)
+    if hasattr(formats, "bind"):
+        program = formats.bind(program, machine)
     if "layers" in program.metadata:
         layers = validated(_LayerTable, {"layers": program.metadata["layers"]}, str(path)).layers
     else:

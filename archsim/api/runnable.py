@@ -1,6 +1,5 @@
 """The Plan that users hold: it times, checks, executes and verifies a compiler's plan."""
 
-from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
 
@@ -10,6 +9,7 @@ from archsim import _registry, plan
 from archsim._files import write_files
 from archsim.api import plan_files, tensors
 from archsim.api.tensors import Inputs, Preprocessing
+from archsim.api.verification import compare
 from archsim.errors import InputError
 from archsim.kernel.timeline import Timeline, in_sequence
 from archsim.plan import HostStep
@@ -61,14 +61,16 @@ class Plan:
         checked = self.check()
         if checked.status != "ok":
             return checked
-        outputs = self._execute(staged)
-        mismatches = _mismatches(outputs, operators.evaluate(graph, staged)) if verify and graph else ()
+        computed = self._execute(staged)
+        tolerance = getattr(_registry.part("executors", self._plan.machine.kind), "RELATIVE_TOLERANCE", None)
+        mismatches, error = compare(graph, staged, computed, tolerance) if verify and graph else ((), None)
         return Result(
             self._plan,
             self._timeline,
             "mismatch" if mismatches else "ok",
-            outputs=outputs,
+            outputs={end.name: computed[end.name] for end in self._plan.outputs},
             verified=not mismatches if verify else None,
+            relative_error=error,
             errors=mismatches,
             warnings=checked.warnings,
             on_given_input=inputs is not None,
@@ -127,7 +129,7 @@ class Plan:
                 values |= operators.evaluate(step.graph, values)
             else:
                 values |= _registry.part("executors", machine.kind).execute(step, machine, timeline, values)
-        return {end.name: values[end.name] for end in self._plan.outputs}
+        return values
 
 
 def _host_operations(graph: Graph) -> list[int]:
@@ -139,13 +141,3 @@ def _host_operations(graph: Graph) -> list[int]:
         else operators.macs(graph, node) or sum(graph.tensors[name].size for name in (*node.inputs, node.output))
         for node in graph.nodes
     ]
-
-
-def _mismatches(outputs: Mapping[str, np.ndarray], expected: Mapping[str, np.ndarray]) -> tuple[str, ...]:
-    gaps = {name: np.abs(outputs[name].astype(np.float64) - value) for name, value in expected.items()}
-    return tuple(
-        f"{np.count_nonzero(gap):,} of the {gap.size:,} values of {name} differ from the reference, by up to "
-        f"{gap.max():g}."
-        for name, gap in gaps.items()
-        if gap.any()
-    )

@@ -47,6 +47,11 @@ class Machine(Section):
     def ticks_per_second(self) -> int:
         return self.clock
 
+    @property
+    def unmodelled(self) -> tuple[str, ...]:
+        """`not_modelled`, and what the switches that are off leave out."""
+        return self.not_modelled
+
     @cached_property
     def roofs(self) -> Roofs:
         raise NotImplementedError

@@ -48,6 +48,7 @@ class Result:
         *,
         outputs: Mapping[str, np.ndarray] | None = None,
         verified: bool | None = None,
+        relative_error: float | None = None,
         errors: tuple[str, ...] = (),
         warnings: tuple[str, ...] = (),
         on_given_input: bool = False,
@@ -58,6 +59,7 @@ class Result:
         self.verified = verified
         self.errors = errors
         self.warnings = warnings
+        self._relative_error = relative_error
         self._plan = plan
         self._timeline = timeline
         self._on_given_input = on_given_input
@@ -129,6 +131,7 @@ class Result:
             "layers": self._layer_rows,
             "host_ops": self._plan.host_ops,
             "verified": self.verified,
+            "relative_error": self._relative_error,
             "top_classes": self._top_classes,
             "engines": list(self._timeline.engines),
             **self._token_rates,
@@ -136,7 +139,7 @@ class Result:
             "energy_joules": sum(sum(part.values()) for part in self._timeline.energy.values()) or None,
             "details": self._timeline.details,
             "estimate_rests_on": list(self._timeline.assumed),
-            "not_modelled": list(self.machine.not_modelled),
+            "not_modelled": list(self.machine.unmodelled),
             "notes": [*self._plan.notes, *self._timeline.notes, *self.machine.notes],
             "warnings": list(self.warnings),
             "errors": list(self.errors),

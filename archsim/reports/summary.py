@@ -129,7 +129,9 @@ def _layers(result: Mapping[str, Any]) -> list[str]:
 
 
 def _remarks(result: Mapping[str, Any]) -> Iterator[str]:
-    if result["verified"]:
+    if result["verified"] and result["relative_error"] is not None:
+        yield _labelled("verified", f"every block and output is within {result['relative_error']:.2%} of the reference")
+    elif result["verified"]:
         yield _labelled("verified", "every output equals the model's reference, and no access races")
     for classes in (result["top_classes"] or ())[:_MOST_BATCH_ROWS]:
         yield _labelled("top", "classes " + ", ".join(map(str, classes)))

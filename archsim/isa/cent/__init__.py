@@ -1,0 +1,1 @@
+"""The CENT instruction set, and the AiM traces that time it. Nothing here knows of any model."""

@@ -1,0 +1,81 @@
+"""Runs a CENT system's devices in turn, each until it must wait for a post. Also the registry's `executors`."""
+
+from collections import defaultdict, deque
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+
+from archsim.config.cent import Cent
+from archsim.errors import InputError
+from archsim.execute.cent_device import DeviceState, to_bf16
+from archsim.isa.cent import instructions as isa
+from archsim.isa.cent.formats import BUFFERS, AnyProgram
+from archsim.isa.cent.hardware import hardware_of
+from archsim.isa.cent.program import Stream, SystemProgram, Values, receivers_of
+from archsim.kernel.timeline import Timeline
+
+RELATIVE_TOLERANCE = 0.02
+"""Of each output's L2 norm. No source fixes where BF16 rounds, so nothing is compared bit for bit."""
+
+_Posts = defaultdict[tuple[int, int], deque[tuple[int, np.ndarray]]]
+
+
+def inspect(program: AnyProgram, machine: Cent, timeline: Timeline) -> tuple[list[str], list[str]]:
+    """A device runs in program order and shares no memory, so nothing can race."""
+    return [], []
+
+
+def execute(program: AnyProgram, machine: Cent, timeline: Timeline, values: Values) -> dict[str, np.ndarray]:
+    if not isinstance(program, SystemProgram):
+        raise InputError("An AiM trace has no operands, so it is only timed. Leave out inputs, outputs and --verify.")
+    hardware, outputs = hardware_of(machine), dict[str, np.ndarray]()
+    devices = defaultdict[int, DeviceState](lambda: DeviceState(hardware, program.constants, values))
+    for number, slots in enumerate(values.get(BUFFERS, ())):
+        devices[number].slots[:] = to_bf16(slots)
+    with np.errstate(all="ignore"):  # the hardware overflows in silence too
+        for stage, senders in zip(program.stages, timeline.order, strict=True):
+            code = stage.build()
+            _run_stage(dict(zip(stage.devices, code.streams, strict=True)), devices, senders, machine, values)
+            outputs |= code.collect(lambda number, channel, row: devices[number].dram.read(channel, row))
+            if code.result:
+                name, slot, size = code.result
+                outputs[name] = devices[stage.devices[0]].slots[slot:].reshape(1, -1)[:, :size].copy()
+            for number in stage.devices:
+                devices[number].dram.contents.cache_clear()
+    if BUFFERS in values:
+        outputs[BUFFERS] = np.stack([devices[number].slots for number in range(len(values[BUFFERS]))])
+    return outputs
+
+
+def _run_stage(
+    streams: Mapping[int, Stream],
+    devices: Mapping[int, DeviceState],
+    senders: Mapping[int, list[int]],
+    machine: Cent,
+    values: Values,
+) -> None:
+    """`senders` has, for each device, whose post each of its receives took in the timed run."""
+    posts: _Posts = defaultdict(deque)
+
+    def run(number: int, stream: Stream) -> Iterator[bool]:
+        device, order = devices[number], iter(senders[number])
+        device.dram.preloads = stream.preloads
+        for slot, fill in stream.slots:
+            given = to_bf16(fill(values)).ravel()
+            device.slots[slot:].ravel()[: given.size] = given
+        for instruction in stream.code:
+            if isinstance(instruction, isa.ReceiveCxl):
+                waiting = posts[next(order), number]
+                while not waiting:
+                    yield True
+                slot, device.slots[slot] = waiting.popleft()
+            elif isinstance(instruction, isa.SendCxl | isa.BroadcastCxl):
+                for receiver in receivers_of(instruction, number, machine.devices):
+                    post = instruction.destination.slot, device.slots[instruction.source.slot].copy()
+                    posts[number, receiver].append(post)
+            else:
+                device.run(instruction)
+
+    running = [run(*entry) for entry in streams.items()]
+    while running:
+        running = [each for each in running if next(each, False)]

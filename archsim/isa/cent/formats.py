@@ -1,0 +1,86 @@
+"""CENT's files, as the registry's `formats`: .cent programs, and AiM traces that may be gzipped."""
+
+import gzip
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from archsim._files import read_text
+from archsim.config.cent import Cent
+from archsim.errors import InputError
+from archsim.isa.cent import instructions as isa
+from archsim.isa.cent import text, trace
+from archsim.isa.cent.hardware import check, hardware_of
+from archsim.isa.cent.program import SystemProgram
+from archsim.isa.cent.skeleton import Skeleton
+from archsim.isa.cent.trace import Trace
+from archsim.isa.program import Endpoint
+
+SUFFIXES = (".cent", ".trace", ".gz")
+BUFFERS = "shared_buffer"
+
+AnyProgram = SystemProgram | Trace | Skeleton
+
+
+def _is_cent(path: Path) -> bool:
+    return path.name.lower().removesuffix(".gz").endswith(".cent")
+
+
+def load(path: Path, map_path: Path | None = None, const_path: Path | None = None) -> AnyProgram:
+    return (text.parse if _is_cent(path) else trace.parse)(read_text(path), str(path))
+
+
+def bind(program: AnyProgram, machine: Cent) -> AnyProgram:
+    """A program from a file takes and gives the Shared Buffers of its devices."""
+    if not isinstance(program, SystemProgram):
+        return program
+    devices = 1 + max(max(stage.devices) for stage in program.stages)
+    ends = (Endpoint(BUFFERS, (devices, machine.device.shared_buffer_slots, machine.device.banks), "float32"),)
+    return replace(program, inputs=ends, outputs=ends)
+
+
+def validate(program: AnyProgram, machine: Cent) -> None:
+    if isinstance(program, Trace):
+        trace.validate(program, machine)
+    if not isinstance(program, SystemProgram):
+        return
+    hardware, checked = hardware_of(machine), set[int]()
+    for stage, code in program.samples.values():
+        for device, stream in zip(stage.devices, code.streams, strict=True):
+            for pc, instruction in enumerate(stream.code):
+                try:
+                    if id(instruction) not in checked:
+                        checked.add(id(instruction))
+                        check(instruction, hardware)
+                    _check_devices(instruction, device, machine)
+                except ValueError as error:
+                    raise InputError(
+                        f"{program.place(device, stream, pc)}: {instruction.opcode} does not fit {machine.name}: "
+                        f"{error}. Correct it, or change the machine with --set."
+                    ) from None
+
+
+def _check_devices(instruction: isa.CentInstruction, device: int, machine: Cent) -> None:
+    last = max(device, getattr(instruction, "destination_device", 0), getattr(instruction, "device_count", 0))
+    if last >= machine.devices:
+        raise ValueError(f"it needs {last + 1} devices, and there are {machine.devices}")
+
+
+def _as_trace(program: AnyProgram) -> Iterator[str]:
+    if isinstance(program, SystemProgram):
+        yield "# The DRAM commands of the first stage on its first device. A trace has no PNM or CXL work.\n"
+        found = map(trace.record_of, program.stages[0].build().streams[0].code)
+        yield from trace.render([*filter(None, found), trace.EOC])
+    else:
+        yield from trace.render((program if isinstance(program, Trace) else program.block).records)
+
+
+def disassemble(program: AnyProgram) -> str:
+    return "".join(text.render(program) if isinstance(program, SystemProgram) else _as_trace(program))
+
+
+def files(program: AnyProgram, path: Path) -> dict[Path, bytes]:
+    if _is_cent(path) and not isinstance(program, SystemProgram):
+        raise InputError(f"{path}: a timing trace has no operands to make a program of. End the name with .trace.")
+    data = (disassemble(program) if _is_cent(path) else "".join(_as_trace(program))).encode()
+    return {path: gzip.compress(data, mtime=0) if path.suffix.lower() == ".gz" else data}

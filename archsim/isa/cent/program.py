@@ -1,0 +1,127 @@
+"""Programs: of one device, and of a whole system."""
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from archsim.isa.cent.hardware import CentHardwareSpec, check
+from archsim.isa.cent.instructions import BroadcastCxl, CentInstruction, SendCxl
+from archsim.isa.program import Endpoint
+
+Values = Mapping[str, np.ndarray]
+RowReader = Callable[[int, int, int], np.ndarray]
+"""From a device, a channel and a row to the values of all banks."""
+
+
+class Constants(NamedTuple):
+    """What the RISC-V routines know: rms_scale's width and epsilon, and subtract_max's length."""
+
+    width: int = 1
+    eps: float = 0.0
+    context: int | None = None
+
+
+@dataclass(frozen=True)
+class CentProgram:
+    """The instructions of one device, checked against its hardware."""
+
+    hardware: CentHardwareSpec
+    instructions: tuple[CentInstruction, ...]
+    constants: Constants = field(default_factory=Constants)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "instructions", tuple(self.instructions))
+        if not self.instructions:
+            raise ValueError("a program needs at least one instruction")
+        for index, instruction in enumerate(self.instructions):
+            try:
+                check(instruction, self.hardware)
+            except ValueError as error:
+                raise ValueError(f"instruction {index}, {instruction.opcode}: {error}") from None
+
+
+class Preload(NamedTuple):
+    """What the host puts in DRAM. `fill` gives [rows, channels, banks, columns], and is called only when read."""
+
+    channels: range
+    rows: range
+    fill: Callable[[Values], np.ndarray]
+
+
+@dataclass
+class Stream:
+    """One device's part of a stage."""
+
+    code: list[CentInstruction] = field(default_factory=list)
+    layers: dict[int, int] = field(default_factory=dict)
+    """From each instruction that starts a layer to that layer, counted from the stage's first."""
+    preloads: list[Preload] = field(default_factory=list)
+    slots: list[tuple[int, Callable[[Values], np.ndarray]]] = field(default_factory=list)
+    """What the host puts in the Shared Buffer."""
+    lines: list[int] = field(default_factory=list)
+    """Where each instruction stands in its file, if it has one."""
+
+
+class Code(NamedTuple):
+    streams: Sequence[Stream]
+    collect: Callable[[RowReader], dict[str, np.ndarray]] = lambda read: {}
+    """The outputs that the host reads once the stage has ended."""
+    result: tuple[str, int, int] | None = None
+    """The name, slot and length of what it leaves in its first device's Shared Buffer, to verify it by."""
+
+
+class Stage(NamedTuple):
+    """Starts when the stage before it has ended on all its devices, with every row closed."""
+
+    devices: tuple[int, ...]
+    build: Callable[[], Code]
+    shape: Hashable
+    """Stages of one shape differ only in devices, channels and rows, so they take the same time."""
+    first_layer: int = 0
+    channels: int | None = None
+    """How many of a device's channels it occupies, if others serve other requests."""
+
+
+@dataclass(frozen=True, eq=False)
+class SystemProgram:
+    origin: str
+    stages: tuple[Stage, ...]
+    layer_names: tuple[str, ...]
+    constants: Constants = field(default_factory=Constants)
+    requests: int | None = None
+    """Set for a decode step: how many are in flight. The host's sampling is then its last layer."""
+    inputs: tuple[Endpoint, ...] = ()
+    outputs: tuple[Endpoint, ...] = ()
+
+    @cached_property
+    def samples(self) -> dict[Hashable, tuple[Stage, Code]]:
+        """The first stage of each shape."""
+        firsts: dict[Hashable, Stage] = {}
+        for stage in self.stages:
+            firsts.setdefault(stage.shape, stage)
+        return {shape: (stage, stage.build()) for shape, stage in firsts.items()}
+
+    def __len__(self) -> int:
+        return sum(len(stream.code) for stage in self.stages for stream in self.samples[stage.shape][1].streams)
+
+    def place(self, device: int, stream: Stream, pc: int) -> str:
+        return f"{self.origin}:{stream.lines[pc]}" if stream.lines else f"{self.origin}, device {device}, pc {pc}"
+
+    @property
+    def metadata(self) -> Mapping[str, Any]:
+        return {}
+
+    def region_names(self) -> list[str]:
+        return list(self.layer_names)
+
+    def annotated(self, **metadata: Any) -> "SystemProgram":
+        return self
+
+
+def receivers_of(instruction: CentInstruction, sender: int, devices: int) -> tuple[int, ...]:
+    if isinstance(instruction, BroadcastCxl):
+        return tuple((sender + step) % devices for step in range(1, instruction.device_count + 1))
+    return (instruction.destination_device,) if isinstance(instruction, SendCxl) else ()

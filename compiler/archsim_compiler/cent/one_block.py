@@ -1,0 +1,94 @@
+"""One block for one device, from plain dimensions, under the names that vLLM-CENT gives them."""
+
+from dataclasses import dataclass, fields
+from typing import NoReturn
+
+from archsim.isa.cent.hardware import CentHardwareSpec
+from archsim.isa.cent.instructions import require_whole
+from archsim.isa.cent.program import CentProgram, Constants
+from archsim.workloads.transformer import Transformer
+from archsim_compiler.cent.block import emit_block
+from archsim_compiler.cent.emitter import Emitter
+from archsim_compiler.cent.model import Model
+from archsim_compiler.cent.team import Team
+
+_LLAMA_2_EPS = 1e-5
+
+
+@dataclass(frozen=True)
+class _Counts:
+    def __post_init__(self) -> None:
+        for each in fields(self):
+            require_whole(each.name, getattr(self, each.name), 1)
+
+
+@dataclass(frozen=True)
+class LlamaModelSpec(_Counts):
+    hidden_size: int
+    num_attention_heads: int
+    num_kv_heads: int
+    intermediate_size: int
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.hidden_size % self.num_attention_heads or self.num_attention_heads % self.num_kv_heads:
+            raise ValueError("num_kv_heads must divide num_attention_heads, and that must divide hidden_size")
+
+    @property
+    def head_size(self) -> int:
+        return self.hidden_size // self.num_attention_heads
+
+
+@dataclass(frozen=True)
+class CentBlockPlacementSpec(_Counts):
+    channels_per_block: int
+
+
+@dataclass(frozen=True)
+class DecodeStepSpec(_Counts):
+    """The length includes the new token."""
+
+    sequence_length: int
+    max_sequence_length: int
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.sequence_length > self.max_sequence_length:
+            raise ValueError("sequence_length must not exceed max_sequence_length")
+
+
+@dataclass(frozen=True)
+class CompileRequest:
+    model: LlamaModelSpec
+    hardware: CentHardwareSpec
+    placement: CentBlockPlacementSpec
+    step: DecodeStepSpec
+
+
+def compile_transformer_block(request: CompileRequest) -> CentProgram:
+    """The validated instructions of one decode block. Raises ValueError if it does not fit the hardware."""
+    spec, hardware, step = request.model, request.hardware, request.step
+    if not isinstance(spec, LlamaModelSpec):
+        raise TypeError(f"{type(spec).__name__} is not a known family of models")
+    if request.placement.channels_per_block > hardware.num_channels:
+        raise ValueError(f"channels_per_block is more than the device's {hardware.num_channels}")
+    if hardware.num_banks != hardware.burst_length or spec.head_size % 2:
+        raise ValueError("a block needs a bank for each value of a burst, and heads of an even size")
+    config = Transformer(
+        hidden_size=spec.hidden_size,
+        intermediate_size=spec.intermediate_size,
+        num_hidden_layers=1,
+        num_attention_heads=spec.num_attention_heads,
+        num_key_value_heads=spec.num_kv_heads,
+    )
+    device = Emitter(hardware, range(request.placement.channels_per_block), 0)
+    model = Model("the block", config, hardware, step.sequence_length, step.max_sequence_length, _no_weight)
+    emit_block(Team([device], 0), model, "block", range(1))
+    if device.next_row > hardware.dram_rows:
+        raise ValueError(f"the block needs {device.next_row:,} rows, and a bank has {hardware.dram_rows:,}")
+    constants = Constants(spec.hidden_size, _LLAMA_2_EPS, step.sequence_length)
+    return CentProgram(hardware, tuple(device.stream.code), constants)
+
+
+def _no_weight(name: str) -> NoReturn:
+    raise LookupError(f"a block of plain dimensions has no {name}")

@@ -1,0 +1,91 @@
+"""A whole decode step: a stage for each block, and one for the output head."""
+
+from functools import cached_property, partial
+
+import numpy as np
+
+from archsim.errors import CompileError, InputError
+from archsim.isa.cent.program import Code, Stage, Values
+from archsim.plan import Layer
+from archsim_compiler.cent import block
+from archsim_compiler.cent.emitter import Emitter
+from archsim_compiler.cent.mapping import Mapping
+from archsim_compiler.cent.model import STREAM, Model
+from archsim_compiler.cent.team import Team, receive, send
+
+
+class Lowering:
+    def __init__(self, model: Model, mapping: Mapping) -> None:
+        self._model, self._mapping, self._count = model, mapping, model.config.num_hidden_layers
+
+    def layers(self) -> list[Layer]:
+        config = self._model.config
+        rows = [layer for index in range(self._count) for layer in block.layers_of(self._model, f"layers.{index}")]
+        head = Layer("lm_head", "projection", config.hidden_size * config.vocab_size)
+        return [*rows, Layer("norm", "norm", 0), head, Layer("sampling", "host", 0)]
+
+    def stages(self) -> list[Stage]:
+        mapping, each, last = self._mapping, block.HAND_OVER + 1, self._count - 1
+        self._check_rows()
+        stages = [
+            Stage(
+                (*mapping.devices(index), *self._next_device(index)),
+                partial(self._block, index),
+                shape=("block", bool(self._next_device(index))),
+                first_layer=index * each,
+                channels=mapping.channels,
+            )
+            for index in range(self._count)
+        ]
+        return [*stages, Stage(tuple(mapping.devices(last)), self._head, "head", self._count * each, mapping.channels)]
+
+    def _next_device(self, index: int) -> list[int]:
+        here, there = (self._mapping.devices(min(at, self._count - 1)) for at in (index, index + 1))
+        return [] if here == there else [there.start]
+
+    def _team(self, index: int, first_row: int) -> Team:
+        devices, channels = self._mapping.devices(index), self._mapping.channels_of(index)
+        return Team([Emitter(self._model.hardware, channels, first_row) for _ in devices], devices.start)
+
+    @cached_property
+    def _block_rows(self) -> int:
+        block.emit_block(team := self._team(0, 0), self._model, "layers.0", self._mapping.devices(0))
+        return max(member.next_row for member in team.members)
+
+    def _check_rows(self) -> None:
+        mapping, last, rows = self._mapping, self._count - 1, self._model.hardware.dram_rows
+        block.emit_head(team := self._team(last, 0), self._model, mapping.devices(last))
+        with_head = (mapping.blocks_below(last) + 1) * self._block_rows + max(each.next_row for each in team.members)
+        needed = max(with_head, mapping.blocks_per_device // mapping.copies * self._block_rows)
+        if needed > rows:
+            raise CompileError(
+                f"{self._model.name}: needs {needed:,} rows in each bank of {mapping.channels} channels, and there are "
+                f"{rows:,}. Add devices with --set devices=N, or shorten the context."
+            )
+
+    def _block(self, index: int) -> Code:
+        model, team = self._model, self._team(index, self._mapping.blocks_below(index) * self._block_rows)
+        collect = block.emit_block(team, model, f"layers.{index}", self._mapping.devices(index))
+        streams = [member.stream for member in team.members]
+        if index == 0:
+            team.leader.stream.slots.append((STREAM, self._embedding))
+        for device in self._next_device(index):
+            receiver = Emitter(model.hardware, range(0), 0)
+            for each in (team.leader, receiver):
+                each.mark(block.HAND_OVER)
+            send(team.leader, device, STREAM, model.width)
+            receive(receiver, model.width)
+            streams.append(receiver.stream)
+        return Code(streams, collect, (f"layers.{index}", STREAM, model.config.hidden_size))
+
+    def _head(self) -> Code:
+        last = self._count - 1
+        team = self._team(last, (self._mapping.blocks_below(last) + 1) * self._block_rows)
+        collect = block.emit_head(team, self._model, self._mapping.devices(last))
+        return Code([member.stream for member in team.members], collect)
+
+    def _embedding(self, inputs: Values) -> np.ndarray:
+        token, words = int(inputs["token"][0]), self._model.config.vocab_size
+        if not 0 <= token < words:
+            raise InputError(f"The token {token} is not among the model's {words:,}. Check the input.")
+        return self._model.weight("embed_tokens.weight")[token]
