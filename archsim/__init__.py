@@ -1,18 +1,34 @@
 """archsim: a cycle-level simulator of ML accelerators that times real programs.
 
-The names in `__all__` are the public interface. Every submodule is private.
+The names in `__all__` are the public interface. So are those of `archsim.cent` and `archsim.extend`; every other
+submodule is private.
 """
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from archsim.api import compile, estimate, fit, quantize, run
+    from archsim.api import compare, compile, estimate, fit, load, quantize, run, what_if
     from archsim.api.runnable import Plan
     from archsim.errors import CompileError, InputError
     from archsim.reports.result import Result
+    from archsim.sweeping import sweep
 
-__all__ = ["CompileError", "InputError", "Plan", "Result", "compile", "estimate", "fit", "quantize", "run"]
+__all__ = [
+    "CompileError",
+    "InputError",
+    "Plan",
+    "Result",
+    "compare",
+    "compile",
+    "estimate",
+    "fit",
+    "load",
+    "quantize",
+    "run",
+    "sweep",
+    "what_if",
+]
 
 _HOMES = {
     "CompileError": "errors",
@@ -24,6 +40,10 @@ _HOMES = {
     "fit": "api",
     "quantize": "api",
     "run": "api",
+    "compare": "api",
+    "load": "api",
+    "sweep": "sweeping",
+    "what_if": "api",
 }
 
 

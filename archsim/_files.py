@@ -38,21 +38,21 @@ def _too_large(path: Path, most: int) -> InputError:
     return InputError(f"{path}: holds more than {most // 2**20} MiB, the most that is read. Give a smaller file.")
 
 
-def _unzipped(data: bytes, path: Path) -> bytes:
+def _unzipped(data: bytes, path: Path, most: int) -> bytes:
     try:
-        data = gzip.GzipFile(fileobj=io.BytesIO(data)).read(MOST_TEXT_BYTES + 1)
+        data = gzip.GzipFile(fileobj=io.BytesIO(data)).read(most + 1)
     except (OSError, EOFError, zlib.error):
         raise InputError(f"{path}: this is not a whole gzip file. Download or compress it again.") from None
-    if len(data) > MOST_TEXT_BYTES:
-        raise _too_large(path, MOST_TEXT_BYTES)
+    if len(data) > most:
+        raise _too_large(path, most)
     return data
 
 
-def read_text(path: Path) -> str:
+def read_text(path: Path, most: int = MOST_TEXT_BYTES) -> str:
     """The text with plain line ends and spaces, whichever usual encoding it was saved in."""
-    data = read_bytes(path, MOST_TEXT_BYTES)
+    data = read_bytes(path, most)
     if data.startswith(_GZIP):
-        data = _unzipped(data, path)
+        data = _unzipped(data, path, most)
     encoding = next((name for mark, name in _BYTE_ORDER_MARKS if data.startswith(mark)), "utf-8-sig")
     try:
         text = data.decode(encoding)

@@ -1,6 +1,7 @@
 """Finds the parts of each kind of machine through entry points, and imports one only when it is used."""
 
 from functools import cache
+from importlib import metadata
 from importlib.metadata import EntryPoints, entry_points
 from typing import Any, Literal
 
@@ -15,6 +16,11 @@ def _installed() -> EntryPoints:
     found: Any = entry_points()
     groups = found.groups
     return EntryPoints(point for group in groups if group.startswith("archsim.") for point in found.select(group=group))
+
+
+@cache
+def version() -> str:
+    return metadata.version("archsim")
 
 
 def kinds(role: Role = "machines") -> list[str]:

@@ -2,6 +2,8 @@
 
 import difflib
 from collections.abc import Iterable
+from importlib import import_module
+from typing import Any
 
 
 class InputError(ValueError):
@@ -10,6 +12,19 @@ class InputError(ValueError):
 
 class CompileError(InputError):
     """A well-formed model that this machine cannot run."""
+
+
+class UnknownNameError(InputError):
+    """A workload or parameter that does not exist, which no other setting could mend."""
+
+
+def optional_module(name: str, extra: str) -> Any:
+    try:
+        return import_module(name)
+    except ImportError:
+        raise InputError(
+            f"This needs the package {name}. Install the extra {extra}, as in: pip install '.[{extra}]'"
+        ) from None
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:

@@ -73,6 +73,11 @@ class Plan:
         return tuple(step for step in self.steps if not isinstance(step, HostStep))
 
     @property
+    def copies(self) -> int:
+        """How many cores run each program, on equal parts of the first axis of the inputs."""
+        return max((program.metadata.get("cores", 1) for program in self.programs), default=1)
+
+    @property
     def host_ops(self) -> list[str]:
         stepped = [node.name for step in self.steps if isinstance(step, HostStep) for node in step.graph.nodes]
         return [*stepped, *self.left_to_host]

@@ -4,6 +4,8 @@ version: 1
 kind: kea1
 name: kea1
 clock: 1GHz                     # datasheet
+cores: 1                        # datasheet; more share the DRAM port, and divide a batch
+energy: 45nm                    # a table in energy/, or the path of your own, or none
 
 mxu:                            # weight-stationary array
   rows: 16                      # datasheet: inputs summed in one pass (K)
@@ -38,9 +40,31 @@ dma:
   cycles_per_run: 2             # datasheet: further set-up for each contiguous run
 
 dram:
-  model: ideal                  # datasheet: no rows, refresh or turnaround
+  model: ideal                  # datasheet: no rows, refresh or turnaround; or lpddr4, or lpddr5
   bytes_per_cycle: 16           # datasheet: one port, shared by the engines
   size: 4GiB                    # datasheet
+  lpddr4:                       # datasheet (JEDEC, by way of DRAMSys): LPDDR4-4266, two 16-bit channels in lockstep
+    {mega_transfers: 4266, bus_bytes: 4, burst_bytes: 64, banks: 8, page_size: 4KiB, read_latency_ns: 16.9,
+     write_latency_ns: 8.4, trcd_ns: 18, tras_ns: 42, trp_ns: 18, trp_all_ns: 21, trrd_ns: 10, tfaw_ns: 40, twr_ns: 18,
+     twtr_ns: 10, trfc_ns: 280, trefi_ns: 3904,
+     trtw_ns: 4}                # assumed: the idle bus between a read and a write
+  lpddr5:                       # the same for LPDDR5-6400. Bursts alternate between two bank groups, so banks act in pairs
+    {mega_transfers: 6400, bus_bytes: 4, burst_bytes: 64, banks: 8, page_size: 8KiB, read_latency_ns: 21.25,
+     write_latency_ns: 11.25, trcd_ns: 18, tras_ns: 42, trp_ns: 18, trp_all_ns: 21, trrd_ns: 5, tfaw_ns: 20, twr_ns: 34,
+     twtr_ns: 12, trfc_ns: 210, trefi_ns: 3906,
+     trtw_ns: 4}                # assumed
+
+bank_conflicts:
+  enabled: false                # datasheet: any number of units reach a scratchpad at once
+  banks: 4                      # assumed: of each scratchpad, interleaved by word
+  word_bytes: 16                # assumed: a bank serves one word a cycle; ACC's words are four times as wide
+
+background:                     # other clients that stream from the same DRAM
+  clients: 0                    # datasheet
+  window_bytes: 1965            # assumed: as an RK3588's Cortex-A76 in a GEMV
+  top_gb_s: 6.91                # assumed: the same
+  lanes: 4                      # assumed: the same
+  latency_cycles: 100           # assumed: the least that a request takes
 
 spm_a:
   size: 256KiB                  # datasheet: activations
@@ -60,6 +84,4 @@ host:                           # runs the operators that have no instruction
   call_cycles: 2000             # assumed: hand-over, for each run of host operators
 
 not_modelled:
-  - scratchpad bank conflicts
-  - DRAM rows, refresh and bus turnaround
   - loading and launching a program

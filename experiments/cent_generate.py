@@ -51,7 +51,7 @@ def main() -> None:
     arguments = parser.parse_args()
 
     folder = download(arguments.model)
-    tokenizer: Any = Tokenizer.from_file(str(folder / "tokenizer.json"))
+    tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json")).compile()
     prompt, rows = tokenizer.encode(arguments.prompt).ids, list[dict[str, Any]]()
     if not prompt or arguments.tokens < 1:
         parser.error("give a prompt, and ask for at least one token")
@@ -65,12 +65,9 @@ def main() -> None:
             if len(rows) == arguments.tokens or token in ends:
                 break
     table = pd.DataFrame(rows)
-    print(
-        f"\n\n{table.to_string(index=False)}\n\nSimulated: {1 / table['seconds'].mean():,.0f} tokens a second", end=""
-    )
-    print(
-        f" for one request, and {table['tokens_per_second'].mean():,.0f} with {rows[0]['requests_in_flight']} in flight."
-    )
+    alone, together = 1 / table["seconds"].mean(), table["tokens_per_second"].mean()
+    print(f"\n\n{table.to_string(index=False)}\n\nSimulated: {alone:,.0f} tokens a second for one request,", end=" ")
+    print(f"and {together:,.0f} with {rows[0]['requests_in_flight']} in flight.")
     if arguments.out:
         arguments.out.mkdir(parents=True, exist_ok=True)
         table.to_csv(arguments.out / "cent_generate.csv", index=False)

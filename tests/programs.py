@@ -45,3 +45,12 @@ def program(*instructions, constants=b""):
     out = DramTensor(name="out", kind="output", offset=OUTPUT_AT, size_bytes=256, dtype="int8")
     memory_map = MemoryMap(dram=DramLayout(total_bytes=2**20, const_bytes=len(constants)), tensors=(out,))
     return Kea1Program(encode([*instructions, instruction(isa.HALT)]), memory_map, lambda: constants)
+
+
+MXU, DWU, VPU, DMA0, *_ = Unit
+EVERY_KIND = program(
+    load(0, 400, n1=2, spm_s1=400), signal(DMA0), wait(MXU), instruction(isa.LOAD_W),
+    instruction(isa.MATMUL, m_inner=9, dtype=1), signal(MXU, 1), wait(DWU, 1),
+    instruction(isa.DWCONV, out_w=9, channels=32), signal(DWU, 2), wait(VPU, 2), instruction(isa.VQUANT, num_pixels=9),
+    fill(0, 100), instruction(isa.VPOOL, kh=2, kw=2, stride_h=2, stride_w=2, out_addr=512),
+)  # fmt: skip

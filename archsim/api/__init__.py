@@ -2,18 +2,22 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from archsim._files import write_files
-from archsim.api import models
+from archsim.api import exploring, models
 from archsim.api.loading import Request, load_plan, lower_keys
 from archsim.api.runnable import Plan
 from archsim.api.tensors import Inputs
-from archsim.config.loader import load_machine
+from archsim.config.loader import load_machine, restored
 from archsim.config.machine import Machine
 from archsim.errors import InputError
 from archsim.plan import Progress
-from archsim.reports.result import Result
+from archsim.reports.result import Outcome, Result
+from archsim.reports.saved import FILE_NAME, read_saved
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 def compile(
@@ -64,6 +68,42 @@ def run(
     request = Request(workload, params or {}, options, progress, map_file, const_file, inputs)
     plan = load_plan(load_machine(machine, overrides), request, values or verify or inputs is not None)
     return plan.run(inputs, verify=verify, values=values)
+
+
+def load(path: str | Path) -> Result:
+    """Open a saved result: a file of `Result.save` or `--json`, or a folder of `--report`."""
+    file = Path(path) / FILE_NAME if Path(path).is_dir() else Path(path)
+    saved = read_saved(file)
+    outcome = Outcome._make(saved.figures.get(key) for key in Outcome._fields)
+    return Result(restored(saved.figures["machine_settings"], str(file)), saved, outcome)
+
+
+def what_if(
+    machine: str | Path | Machine,
+    workload: str | Path,
+    *,
+    overrides: Mapping[str, Any] | None = None,
+    params: Mapping[str, Any] | None = None,
+) -> "pd.DataFrame":
+    """Compile and run again with each main resource doubled. A row for each, the largest speed-up first."""
+    import pandas as pd
+
+    loaded, request = load_machine(machine, overrides), Request(workload, params or {})
+    base = load_plan(loaded, request, needs_values=False).run().to_dict()
+    return pd.DataFrame(exploring.doubled(loaded, request, base))
+
+
+def compare(
+    workload: str | Path,
+    machines: Sequence[str | Path | Machine],
+    *,
+    overrides: Mapping[str, Any] | None = None,
+    params: Mapping[str, Any] | None = None,
+) -> "pd.DataFrame":
+    """One workload on several machines, a row for each. A key such as `cent:devices` is for that machine alone."""
+    import pandas as pd
+
+    return pd.DataFrame(exploring.compared(workload, machines, overrides or {}, params or {}))
 
 
 def estimate(

@@ -13,12 +13,11 @@ from archsim._files import read_text
 from archsim.config.loader import load_machine
 from archsim.config.machine import Machine
 from archsim.config.rk3588 import Rk3588
-from archsim.errors import InputError, suggestion
+from archsim.errors import InputError, optional_module, suggestion
 from archsim.isa import rk3588 as scripts
 from archsim.kernel.timeline import BUSY, Timeline
 from archsim.memory.load_counter import LoadCounter
 from archsim.systems.rk3588 import simulate
-from archsim.workloads.importers.common import optional_module
 
 Row = dict[str, Any]
 _ENGINES = {"cpu": "cpu", "npu": "npu", "mali": "gpu"}

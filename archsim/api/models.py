@@ -11,13 +11,14 @@ from typing import Annotated, Any, Literal, NamedTuple, TypeVar
 import numpy as np
 from pydantic import BeforeValidator
 
+from archsim import _registry
 from archsim._files import read_bytes, read_json
 from archsim.api import tensors
 from archsim.api.tensors import Inputs, Preprocessing
 from archsim.config.machine import Section
 from archsim.config.quantities import Count
 from archsim.config.validation import validated
-from archsim.errors import InputError, suggestion
+from archsim.errors import InputError, UnknownNameError, suggestion
 from archsim.plan import endpoints
 from archsim.workloads.graph import Graph
 
@@ -61,7 +62,7 @@ def only_params(params: Mapping[str, Any], model: type[_Params], *shared: type[S
     sections: list[type[Section]] = [model, *shared]
     known = [key for section in sections for key in section.model_fields]
     for key in params.keys() - known:
-        raise InputError(f"--param {key}: this workload has no such parameter. {suggestion(key, known)}")
+        raise UnknownNameError(f"--param {key}: this workload has no such parameter. {suggestion(key, known)}")
     return own_params(params, model)
 
 
@@ -96,6 +97,9 @@ def _graph(path: Path, params: Mapping[str, Any], others: type[Section]) -> Grap
         sizes = settings(_Resizing)
         graph = {".json": kgraph.read_kgraph, ".tflite": tflite.read_tflite, ".mlir": tosa.read_tosa}[suffix](path)
         return resize.resized(graph, sizes.batch, sizes.resolution) if sizes.batch or sizes.resolution else graph
+    for kind in _registry.kinds("formats") if path.is_file() else ():
+        if suffix in _registry.part("formats", kind).SUFFIXES:
+            raise InputError(f"{path}: this is a program for a machine of kind {kind}. Run it on one, or give a model.")
     if path.is_file():
         raise InputError(
             f"{path}: archsim cannot read this kind of file. Give a program, or one of: {', '.join(SUFFIXES)}."
@@ -105,7 +109,7 @@ def _graph(path: Path, params: Mapping[str, Any], others: type[Section]) -> Grap
     name = path.as_posix().lower().removeprefix("workloads/")
     if name not in BUILTINS:
         cause = "this folder has no config.json" if path.is_dir() else "no such file or built-in workload"
-        raise InputError(f"{path}: {cause}. {suggestion(name, BUILTINS)}")
+        raise UnknownNameError(f"{path}: {cause}. {suggestion(name, BUILTINS)}")
     return BUILTINS[name].build(settings(BUILTINS[name].params))
 
 

@@ -54,7 +54,7 @@ def check_suffix(path: Path, machine: Machine) -> None:
 def files(plan: Plan, path: Path) -> dict[Path, bytes]:
     check_suffix(path, plan.machine)
     formats = _registry.part("formats", plan.machine.kind)
-    if len(plan.steps) == len(plan.programs) == 1:
+    if len(plan.steps) == len(plan.programs) == plan.copies == 1:
         (program,) = plan.programs
         has_table = "layer_runs" in program.metadata
         return formats.files(program.annotated(layers=list(plan.layers)) if has_table else program, path)
@@ -92,6 +92,8 @@ def read_program(path: Path, machine: Machine, map_file: Path | None, const_file
 def of_program(program: Program, path: Path, machine: Machine) -> Plan:
     formats = _registry.part("formats", machine.kind)
     formats.validate(program, machine)
+    if program.metadata.get("cores", 1) > 1:
+        raise InputError(f"{path}: this is one step of a plan for several cores. Run its {SUFFIX}.")
     if hasattr(formats, "bind"):
         program = formats.bind(program, machine)
     if "layers" in program.metadata:
@@ -120,7 +122,12 @@ def read(path: Path, machine: Machine) -> Plan:
 
 
 def _check_hand_overs(plan: Plan, path: Path) -> None:
-    available = {end.name: (end.shape, end.dtype) for end in plan.inputs}
+    def of_one_core(ends: tuple[Endpoint, ...]) -> tuple[Endpoint, ...]:
+        return tuple(
+            replace(end, shape=(*(-(-n // plan.copies) for n in end.shape[:1]), *end.shape[1:])) for end in ends
+        )
+
+    available = {end.name: (end.shape, end.dtype) for end in of_one_core(plan.inputs)}
 
     def require(ends: tuple[Endpoint, ...]) -> None:
         for end in ends:
@@ -130,6 +137,6 @@ def _check_hand_overs(plan: Plan, path: Path) -> None:
     for step in plan.steps:
         require(step.inputs)
         available |= {end.name: (end.shape, end.dtype) for end in step.outputs}
-    require(plan.outputs)
+    require(of_one_core(plan.outputs))
     if not plan.steps:
         raise InputError(f"{path}: has no steps. Compile it again.")

@@ -1,5 +1,6 @@
 """The Plan that users hold: it times, checks, executes and verifies a compiler's plan."""
 
+from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
 
@@ -13,10 +14,13 @@ from archsim.api.verification import compare
 from archsim.errors import InputError
 from archsim.kernel.timeline import Timeline, in_sequence
 from archsim.plan import HostStep
-from archsim.reports.result import Result
+from archsim.reports.measured import Measured
+from archsim.reports.result import Outcome, Result
 from archsim.units.host import run_on_host
 from archsim.workloads import operators
 from archsim.workloads.graph import Graph
+
+_TOP_CLASSES = 5
 
 
 class Plan:
@@ -64,17 +68,11 @@ class Plan:
         computed = self._execute(staged)
         tolerance = getattr(_registry.part("executors", self._plan.machine.kind), "RELATIVE_TOLERANCE", None)
         mismatches, error = compare(graph, staged, computed, tolerance) if verify and graph else ((), None)
-        return Result(
-            self._plan,
-            self._timeline,
-            "mismatch" if mismatches else "ok",
-            outputs={end.name: computed[end.name] for end in self._plan.outputs},
-            verified=not mismatches if verify else None,
-            relative_error=error,
-            errors=mismatches,
-            warnings=checked.warnings,
-            on_given_input=inputs is not None,
-        )
+        outputs = {end.name: computed[end.name] for end in self._plan.outputs}
+        classes = _top_classes(outputs) if inputs is not None else None
+        verified = not mismatches if verify else None
+        outcome = Outcome("mismatch" if mismatches else "ok", verified, error, classes, checked.warnings, mismatches)
+        return Result(self._plan.machine, self._measured, outcome, outputs)
 
     def check(self) -> Result:
         """Time the plan and look for deadlocks, races and unwritten reads, without computing values."""
@@ -82,7 +80,9 @@ class Plan:
             return self._timed()
         races, warnings = self._findings
         warnings = (*self._timeline.warnings, *warnings)
-        return Result(self._plan, self._timeline, "race" if races else "ok", errors=races, warnings=warnings)
+        return Result(
+            self._plan.machine, self._measured, Outcome("race" if races else "ok", errors=races, warnings=warnings)
+        )
 
     def save(self, path: str | Path) -> list[Path]:
         """Write the format that the suffix names. Returns the files; the first is the one to run."""
@@ -96,13 +96,20 @@ class Plan:
 
     def _timed(self) -> Result:
         timeline = self._timeline
-        return Result(self._plan, timeline, timeline.status, errors=timeline.errors, warnings=timeline.warnings)
+        outcome = Outcome(timeline.status, errors=timeline.errors, warnings=timeline.warnings)
+        return Result(self._plan.machine, self._measured, outcome)
+
+    @cached_property
+    def _measured(self) -> Measured:
+        return Measured(self._plan, self._timeline)
 
     @cached_property
     def _step_timelines(self) -> list[Timeline]:
         machine = self._plan.machine
         return [
-            run_on_host(_host_operations(step.graph), step.first_layer, machine)
+            run_on_host(
+                [self._plan.copies * count for count in _host_operations(step.graph)], step.first_layer, machine
+            )
             if isinstance(step, HostStep)
             else _registry.part("systems", machine.kind).simulate(step, machine)
             for step in self._plan.steps
@@ -123,6 +130,18 @@ class Plan:
         return tuple(race for races, _ in found for race in races), tuple(text for _, texts in found for text in texts)
 
     def _execute(self, inputs: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+        if (copies := self._plan.copies) == 1:
+            return self._execute_on_one_core(inputs)
+        parts = {
+            name: np.split(np.resize(value, (-(-len(value) // copies) * copies, *value.shape[1:])), copies)
+            for name, value in inputs.items()
+        }
+        done = [self._execute_on_one_core({name: each[at] for name, each in parts.items()}) for at in range(copies)]
+        return {
+            end.name: np.concatenate([each[end.name] for each in done])[: end.shape[0]] for end in self._plan.outputs
+        }
+
+    def _execute_on_one_core(self, inputs: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
         machine, values = self._plan.machine, dict(inputs)
         for step, timeline in zip(self._plan.steps, self._step_timelines, strict=True):
             if isinstance(step, HostStep):
@@ -130,6 +149,15 @@ class Plan:
             else:
                 values |= _registry.part("executors", machine.kind).execute(step, machine, timeline, values)
         return values
+
+
+def _top_classes(outputs: Mapping[str, np.ndarray]) -> list[list[int]] | None:
+    """For each item of the batch, where the only output is a row of scores."""
+    scores, *others = list(outputs.values()) or [np.zeros(1)]
+    if others or scores.shape[-1] < 2 or any(size != 1 for size in scores.shape[1:-1]):
+        return None
+    rows = scores.reshape(-1, scores.shape[-1]).astype(np.float64)
+    return np.argsort(-rows, kind="stable")[:, :_TOP_CLASSES].tolist()
 
 
 def _host_operations(graph: Graph) -> list[int]:

@@ -1,7 +1,7 @@
 """The commands. Each reads its arguments, calls the API and prints."""
 
 import json
-from collections.abc import Iterable
+import textwrap
 from pathlib import Path
 from typing import Annotated
 
@@ -11,10 +11,13 @@ import archsim
 from archsim import _registry
 from archsim._files import write_files
 from archsim.api import plan_files, tensors
+from archsim.api.exploring import doubled
 from archsim.api.loading import Request, load_plan
+from archsim.cli import exploring
 from archsim.cli import options as shared
-from archsim.cli.options import progress_bar, settings
+from archsim.cli.options import progress_bar, settings, wrote
 from archsim.config.loader import builtin_machines, load_machine
+from archsim.config.machine import Section
 from archsim.errors import InputError
 from archsim.reports.result import Result
 from archsim.reports.summary import table
@@ -44,14 +47,10 @@ def _root(
     pass
 
 
-def _finish(result: Result, as_json: bool, text: str) -> None:
-    print(json.dumps(result.to_dict()) if as_json else text)
+def _finish(result: Result, as_json: bool, text: str, **more: object) -> None:
+    print(json.dumps(result.to_dict() | more) if as_json else text)
     if result.status != "ok":
         raise Exit(_PROGRAM_FAILED)
-
-
-def _wrote(paths: Iterable[Path]) -> str:
-    return "wrote " + ", ".join(map(str, paths))
 
 
 @app.command(epilog="Example: archsim run kea1 mobilenetv2 --set mxu.rows=32 --verify --report out")
@@ -65,7 +64,9 @@ def run(
     ] = None,
     outputs: Annotated[list[str] | None, Option("--output", metavar="[NAME=]FILE", help="A .npy or .bin.")] = None,
     verify: Annotated[bool, Option("--verify", help="Compare the outputs with the model's reference.")] = False,
-    report: Annotated[Path | None, Option(metavar="DIR", help="Write tables and plots here.")] = None,
+    report: Annotated[Path | None, Option(metavar="DIR", help="Write tables, plots and an HTML page here.")] = None,
+    trace: Annotated[Path | None, Option(metavar="FILE.json", help="Write a timeline that Perfetto opens.")] = None,
+    what_if: Annotated[bool, Option("--what-if", help="Run again with each main resource doubled.")] = False,
     as_json: shared.AsJson = False,
     effort: shared.Effort = 1,
     fusion: shared.Fusion = True,
@@ -85,13 +86,35 @@ def run(
         request = Request(
             workload, settings(params, "--param"), switches, progress, map_file, const_file, inputs or None
         )
-        plan = load_plan(load_machine(machine, settings(sets, "--set")), request, needs_values)
+        plan = load_plan(loaded := load_machine(machine, settings(sets, "--set")), request, needs_values)
     targets = tensors.named_files(outputs or (), plan.outputs, "output")
     result = plan.run(inputs or None, verify=verify, values=needs_values)
     files = {path: tensors.output_bytes(result.outputs[name], path) for name, path in targets if result.outputs}
-    write_files(files)
-    written = [*files, *([report] if report and result.report(report) else [])]
-    _finish(result, as_json, "" if as_json else result.summary() + (f"\n\n{_wrote(written)}" if written else ""))
+    files |= {trace: result._trace()} if trace else {}
+    written = [*files, *([report] if report else [])]
+    with progress_bar("Doubling each resource") as progress:
+        gains = doubled(loaded, request._replace(progress=progress), result.to_dict()) if what_if else []
+    write_files(files | (result._report_files(report) if report else {}))
+    blocks = [] if as_json else [result.summary(), gains and exploring.gains(gains), written and wrote(written)]
+    _finish(
+        result, as_json, "\n\n".join(str(each) for each in blocks if each), **({"what_if": gains} if what_if else {})
+    )
+
+
+app.command(epilog="Example: archsim sweep kea1 mobilenetv2 --vary mxu.rows=8,16,32 --vary batch=1,2 -o sweep.csv")(
+    exploring.sweep
+)
+app.command(epilog="Example: archsim compare smollm2_135m kea1 xdna2 rk3588 cent --report out")(exploring.compare)
+
+
+@app.command(epilog="Example: archsim show out/result.json")
+def show(
+    saved: Annotated[Path, Argument(metavar="FILE|DIR", help="What --report or --json saved.")],
+    report: Annotated[Path | None, Option(metavar="DIR", help="Write its tables, plots and page again.")] = None,
+) -> None:
+    """Print a saved result."""
+    result = archsim.load(saved)
+    print(result.summary(), *([wrote([report])] if report and result.report(report) else []), sep="\n\n")
 
 
 @app.command("compile", epilog="Example: archsim compile kea1 mobilenetv2 -o mobilenetv2.kasm")
@@ -106,7 +129,7 @@ def compile_(
     prefetch: shared.Prefetch = True,
     overlap: shared.Overlap = True,
 ) -> None:
-    """Compile a model to a .keaf or .kasm, or to numbered ones with a manifest."""
+    """Compile a model to a .keaf or .kasm (kea1), a .cent or .trace (cent), or a .yaml (xdna2)."""
     loaded = load_machine(machine, settings(sets, "--set"))
     plan_files.check_suffix(target, loaded)
     switches = {"effort": effort, "fusion": fusion, "prefetch": prefetch, "overlap": overlap}
@@ -114,7 +137,7 @@ def compile_(
         plan = load_plan(loaded, Request(workload, settings(params, "--param"), switches, progress), True)
     first, *rest = plan.save(target)
     if first == target:
-        print(_wrote([first, *rest]))
+        print(wrote([first, *rest]))
     else:
         print(f"The model takes several steps. Wrote {len(rest)} numbered files, and {first} to run them.")
 
@@ -148,7 +171,7 @@ def quantize(
     found = archsim.quantize(model, target, params=settings(params, "--param") | given)
     rows = [[row["name"][-60:], f"{row['cosine']:.4f}", f"{row['relative_error']:.1%}"] for row in found["layers"]]
     lines = table([["layer", "cosine", "error"], *rows], "<>>") + [f"note: {note}" for note in found["notes"]]
-    print(json.dumps(found) if as_json else "\n".join([*lines, _wrote(found["files"])]))
+    print(json.dumps(found) if as_json else "\n".join([*lines, wrote(found["files"])]))
 
 
 @app.command(epilog="Example: archsim fit rk3588 mine.csv --fit dram.latency_growth -o board.yaml")
@@ -168,15 +191,15 @@ def fit(
     ]
     lines = table([["case", "quantity", "simulated", "measured", "role"], *rows], "<<>><")
     lines += [f"fitted {key}={value:g}" for key, value in found["fitted"].items()] + (
-        [_wrote([target])] if target else []
+        [wrote([target])] if target else []
     )
     print(json.dumps(found) if as_json else "\n".join(lines))
 
 
-@app.command()
+@app.command(epilog="Example: archsim check kea1 mobilenetv2.kasm")
 def check(
     machine: shared.MachineArg,
-    program: Annotated[str, Argument(metavar="PROGRAM", help="A .keaf, .kasm or .plan.json.")],
+    program: Annotated[str, Argument(metavar="PROGRAM", help="A .keaf, .kasm, .plan.json, .cent or .trace.")],
     sets: shared.Sets = None,
     as_json: shared.AsJson = False,
     map_file: shared.MapFile = None,
@@ -190,7 +213,7 @@ def check(
     _finish(result, as_json, "\n".join(lines))
 
 
-@app.command()
+@app.command(epilog="Example: archsim asm mobilenetv2.kasm -o mobilenetv2.keaf")
 def asm(
     source: Annotated[Path, Argument(metavar="FILE.kasm")],
     target: shared.Target,
@@ -206,10 +229,10 @@ def asm(
     program = formats.load(source, map_file, const_file)
     formats.validate(program, loaded)
     write_files(files := formats.files(program, target))
-    print(_wrote(files))
+    print(wrote(files))
 
 
-@app.command()
+@app.command(epilog="Example: archsim disasm mobilenetv2.keaf")
 def disasm(
     source: Annotated[Path, Argument(metavar="FILE.keaf")],
     target: Annotated[
@@ -228,7 +251,7 @@ def disasm(
         print(formats.disassemble(program), end="")
     else:
         write_files(files := formats.files(program, target))
-        print(_wrote(files))
+        print(wrote(files))
 
 
 @app.command("list")
@@ -238,11 +261,19 @@ def list_() -> None:
 
     print("machines")
     for name, path in builtin_machines().items():
-        print(f"  {name:13}{path}")
+        print(f"  {name:16}{path}")
     print("\nworkloads, with their parameters")
     for name, builtin in BUILTINS.items():
-        defaults = (
-            key if field.default is None else f"{key}={str(field.default).lower()}"
-            for key, field in builtin.params.model_fields.items()
-        )
-        print(f"  {name:13}{builtin.build.__doc__}\n  {'':13}{' '.join(defaults)}")
+        print(f"  {name:16}{builtin.build.__doc__}\n  {'':16}{_defaults(builtin.params)}")
+    print("\nfurther parameters, by kind of machine")
+    for kind in _registry.kinds("backends"):
+        if defaults := _defaults(_registry.part("backends", kind).Params):
+            print(textwrap.fill(defaults, 100, initial_indent=f"  {kind:16}", subsequent_indent=" " * 18))
+
+
+def _defaults(params: type[Section]) -> str:
+    shown = {
+        key: "x".join(map(str, each.default)) if isinstance(each.default, tuple) else each.default
+        for key, each in params.model_fields.items()
+    }
+    return " ".join(key if value is None else f"{key}={str(value).lower()}" for key, value in shown.items())

@@ -1,7 +1,7 @@
 """The arguments that commands share, and how their text is read."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated
@@ -55,16 +55,20 @@ def settings(pairs: list[str] | None, flag: str) -> dict[str, str]:
     return found
 
 
+def wrote(paths: Iterable[Path]) -> str:
+    return "wrote " + ", ".join(map(str, paths))
+
+
 @contextmanager
-def progress_bar() -> Iterator[Progress | None]:
-    """Shown on a terminal once a search reports, and never in a pipe."""
+def progress_bar(label: str = "Searching for a faster program") -> Iterator[Progress | None]:
+    """Shown on a terminal once the work reports, and never in a pipe."""
     if not sys.stderr.isatty():
         yield None
         return
     from rich import console, progress
 
     bar = progress.Progress(console=console.Console(stderr=True), transient=True)
-    task = bar.add_task("Searching for a faster program")
+    task = bar.add_task(label)
 
     def update(done: int, total: int) -> None:
         bar.start()

@@ -201,6 +201,18 @@ class Cent(Machine):
     def link_lanes(self) -> int:
         return self.cxl.lanes // self.devices
 
+    @property
+    def main_resources(self) -> dict[str, tuple[str, ...]]:
+        return {
+            "devices": ("devices",),
+            "row length": ("device.columns",),
+            "registers": ("device.registers",),
+            "Shared Buffer": ("device.shared_buffer_slots",),
+            "PNM": ("pnm.units", "/pnm.rms_scale_cycles", "/pnm.reciprocal_cycles", "/pnm.shuffle_cycles"),
+            "CXL lanes": ("cxl.lanes", "cxl.switch_lanes"),
+            "host": ("/sampling_cycles",),
+        }
+
     @cached_property
     def roofs(self) -> Roofs:
         values = self.devices * self.device.channels * self.device.banks**2

@@ -1,13 +1,16 @@
 """The settings of KEA-1 and of machines like it. Upper limits are those of the instruction encoding."""
 
 from functools import cached_property
-from math import gcd
-from typing import Annotated, ClassVar, Literal
+from math import gcd, inf
+from typing import Annotated, ClassVar, Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
-from archsim.config.machine import Host, Machine, Roofs, Section
-from archsim.config.quantities import Count, Cycles, Size, Whole
+from archsim.config.client import Loop
+from archsim.config.energy import EnergyTable
+from archsim.config.lpddr import Lpddr
+from archsim.config.machine import Host, Machine, Roofs, Section, Silicon
+from archsim.config.quantities import AnyCase, Count, Cycles, Size, Whole
 
 WORD_BYTES = 4
 INSTRUCTION_BYTES = 32
@@ -54,9 +57,33 @@ class Dma(Section):
 
 
 class Dram(Section):
-    model: Literal["ideal"]
+    model: Annotated[Literal["ideal", "lpddr4", "lpddr5"], AnyCase]
     bytes_per_cycle: Count
     size: Annotated[Size, Field(ge=1024, le=2**32)]
+    lpddr4: Lpddr | None = None
+    lpddr5: Lpddr | None = None
+
+    @property
+    def timing(self) -> Lpddr | None:
+        return getattr(self, self.model, None)
+
+    @model_validator(mode="after")
+    def _has_its_timing(self) -> Self:
+        if self.model != "ideal" and not self.timing:
+            raise ValueError(f"model is {self.model}, whose timing is missing. Copy it from configs/kea1.yaml")
+        return self
+
+
+class BankConflicts(Section):
+    enabled: bool
+    banks: _Byte
+    word_bytes: _Byte
+
+
+class Background(Loop):
+    clients: Annotated[Whole, Field(ge=0, le=64)]
+    lanes: Annotated[Whole, Field(ge=1, le=16)]
+    latency_cycles: Count
 
 
 class Scratchpad(Section):
@@ -82,6 +109,10 @@ class Kea1(Machine):
     acc: Scratchpad
     imem: Scratchpad
     dispatch: Dispatch
+    cores: _Byte = 1
+    bank_conflicts: BankConflicts | None = None
+    background: Background | None = None
+    energy: EnergyTable | None = None
 
     @cached_property
     def acc_words(self) -> int:
@@ -97,9 +128,68 @@ class Kea1(Machine):
         return gcd(self.mxu.cols, self.dwu.lanes, self.vpu.lanes)
 
     @cached_property
+    def port_bytes_per_cycle(self) -> float:
+        timing, width = self.dram.timing, self.dram.bytes_per_cycle
+        return min(width, timing.mega_transfers * 1e6 * timing.bus_bytes / self.clock) if timing else width
+
+    @property
+    def has_background(self) -> bool:
+        return bool(self.background and self.background.clients)
+
+    @property
+    def has_bank_conflicts(self) -> bool:
+        return bool(self.bank_conflicts and self.bank_conflicts.enabled)
+
+    @cached_property
     def roofs(self) -> Roofs:
+        units = {"MXU": self.mxu.rows * self.mxu.cols, "DWU": self.dwu.lanes * self.dwu.macs_per_lane}
+        engines = inf if self.has_background else self.cores * self.dma.engines * self.dma.bytes_per_cycle
         return Roofs(
-            {"MXU": self.mxu.rows * self.mxu.cols, "DWU": self.dwu.lanes * self.dwu.macs_per_lane},
-            min(self.dram.bytes_per_cycle, self.dma.engines * self.dma.bytes_per_cycle),
+            {unit: self.cores * macs for unit, macs in units.items()},
+            min(self.port_bytes_per_cycle, engines),
             (self.mxu.rows, self.mxu.cols),
         )
+
+    @property
+    def unmodelled(self) -> tuple[str, ...]:
+        switched_off = {
+            "scratchpad bank conflicts": not self.has_bank_conflicts,
+            "DRAM rows, refresh and bus turnaround": not self.dram.timing,
+        }
+        return tuple(dict.fromkeys([*(name for name, is_off in switched_off.items() if is_off), *self.not_modelled]))
+
+    @property
+    def memories(self) -> dict[str, int]:
+        return {"SPM_A": self.spm_a.size, "SPM_W": self.spm_w.size, "ACC": self.acc.size, "IMEM": self.imem.size}
+
+    @cached_property
+    def silicon(self) -> Silicon | None:
+        if not (table := self.energy):
+            return None
+        logic_um2 = {
+            "MXU": self.mxu.rows * self.mxu.cols * (table.mac.um2 + table.pe_registers.um2),
+            "DWU": self.dwu.lanes * self.dwu.macs_per_lane * table.mac.um2,
+            "VPU": self.vpu.lanes * (table.multiply.um2 + table.add.um2),
+        }
+        area = {part: um2 / 1e6 for part, um2 in logic_um2.items()}
+        milliwatts = sum(area.values()) * table.logic_leakage_mw_per_mm2
+        milliwatts += sum(self.memories.values()) / 2**20 * table.sram_leakage_mw_per_mib
+        area |= {part: table.of_sram(size, "mm2") for part, size in self.memories.items()}
+        return Silicon(
+            table.node, {part: self.cores * mm2 for part, mm2 in area.items()}, self.cores * milliwatts / 1000
+        )
+
+    @property
+    def main_resources(self) -> dict[str, tuple[str, ...]]:
+        bus = [f"dram.{self.dram.model}.bus_bytes"] if self.dram.timing else []
+        return {
+            "MXU rows": ("mxu.rows", "mxu.load_bytes_per_cycle"),
+            "MXU columns": ("mxu.cols", "mxu.load_bytes_per_cycle"),
+            "DWU": ("dwu.macs_per_lane",),
+            "VPU": ("vpu.lanes", "vpu.copy_bytes_per_cycle"),
+            "DRAM bandwidth": ("dram.bytes_per_cycle", "dma.bytes_per_cycle", *bus),
+            "SPM_A": ("spm_a.size",),
+            "SPM_W": ("spm_w.size",),
+            "ACC": ("acc.size",),
+            "host": ("host.ops_per_cycle",),
+        }

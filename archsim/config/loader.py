@@ -6,44 +6,43 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 from archsim import _registry
-from archsim._files import read_text
 from archsim.config.machine import Machine
 from archsim.config.validation import validated
+from archsim.config.yaml_file import place_of, read_yaml
 from archsim.errors import InputError, suggestion
 
-_MOST_LEVELS, _MOST_KEYS = 8, 500_000
+_MOST_BASES = 8
+
+
+def _builtin_folder() -> Path:
+    return Path(import_module("archsim_configs").__path__[0])
 
 
 def builtin_machines() -> dict[str, Path]:
-    folder = Path(import_module("archsim_configs").__path__[0])
-    return {path.stem: path for path in sorted(folder.glob("*.yaml"))}
+    return {path.stem: path for path in sorted(_builtin_folder().glob("*.yaml"))}
 
 
 def load_machine(source: str | Path | Machine, overrides: Mapping[str, Any] | None = None) -> Machine:
     """`source` is a path, a built-in's name or a machine; `overrides` maps dotted keys to values."""
     places: dict[str, str] = {}
-    if isinstance(source, Machine):
-        if not overrides:
-            return source
-        origin, data = source.name, source.model_dump()
-    elif Path(source).suffix.lower() == ".cfg":
-        from archsim.config.scalesim import read_cfg
-
-        origin, data = str(source), load_machine("kea1").model_dump()
-        for key, value in read_cfg(Path(source)).items():
-            _override(data, key, value, {})
-    else:
-        path = _find(source)
-        origin = str(source)
-        data, _ = read_yaml(path, origin, "a machine description. Start from configs/kea1.yaml", places)
-        data.setdefault("name", path.stem)
+    if isinstance(source, Machine) and not overrides:
+        return source
+    origin = source.name if isinstance(source, Machine) else str(source)
+    data = source.model_dump() if isinstance(source, Machine) else _read(source, Path(), places)
     for key, value in (overrides or {}).items():
         _override(data, key.strip().lower(), value, places)
+        _include_energy(data, Path(), places)
 
-    place = partial(_place, places, origin)
+    return _checked(data, partial(place_of, places, origin))
+
+
+def restored(settings: Mapping[str, Any], origin: str) -> Machine:
+    """From what a machine's `model_dump` gave."""
+    return _checked(dict(settings), lambda key: origin)
+
+
+def _checked(data: dict[str, Any], place: Callable[[str], str]) -> Machine:
     kind = data["kind"] = str(data.get("kind", "")).lower()
     if kind not in _registry.kinds():
         cause = f"unknown kind of machine {kind!r}" if kind else "the key kind is missing"
@@ -53,65 +52,61 @@ def load_machine(source: str | Path | Machine, overrides: Mapping[str, Any] | No
     return validated(_registry.part("machines", kind), data, place)
 
 
-def _find(source: str | Path) -> Path:
-    path = Path(source)
-    if path.is_file():
+def _read(source: str | Path, folder: Path, places: dict[str, str], bases: int = 0) -> dict[str, Any]:
+    if Path(source).suffix.lower() == ".cfg":
+        from archsim.config.scalesim import read_cfg
+
+        data = _read("kea1", _builtin_folder(), {})
+        for key, value in read_cfg(folder / source).items():
+            _override(data, key, value, {})
+        return data
+    path, own_places = _find(source, folder, builtin_machines(), "machine"), dict[str, str]()
+    origin = str(path if bases else source)
+    data, place = read_yaml(path, origin, "a machine description. Start from configs/kea1.yaml", own_places)
+    data.setdefault("name", path.stem)
+    if "base" in data:
+        if bases == _MOST_BASES:
+            raise InputError(f"{place('base')}: the bases go round in a circle. Name another machine.")
+        data = _merged(_read(str(data.pop("base")), path.parent, places, bases + 1), data)
+    places |= own_places
+    _include_energy(data, path.parent, places)
+    return data
+
+
+def _merged(base: Any, changes: Any) -> Any:
+    if isinstance(base, dict) and isinstance(changes, dict):
+        return base | {key: _merged(base.get(key), value) for key, value in changes.items()}
+    return changes
+
+
+def _include_energy(data: dict[str, Any], folder: Path, places: dict[str, str]) -> None:
+    """A name under `energy` stands for the table in that file."""
+    if not isinstance(name := data.get("energy"), str):
+        return
+    data["energy"] = None
+    if name.lower() != "none":
+        tables = {path.stem: path for path in sorted(_builtin_folder().glob("energy/*.yaml"))}
+        path, lines = _find(name, folder, tables, "energy table"), dict[str, str]()
+        data["energy"], _ = read_yaml(path, str(path), "an energy table. Start from configs/energy/45nm.yaml", lines)
+        places |= {"energy": str(path)} | {f"energy.{key}": line for key, line in lines.items()}
+
+
+def _find(source: str | Path, folder: Path, builtins: Mapping[str, Path], what: str) -> Path:
+    if (path := folder / source).is_file():
         return path
-    builtins = builtin_machines()
-    name = path.as_posix().lower().removeprefix("configs/").removesuffix(".yaml")
+    name = Path(source).as_posix().lower().removeprefix("configs/").removeprefix("energy/").removesuffix(".yaml")
     if name not in builtins:
-        raise InputError(f"{source}: no such file or built-in machine. {suggestion(name, builtins)}")
+        raise InputError(f"{source}: no such file or built-in {what}. {suggestion(name, builtins)}")
     return builtins[name]
-
-
-def read_yaml(
-    path: Path, origin: str, expected: str, places: dict[str, str] | None = None
-) -> tuple[dict[str, Any], Callable[[str], str]]:
-    """The file as plain data with lower-case keys, and a function from a dotted key to its line."""
-    lines = {} if places is None else places
-
-    def plain(node: yaml.Node, prefix: str) -> Any:
-        if isinstance(node, yaml.ScalarNode):
-            return yaml.constructor.SafeConstructor().construct_document(node)
-        if prefix.count(".") > _MOST_LEVELS or len(lines) > _MOST_KEYS:
-            raise InputError(f"{origin}: has too many keys, or nests them too deeply. Remove any alias.")
-        is_list, block = isinstance(node, yaml.SequenceNode), dict[str, Any]()
-        for at, entry in enumerate(node.value):
-            key_node, value_node = (entry, entry) if is_list else entry
-            key, place = str(at if is_list else key_node.value).lower(), f"{origin}:{key_node.start_mark.line + 1}"
-            if key in block:
-                raise InputError(f"{place}: the key {prefix}{key} is given twice. Remove one.")
-            lines[prefix + key] = place
-            block[key] = plain(value_node, f"{prefix}{key}.")
-        return list(block.values()) if is_list else block
-
-    text = read_text(path).expandtabs(2)
-    try:
-        root = yaml.compose(text, Loader=yaml.SafeLoader)
-        data = plain(root, "") if root else None
-    except InputError:
-        raise
-    except yaml.MarkedYAMLError as error:
-        line = error.problem_mark.line + 1 if error.problem_mark else 1
-        raise InputError(f"{origin}:{line}: not valid YAML ({error.problem}). Correct this line.") from None
-    except (yaml.YAMLError, RecursionError, ValueError):
-        data = None
-    if not isinstance(data, dict):
-        raise InputError(f"{origin}: this is not {expected}.")
-    return data, partial(_place, lines, origin)
-
-
-def _place(places: dict[str, str], origin: str, key: str) -> str:
-    return places.get(key) or (_place(places, origin, key.rpartition(".")[0]) if key else origin)
 
 
 def _override(data: dict[str, Any], key: str, value: Any, places: dict[str, str]) -> None:
     *parents, last = key.split(".")
     place = f"--set {key}={value}"
     for depth, parent in enumerate(parents, 1):
-        if parent not in data:
-            places[".".join(parents[:depth])] = place
-        data = data.setdefault(parent, {})
+        if data.get(parent) is None:
+            places[".".join(parents[:depth])], data[parent] = place, {}
+        data = data[parent]
         if not isinstance(data, dict):
             raise InputError(f"{place}: {parent} is a value and has no keys. Set {parent} itself.")
     data[last] = value

@@ -1,7 +1,7 @@
 """What every kind of machine declares."""
 
-from functools import cached_property
-from typing import Annotated, ClassVar, Literal, NamedTuple
+from functools import cached_property, reduce
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -28,6 +28,12 @@ class Roofs(NamedTuple):
     """The rows and columns of the main unit, if it is an array."""
 
 
+class Silicon(NamedTuple):
+    node: str
+    area_mm2: dict[str, float]
+    leakage_watts: float
+
+
 class Machine(Section):
     """A frozen description of a machine. Time is counted in ticks; `clock` is what `cycles` counts."""
 
@@ -51,6 +57,19 @@ class Machine(Section):
     def unmodelled(self) -> tuple[str, ...]:
         """`not_modelled`, and what the switches that are off leave out."""
         return self.not_modelled
+
+    @cached_property
+    def silicon(self) -> Silicon | None:
+        """None where no source gives figures."""
+        return None
+
+    @property
+    def main_resources(self) -> dict[str, tuple[str, ...]]:
+        """For `--what-if`: the keys that double each. One that starts with / is halved."""
+        return {}
+
+    def setting(self, key: str) -> Any:
+        return reduce(getattr, key.split("."), self)
 
     @cached_property
     def roofs(self) -> Roofs:

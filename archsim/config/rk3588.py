@@ -5,6 +5,7 @@ from typing import Annotated
 
 from pydantic import Field
 
+from archsim.config.client import Loop
 from archsim.config.machine import Machine, Roofs, Section
 from archsim.config.quantities import Count, Frequency, NotNegative, Positive, Size, Whole
 
@@ -14,11 +15,7 @@ _AtLeastOne = Annotated[float, Field(ge=1, le=1000)]
 _Cores = Annotated[Whole, Field(ge=1, le=64)]
 
 
-class Client(Section):
-    """A closed loop: it settles at the lower of its top rate and its window over the latency."""
-
-    window_bytes: Annotated[float, Field(ge=16, le=1e7)]
-    top_gb_s: Annotated[float, Field(ge=0.001, le=1e5)] | None = None
+class Client(Loop):
     amplification: _AtLeastOne = 1.0
     """Bytes that the port moves for each that the client consumes."""
     cost: _AtLeastOne = 1.0
@@ -91,6 +88,18 @@ class Rk3588(Machine):
     @property
     def ticks_per_second(self) -> int:
         return 10**12
+
+    @property
+    def main_resources(self) -> dict[str, tuple[str, ...]]:
+        return {
+            "DRAM bandwidth": ("dram.bus_bytes",),
+            "DRAM latency": ("/dram.idle_latency_ns",),
+            "NPU cores": ("npu.cores",),
+            "NPU array": ("npu.macs_per_cycle",),
+            "NPU tile": ("npu.tile_bytes",),
+            "NPU task gap": ("/npu.task_gap_ns",),
+            "host staging": tuple(f"staging.{each}.top_gb_s" for each in Staging.model_fields),
+        }
 
     @cached_property
     def roofs(self) -> Roofs:

@@ -46,6 +46,7 @@ def _cause(model: type[BaseModel], key: str, fault: Any) -> str:
 
 def _keys_under(model: Any, path: Sequence[str | int]) -> list[str]:
     for step in path:
-        model = model if isinstance(step, int) else model.model_fields[step].annotation
+        fields = getattr(model, "model_fields", {})
+        model = fields[step].annotation if step in fields else model  # else an index, or a name in a table
         model = next((each for each in get_args(model) if hasattr(each, "model_fields")), model)
     return list(getattr(model, "model_fields", ()))

@@ -88,6 +88,19 @@ class Xdna2(Machine):
     def ticks_per_second(self) -> int:
         return 10**12
 
+    @property
+    def main_resources(self) -> dict[str, tuple[str, ...]]:
+        return {
+            "columns": ("array.columns",),
+            "tiles": ("array.macs_per_cycle",),
+            "DMA channels": ("dma.bytes_per_cycle",),
+            "DRAM bandwidth": ("dram.peak_gb_s", *(f"fabric.{access}_gb_s" for access in get_args(Access))),
+            "reload speed": ("/control.reload_us",),
+            "launch speed": ("/control.launch_us",),
+            "config and sync speed": ("/control.config_us", "/control.sync_us"),
+            "host": ("/cpu.copy_us", "/cpu.head_us"),
+        }
+
     @cached_property
     def roofs(self) -> Roofs:
         tiles = self.array.columns * self.array.tiles_per_column

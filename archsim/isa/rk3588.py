@@ -7,11 +7,11 @@ from typing import Annotated, Any, Literal, NoReturn, Self
 
 from pydantic import Field, model_validator
 
-from archsim.config.loader import read_yaml
 from archsim.config.machine import Section
 from archsim.config.quantities import AnyCase, Count
 from archsim.config.rk3588 import Rk3588
 from archsim.config.validation import validated
+from archsim.config.yaml_file import read_yaml
 from archsim.errors import InputError
 from archsim.isa.program import TimingOnly
 

@@ -9,11 +9,11 @@ from typing import Annotated, Any, Literal
 import yaml
 from pydantic import Field
 
-from archsim.config.loader import read_yaml
 from archsim.config.machine import Section
 from archsim.config.quantities import AnyCase, Count, NotNegative, Positive
 from archsim.config.validation import validated
 from archsim.config.xdna2 import Xdna2
+from archsim.config.yaml_file import read_yaml
 from archsim.errors import CompileError, InputError
 from archsim.isa.program import TimingOnly
 from archsim.isa.xdna2_ops import VALUE_BYTES, Op, l1_bytes, work_of

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import accumulate
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, Protocol
 
 import numpy as np
 
@@ -49,6 +49,24 @@ class Region(NamedTuple):
     end: int
 
 
+class Flow(NamedTuple):
+    """One unit releasing another."""
+
+    sender: str
+    sent: int
+    receiver: str
+    received: int
+
+
+class Views(Protocol):
+    """What only some reports need of one program's run, worked out when they ask."""
+
+    def flows(self) -> list[Flow]: ...
+
+    def occupancy(self, edges: np.ndarray) -> dict[str, np.ndarray]:
+        """For each scratchpad, the mean share of it that holds live data between one tick and the next."""
+
+
 class Tokens(NamedTuple):
     """How many tokens are finished in the time of one run, and for how many requests."""
 
@@ -83,6 +101,8 @@ class Timeline:
     """Labelled lines that put those figures on the screen."""
     assumed: tuple[str, ...] = ()
     """The assumed parameters that the result rests on, which make it an estimate."""
+    views: tuple[tuple[int, Views], ...] = ()
+    """Each with the tick at which its program starts."""
     order: Any = None
     """For a single program, what its executor must know of the order of events."""
 
@@ -91,11 +111,7 @@ def in_sequence(timelines: Sequence[Timeline]) -> Timeline:
     """The timelines, one after another."""
     if len(timelines) == 1:
         return timelines[0]
-    return overlaid(timelines, [0, *accumulate(timeline.ticks for timeline in timelines[:-1])])
-
-
-def overlaid(timelines: Sequence[Timeline], offsets: Sequence[int]) -> Timeline:
-    """The timelines together, each starting at its offset."""
+    offsets = [0, *accumulate(timeline.ticks for timeline in timelines[:-1])]
     tables: dict[Resource, dict[str, list[np.ndarray]]] = {}
     critical: dict[str, list[np.ndarray]] = {}
     energy: dict[str, dict[int, float]] = {}
@@ -114,7 +130,7 @@ def overlaid(timelines: Sequence[Timeline], offsets: Sequence[int]) -> Timeline:
         regions += [Region(name, start + offset, end + offset) for name, start, end in timeline.regions]
     failed = next((timeline for timeline in timelines if timeline.status != "ok"), timelines[0])
     return Timeline(
-        max(offset + timeline.ticks for timeline, offset in zip(timelines, offsets, strict=True)),
+        offsets[-1] + timelines[-1].ticks,
         {resource: _joined(states) for resource, states in tables.items()},
         dict(counters),
         tuple(regions),
@@ -124,6 +140,9 @@ def overlaid(timelines: Sequence[Timeline], offsets: Sequence[int]) -> Timeline:
         notes=tuple(dict.fromkeys(text for timeline in timelines for text in timeline.notes)),
         critical=_joined(critical),
         energy=energy,
+        views=tuple(
+            (offset + at, view) for each, offset in zip(timelines, offsets, strict=True) for at, view in each.views
+        ),
     )
 
 

@@ -1,46 +1,40 @@
 """The files of `--report`."""
 
-import io
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import pandas as pd
-from matplotlib.figure import Figure
 
-from archsim._files import json_bytes
 from archsim.config.machine import Machine
 from archsim.reports import plots
+from archsim.reports.cells import csv_bytes
+from archsim.reports.page import page
 
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+
+class Tables(NamedTuple):
+    layers: pd.DataFrame
+    units: pd.DataFrame
+    critical_path: pd.DataFrame
+    bus: pd.DataFrame
+    occupancy: pd.DataFrame
 
 
-def report_files(
-    result: Mapping[str, Any], machine: Machine, layers: pd.DataFrame, units: pd.DataFrame, bus: pd.DataFrame
-) -> dict[str, bytes]:
-    files = {"result.json": json_bytes(result)}
+def report_files(result: Mapping[str, Any], machine: Machine, tables: Tables, summary: str) -> dict[str, bytes]:
     if result["cycles"] is None:
-        return files
+        return {}
     title = f"{result['workload']} on {result['machine']}"
-    if not bus.empty:
-        files |= {"bus.csv": _csv(bus), "bus_saturation.png": _png(plots.bus_saturation(title, bus, machine))}
-    return files | {
-        "layers.csv": _csv(layers),
-        "units.csv": _csv(units),
-        "roofline.png": _png(plots.roofline(title, result, machine)),
-        "utilisation.png": _png(plots.utilisation(title, units)),
+    figures = {
+        "roofline": plots.roofline(title, result, machine),
+        "utilisation": plots.utilisation(title, tables.units),
     }
-
-
-def _as_text(cell: Any) -> Any:
-    """A spreadsheet would run a name such as `=1+1`."""
-    return f"'{cell}" if isinstance(cell, str) and cell.startswith(_FORMULA_STARTS) else cell
-
-
-def _csv(table: pd.DataFrame) -> bytes:
-    return table.map(_as_text).to_csv(index=False, float_format="%.10g", lineterminator="\n").encode()
-
-
-def _png(figure: Figure) -> bytes:
-    picture = io.BytesIO()
-    figure.savefig(picture, format="png", dpi=130)
-    return picture.getvalue()
+    if not tables.bus.empty:
+        figures["bus_saturation"] = plots.bus_saturation(title, tables.bus, machine)
+    figures["critical_path"] = plots.critical_path(title, tables.critical_path)
+    if not tables.occupancy.empty:
+        figures["occupancy"] = plots.occupancy(title, tables.occupancy)
+    pictures = {name: plots.png(figure) for name, figure in figures.items()}
+    return (
+        {f"{name}.csv": csv_bytes(table) for name, table in tables._asdict().items() if len(table.columns)}
+        | {f"{name}.png": picture for name, picture in pictures.items()}
+        | {"report.html": page(title, result, summary, pictures).encode(errors="replace")}
+    )

@@ -11,7 +11,6 @@ from archsim.plan import Layer
 
 Row = dict[str, Any]
 IDLE = "idle"
-_SATURATED = 0.75
 
 
 def _covered(*tables: np.ndarray) -> Intervals:
@@ -20,7 +19,7 @@ def _covered(*tables: np.ndarray) -> Intervals:
 
 def unit_kinds(units: str | None) -> str:
     """NPU0+NPU1 is NPU."""
-    return "+".join(dict.fromkeys(unit.rstrip("0123456789") for unit in (units or "").split("+")))
+    return "+".join(dict.fromkeys(unit.rstrip(".0123456789") for unit in (units or "").split("+")))
 
 
 def working_spans(timeline: Timeline) -> dict[Resource, np.ndarray]:
@@ -43,14 +42,16 @@ def states(timeline: Timeline, resource: Resource) -> dict[str, int]:
     return ticks | {IDLE: timeline.ticks - so_far}
 
 
-def bound(timeline: Timeline) -> Resource:
-    """The busiest resource. Once the port is nearly full, a unit that waits on it no longer counts."""
-    busy = {resource: _covered(tables[BUSY]).length for resource, tables in timeline.spans.items()}
-    if any(resource.role == "port" and ticks >= _SATURATED * timeline.ticks for resource, ticks in busy.items()):
-        for resource, table in working_spans(timeline).items():
-            if not table["macs"].any() or table["read_bytes"].any():
-                del busy[resource]
-    return max(busy, key=lambda resource: (busy[resource], resource.role == "port"))
+def critical_ticks(timeline: Timeline, layer_count: int) -> dict[str, np.ndarray]:
+    """By cause, and then by layer; the last entry is for ticks that belong to no layer."""
+    return {
+        cause: np.bincount(
+            np.where((table["layer"] < 0) | (table["layer"] >= layer_count), layer_count, table["layer"]),
+            table["end"] - table["start"],
+            layer_count + 1,
+        )
+        for cause, table in timeline.critical.items()
+    }
 
 
 def layer_totals(timeline: Timeline, layers: Sequence[Layer]) -> list[Row]:
@@ -67,6 +68,10 @@ def layer_totals(timeline: Timeline, layers: Sequence[Layer]) -> list[Row]:
     shares = _shares(by_resource, timeline.ticks, len(layers))
     macs, read, written = (summed(every, column) for column in ("macs", "read_bytes", "written_bytes"))
     macs_by_unit = {resource.name: summed(table, "macs") for resource, table in by_resource.items()}
+    capacity = np.zeros(len(layers))  # the MACs that its units could have done while busy with it
+    for resource, table in by_resource.items():
+        busy = np.bincount(table["layer"], table["end"] - table["start"], len(layers))
+        capacity += resource.width * busy * (np.array(macs_by_unit[resource.name]) > 0)
     every = every[np.argsort(every["layer"], kind="stable")]
     groups = np.split(every, np.searchsorted(every["layer"], np.arange(1, len(layers))))
     region_ticks: dict[str, int] = {}
@@ -82,6 +87,7 @@ def layer_totals(timeline: Timeline, layers: Sequence[Layer]) -> list[Row]:
                 "family": layer.family or " ".join(filter(None, [unit_kinds(unit), "region"])),
                 "unit": unit,
                 "peak": sum(resource.width for resource in by_resource if macs_by_unit[resource.name][index]),
+                "capacity": capacity[index],
                 "ticks": region_ticks.get(layer.name, 0) if is_region and region_ticks else shares[index],
                 "active_ticks": _covered(groups[index]).length,
                 "macs": macs[index] if is_region else layer.macs,
@@ -96,11 +102,8 @@ def _shares(by_resource: dict[Resource, np.ndarray], ticks: int, layer_count: in
     """Split every tick among the layers at work in it, by the widths of the resources that they hold."""
     starts, ends, layers, widths = [], [], [], []
     for resource, table in by_resource.items():
-        table = table[np.argsort(table["start"], kind="stable")]
-        # Where spans of one resource overlap, the earlier keeps it.
-        start = np.maximum(table["start"], np.r_[0, np.maximum.accumulate(table["end"])][:-1])
-        kept = start < table["end"]
-        starts.append(start[kept])
+        kept = table["start"] < table["end"]
+        starts.append(table["start"][kept])
         ends.append(table["end"][kept])
         layers.append(table["layer"][kept])
         widths.append(np.full(kept.sum(), float(resource.width)))

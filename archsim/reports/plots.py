@@ -1,5 +1,7 @@
-"""Roofline, utilisation and bus saturation."""
+"""The plots of one run."""
 
+import io
+import warnings
 from collections.abc import Mapping
 from itertools import cycle
 from typing import Any
@@ -11,19 +13,26 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import NullFormatter, PercentFormatter, StrMethodFormatter
 
 from archsim.config.machine import Machine
-from archsim.reports.summary import scaled
+from archsim.reports.summary import printable, scaled
 
 # The Okabe-Ito colours, which readers with any colour vision can tell apart.
-_BLUE, _ORANGE, _GREEN, _RED, _PINK, _SKY, _YELLOW = (
+BLUE, _ORANGE, _GREEN, RED, _PINK, _SKY, _YELLOW = (
     "#0072B2", "#E69F00", "#009E73", "#D55E00", "#CC79A7", "#56B4E9", "#F0E442",
 )  # fmt: skip
-_GREY = "#555555"
+GREY = "#555555"
+_MOST_LAYERS = 14
+
+
+def png(figure: Figure) -> bytes:
+    with warnings.catch_warnings(action="ignore", category=UserWarning):  # of letters that the font lacks
+        figure.savefig(picture := io.BytesIO(), format="png", dpi=130)
+    return picture.getvalue()
 
 
 def _figure(title: str, height: float) -> tuple[Figure, Axes]:
     figure = Figure(figsize=(9, height), layout="constrained")
     axes = figure.add_subplot()
-    axes.set_title(title, loc="left", parse_math=False)
+    axes.set_title(printable(title), loc="left", parse_math=False)
     axes.spines[["top", "right"]].set_visible(False)
     return figure, axes
 
@@ -37,7 +46,7 @@ def roofline(title: str, result: Mapping[str, Any], machine: Machine) -> Figure:
 def draw_roofline(axes: Axes, result: Mapping[str, Any], machine: Machine) -> None:
     layers = [layer for layer in result["layers"] if layer["macs"] and layer["ops_per_byte"] and layer["gops"]]
     families = dict.fromkeys(layer["family"] for layer in layers)
-    for family, colour, marker in zip(families, cycle([_BLUE, _ORANGE, _GREEN, _PINK, _SKY]), cycle("os^Dv")):
+    for family, colour, marker in zip(families, cycle([BLUE, _ORANGE, _GREEN, _PINK, _SKY]), cycle("os^Dv")):
         x, y = np.array([(each["ops_per_byte"], each["gops"]) for each in layers if each["family"] == family]).T
         label = f"{family} ({len(x)})"
         axes.scatter(x, y, s=38, c=colour, marker=marker, alpha=0.8, linewidths=0.4, edgecolors="white", label=label)
@@ -47,7 +56,7 @@ def draw_roofline(axes: Axes, result: Mapping[str, Any], machine: Machine) -> No
         intensities.append(ops / moved)
         rates.append(ops / result["seconds"] / 1e9)
         axes.scatter(
-            intensities[-1], rates[-1], s=230, c=_RED, marker="*", edgecolors="white", label="whole run", zorder=4
+            intensities[-1], rates[-1], s=230, c=RED, marker="*", edgecolors="white", label="whole run", zorder=4
         )
     _draw_roofs(axes, machine, intensities, rates)
     axes.set(xlabel="operations per DRAM byte (one MAC is two)", ylabel="GOPS while the layer is active")
@@ -69,23 +78,23 @@ def _draw_roofs(axes: Axes, machine: Machine, intensities: list[float], rates: l
     left, right = min([ridge / 8, *intensities]) / 2, max([ridge * 8, *intensities]) * 3
     bottom = min([left * bandwidth, min(peaks.values()) / 2, *(rate / 2 for rate in rates)])
     axes.set(xscale="log", yscale="log", xlim=(left, right), ylim=(bottom, top * 2))
-    note: dict[str, Any] = {"textcoords": "offset points", "color": _GREY, "fontsize": 9}
-    axes.plot([left, top / bandwidth], [left * bandwidth, top], color=_GREY)
+    note: dict[str, Any] = {"textcoords": "offset points", "color": GREY, "fontsize": 9}
+    axes.plot([left, top / bandwidth], [left * bandwidth, top], color=GREY)
     for unit, peak in peaks.items():
-        axes.plot([peak / bandwidth, right], [peak, peak], color=_GREY, linestyle="-" if unit == main else "--")
+        axes.plot([peak / bandwidth, right], [peak, peak], color=GREY, linestyle="-" if unit == main else "--")
         axes.annotate(f"{unit} peak, {peak:,g} GOPS", (right, peak), (0, 4), ha="right", **note)
-    axes.plot([ridge, ridge], [bottom, peaks[main]], color=_GREY, linestyle=":")
+    axes.plot([ridge, ridge], [bottom, peaks[main]], color=GREY, linestyle=":")
     axes.annotate(f"ridge, {ridge:.3g} ops/byte", (ridge, peaks[main]), (0, 6), ha="center", **note)
     middle = (left * ridge) ** 0.5
     axes.annotate(f"DRAM, {bandwidth:,g} GB/s", (middle, middle * bandwidth), (-6, 4), ha="right", **note)
 
 
 def utilisation(title: str, units: pd.DataFrame) -> Figure:
-    figure, axes = _figure(f"What each unit does in {title}", 1.9 + 0.42 * len(units))
+    figure, axes = _figure(f"What each unit does in {title}", 1.9 + min(0.42, 0.16 + 3 / len(units)) * len(units))
     causes = [column for column in units if str(column).startswith("sync_") and units[column].any()]
-    colours = dict(zip(causes, cycle([_ORANGE, _GREEN, _PINK, _SKY, _YELLOW, _RED, "#8C6D31", "#000000"])))
+    colours = dict(zip(causes, cycle([_ORANGE, _GREEN, _PINK, _SKY, _YELLOW, RED, "#8C6D31", "#000000"])))
     cycles, left = units[["busy", "sync", "issue", "idle"]].sum(axis=1), np.zeros(len(units))
-    for column, colour in {"busy": _BLUE, **colours, "issue": "#999999", "idle": "#E8E8E8"}.items():
+    for column, colour in {"busy": BLUE, **colours, "issue": "#999999", "idle": "#E8E8E8"}.items():
         shares = (units[column] / cycles).to_numpy()
         label = (
             str(column).replace("sync_drain", "drains its pipeline").replace("sync_", "waits for ").replace("_", " ")
@@ -95,7 +104,7 @@ def utilisation(title: str, units: pd.DataFrame) -> Figure:
         axes.bar_label(bars, texts, label_type="center", color="white" if column == "busy" else "black", fontsize=9)
         left += shares
     axes.set(xlim=(0, 1), xlabel="share of the run")
-    axes.invert_yaxis()
+    axes.set_ylim(len(units) - 0.5, -0.5)
     axes.xaxis.set_major_formatter(PercentFormatter(1))
     axes.legend(loc="upper left", bbox_to_anchor=(1.01, 1), frameon=False)
     return figure
@@ -107,11 +116,58 @@ def bus_saturation(title: str, bus: pd.DataFrame, machine: Machine) -> Figure:
     width = machine.roofs.dram_bytes_per_cycle
     read, both = (bus["read_bytes"] / (np.diff(edges) * width)).to_numpy(), bus["saturation"].to_numpy()
     mean = np.average(both, weights=np.diff(edges))
-    axes.stairs(read, edges, fill=True, color=_BLUE, label="reads")
+    axes.stairs(read, edges, fill=True, color=BLUE, label="reads")
     axes.stairs(both, edges, baseline=read, fill=True, color=_ORANGE, label="writes")
-    axes.axhline(1, color=_GREY, label=f"peak, {scaled(width * machine.clock, 'B/s')}")
-    axes.axhline(mean, color=_RED, linestyle="--", label=f"mean, {mean:.0%}")
+    axes.axhline(1, color=GREY, label=f"peak, {scaled(width * machine.clock, 'B/s')}")
+    axes.axhline(mean, color=RED, linestyle="--", label=f"mean, {mean:.0%}")
     axes.set(xlim=(0, edges[-1]), ylim=(0, 1.05), xlabel="cycle", ylabel="share of the peak")
+    axes.xaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    axes.legend(loc="upper left", bbox_to_anchor=(1.01, 1), frameon=False)
+    return figure
+
+
+def critical_path(title: str, path: pd.DataFrame) -> Figure:
+    shares = (
+        path.fillna({"layer": "(no layer)"}).pivot_table("cycles", "layer", "resource", "sum", 0) / path["cycles"].sum()
+    )
+    shares = shares.loc[
+        shares.sum(axis=1).sort_values(ascending=False).index, shares.sum().sort_values(ascending=False).index
+    ]
+    longest = shares[:_MOST_LAYERS]
+    figure = Figure(figsize=(9, 2.6 + 0.28 * len(longest)), layout="constrained")
+    whole, by_layer = figure.subplots(2, height_ratios=[1.3, len(longest)])
+    whole.set_title(printable(f"Critical path of {title}"), loc="left", parse_math=False)
+    colours = [BLUE, _ORANGE, _GREEN, _PINK, _SKY, RED, _YELLOW, GREY]
+    for axes, rows in ((whole, shares.sum().to_frame("whole run").T), (by_layer, longest)):
+        left = np.zeros(len(rows))
+        for cause, colour in zip(shares, cycle(colours)):
+            axes.barh(
+                range(len(rows)), rows[cause], left=left, color=colour, label=f"{cause} {shares[cause].sum():.1%}"
+            )
+            left += rows[cause].to_numpy()
+        axes.set_yticks(range(len(rows)), [printable(name[-36:]) for name in rows.index], parse_math=False)
+        axes.set(ylim=(len(rows) - 0.5, -0.5), xlim=(0, left.max()))
+        axes.xaxis.set_major_formatter(PercentFormatter(1))
+        axes.spines[["top", "right"]].set_visible(False)
+    by_layer.set_xlabel(f"share of the run: the {len(longest)} layers with most, of {len(shares)}")
+    by_layer.legend(loc="upper left", bbox_to_anchor=(1.01, 1), frameon=False)
+    return figure
+
+
+def occupancy(title: str, shares: pd.DataFrame) -> Figure:
+    figure, axes = _figure(f"Scratchpad occupancy of {title}", 3.8)
+    edges = np.r_[0, shares["end_cycle"]]
+    for name, colour in zip(shares.columns[2:], cycle([BLUE, _ORANGE, _GREEN])):
+        axes.stairs(
+            shares[name],
+            edges,
+            baseline=None,
+            color=colour,
+            linewidth=1.6,
+            label=f"{name}, at most {shares[name].max():.0%}",
+        )
+    axes.set(xlim=(0, edges[-1]), ylim=(0, 1.05), xlabel="cycle", ylabel="share that holds live data")
     axes.xaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
     axes.yaxis.set_major_formatter(PercentFormatter(1))
     axes.legend(loc="upper left", bbox_to_anchor=(1.01, 1), frameon=False)

@@ -9,8 +9,8 @@ from archsim.kernel.timeline import BUSY, ISSUE, SYNC
 from archsim.reports.metrics import unit_kinds
 
 _WIDTH, _LABEL_WIDTH, _BAR_WIDTH = 100, 10, 20
-_SLOWEST_LAYERS, _MOST_NAMES, _MOST_BATCH_ROWS = 6, 4, 4
-_CLEARLY_BOUND, _LEAST_SHARE = 0.7, 0.0005
+_SLOWEST_LAYERS, _MOST_NAMES, _MOST_BATCH_ROWS = 5, 4, 4
+_TOP_CAUSES, _MOST_FLAGS, _LEAST_SHARE = 3, 2, 0.0005
 _MOST_UNITS = 8
 
 
@@ -24,73 +24,97 @@ def summary(
     blocks = [[title]]
     if result["cycles"] is not None:
         blocks += [
-            [*_headline(result, machine), *(_labelled(*line) for line in headlines)],
+            [*_headline(result, machine), *(labelled(*line) for line in headlines)],
             _units(result, states),
             _layers(result),
         ]
     blocks.append(list(_remarks(result)))
-    text = "\n\n".join("\n".join(block) for block in blocks if block)
+    return printable("\n\n".join("\n".join(block) for block in blocks if block))
+
+
+def printable(text: str) -> str:
     return "".join(letter if letter.isprintable() or letter == "\n" else "?" for letter in text)
 
 
 def scaled(value: float, unit: str) -> str:
     """With an SI prefix and three figures or so: `1.23 ms`."""
-    prefixes = (("T", 1e12), ("G", 1e9), ("M", 1e6), ("k", 1e3), ("", 1), ("m", 1e-3), ("u", 1e-6), ("n", 1e-9))
+    prefixes = (
+        ("T", 1e12),
+        ("G", 1e9),
+        ("M", 1e6),
+        ("k", 1e3),
+        ("", 1),
+        ("m", 1e-3),
+        ("u", 1e-6),
+        ("n", 1e-9),
+        ("p", 1e-12),
+    )
     prefix, size = next((each for each in prefixes if value >= each[1]), ("", 1))
     return f"{value / size:.{4 if value / size >= 999.5 else 3}g} {prefix}{unit}"
 
 
-def _labelled(label: str, text: str) -> str:
+def labelled(label: str, text: str) -> str:
     indent = " " * _LABEL_WIDTH
-    return textwrap.fill(text, _WIDTH, initial_indent=label.ljust(_LABEL_WIDTH), subsequent_indent=indent)
+    return textwrap.fill(text, _WIDTH, initial_indent=f"{label} ".ljust(_LABEL_WIDTH), subsequent_indent=indent)
 
 
 def _headline(result: Mapping[str, Any], machine: Machine) -> Iterator[str]:
     cycles, seconds, layers = result["cycles"], result["seconds"], result["layers"]
     mark = " (an estimate)" if result["estimate_rests_on"] else ""
-    yield _labelled("time", f"{scaled(seconds, 's')}{mark}: {cycles:,} cycles at {scaled(machine.clock, 'Hz')}")
-    bound = result["bound"]
-    share = result["units"].get(bound, {BUSY: result["dram_busy"]})[BUSY] / cycles
-    verdict = f"{bound}, busy" if share >= _CLEARLY_BOUND else f"no one resource; {bound} is busiest, at"
-    yield _labelled("bound by", f"{verdict} {share:.1%} of the run")
-    if causes := sorted(result["breakdown"].items(), key=lambda cause: -cause[1]):
-        shares = (f"{cause} {time / seconds:.1%}" for cause, time in causes if time >= _LEAST_SHARE * seconds)
-        yield _labelled("time in", ", ".join(shares))
+    yield labelled("time", f"{scaled(seconds, 's')}{mark}: {cycles:,} cycles at {scaled(machine.clock, 'Hz')}")
+    yield labelled("bound by", f"{_shares(result['breakdown'])} of the critical path")
+    top = (
+        f"{row['resource']} in {row['layer'][-40:]} {row['cycles'] / cycles:.1%}"
+        for row in result["critical_path"][:_TOP_CAUSES]
+        if row["layer"]
+    )
+    if len(result["critical_path"]) > 1 and (causes := ", ".join(top)):
+        yield labelled("most by", causes)
     from_model = layers and "region" not in layers[0]["family"]
     macs = sum(layer["macs"] for layer in layers) if from_model else result["macs"]
     peaks = ", ".join(f"{unit} {peak:,g}" for unit, peak in machine.roofs.macs_per_cycle.items())
-    yield _labelled("compute", f"{scaled(macs, 'MAC')}, {macs / cycles:,.1f} a cycle (peaks: {peaks})")
+    yield labelled("compute", f"{scaled(macs, 'MAC')}, {macs / cycles:,.1f} a cycle (peaks: {peaks})")
     read, written = result["dram_read_bytes"], result["dram_write_bytes"]
     rate, peak = (read + written) / seconds, machine.roofs.dram_bytes_per_cycle * machine.clock
     traffic = f"{scaled(read, 'B')} read, {scaled(written, 'B')} written"
-    yield _labelled("DRAM", f"{traffic}: {scaled(rate, 'B/s')} of {scaled(peak, 'B/s')}")
+    yield labelled("DRAM", f"{traffic}: {scaled(rate, 'B/s')} of {scaled(peak, 'B/s')}")
+    if energy := result["energy_joules"]:
+        area = f"; {result['area_mm2']:.2f} mm2 at {result['technology']}" if result["area_mm2"] else ""
+        yield labelled("energy", f"{scaled(energy, 'J')}: {_shares(result['energy_by_part'], 4)}{area}")
     count = result["programs"]
     programs = "one program" if count == 1 else f"{count} programs, one after another"
     if result["dispatch_stall"] is not None:  # else the machine has no instruction stream
-        yield _labelled("code", f"{result['instructions']:,} instructions in {programs}")
+        yield labelled("code", f"{result['instructions']:,} instructions in {programs}")
     elif not result["details"]:
-        yield _labelled("DMC load", f"{result['dmc_load']:.1%}")
+        yield labelled("DMC load", f"{result['dmc_load']:.1%}")
     if tokens := result["tokens_per_second"]:
         requests, ceiling = result["requests_in_flight"], result["ceiling_tokens_per_second"]
         among = f" among {requests} requests" if requests > 1 else ""
-        yield _labelled(
+        yield labelled(
             "tokens", f"{tokens:,.2f} a second{among}" + (f"; at the port's peak, {ceiling:,.2f}" if ceiling else "")
         )
     for job in result["engines"]:
         units = {"weight_bytes": "B/s of weights", "macs": "MAC/s", "iterations": "it/s"}
         rates = [scaled(each, unit) for key, unit in units.items() if (each := job[f"{key}_per_second"])]
-        yield _labelled("job", f"{job['name']}: {', '.join(rates) or 'nothing while measured'}")
+        yield labelled("job", f"{job['name']}: {', '.join(rates) or 'nothing while measured'}")
     if names := result["host_ops"]:
         listed = ", ".join(names[:_MOST_NAMES]) + (", ..." if len(names) > _MOST_NAMES else "")
-        yield _labelled(
+        yield labelled(
             "host", f"{scaled(seconds - result['device_seconds'], 's')}; it runs {len(names)} of the nodes: {listed}"
         )
+
+
+def _shares(parts: Mapping[str, float], most: int | None = None) -> str:
+    whole, largest = sum(parts.values()), sorted(parts, key=lambda part: -parts[part])[:most]
+    return ", ".join(f"{part} {parts[part] / whole:.1%}" for part in largest if parts[part] >= _LEAST_SHARE * whole)
 
 
 def table(rows: Sequence[Sequence[str]], alignments: str) -> list[str]:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return [
-        "  ".join(f"{cell:{side}{width}}" for cell, side, width in zip(row, alignments, widths, strict=True)).rstrip()
+        "  ".join(
+            f"{printable(cell):{side}{width}}" for cell, side, width in zip(row, alignments, widths, strict=True)
+        ).rstrip()
         for row in rows
     ]
 
@@ -129,16 +153,24 @@ def _layers(result: Mapping[str, Any]) -> list[str]:
 
 
 def _remarks(result: Mapping[str, Any]) -> Iterator[str]:
+    flagged = sorted((layer for layer in result["layers"] if layer["low_use"]), key=lambda layer: -layer["cycles"])
+    for layer in flagged[:_MOST_FLAGS]:
+        others = (
+            f" (and {len(flagged) - _MOST_FLAGS} more)"
+            if len(flagged) > _MOST_FLAGS and layer is flagged[_MOST_FLAGS - 1]
+            else ""
+        )
+        yield labelled("low use", f"{layer['name'][-40:]}, {layer['utilisation']:.1%}: {layer['low_use']}{others}")
     if result["verified"] and result["relative_error"] is not None:
-        yield _labelled("verified", f"every block and output is within {result['relative_error']:.2%} of the reference")
+        yield labelled("verified", f"every block and output is within {result['relative_error']:.2%} of the reference")
     elif result["verified"]:
-        yield _labelled("verified", "every output equals the model's reference, and no access races")
+        yield labelled("verified", "every output equals the model's reference, and no access races")
     for classes in (result["top_classes"] or ())[:_MOST_BATCH_ROWS]:
-        yield _labelled("top", "classes " + ", ".join(map(str, classes)))
+        yield labelled("top", "classes " + ", ".join(map(str, classes)))
     for label, key in (("error", "errors"), ("warning", "warnings")):
         yield from (f"{label:{_LABEL_WIDTH}}{text}" for text in result[key])
     if assumed := result["estimate_rests_on"]:
-        yield _labelled("estimate", f"this rests on assumed parameters: {', '.join(assumed)}")
-    yield from (_labelled("note", text) for text in result["notes"])
+        yield labelled("estimate", f"this rests on assumed parameters: {', '.join(assumed)}")
+    yield from (labelled("note", text) for text in result["notes"])
     if result["not_modelled"] and result["cycles"] is not None:
-        yield _labelled("left out", "; ".join(result["not_modelled"]))
+        yield labelled("left out", "; ".join(result["not_modelled"]))

@@ -1,68 +1,88 @@
-"""KEA-1: a dispatcher, MXU, DWU, VPU and DMA engines around semaphores and one DRAM port."""
+"""KEA-1: one or more cores, and any background clients, around one DRAM port."""
 
-from typing import Any
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from itertools import count
+from math import inf
 
 import numpy as np
-from simpy import Environment
+from simpy import Environment, Event
 
 from archsim.config.kea1 import Kea1
-from archsim.isa.kea1 import costs
-from archsim.isa.kea1 import table as isa
-from archsim.isa.kea1.code import Code
 from archsim.isa.kea1.program import Kea1Program
-from archsim.isa.kea1.table import Unit
-from archsim.kernel.timeline import Timeline
+from archsim.kernel.events import now
+from archsim.kernel.timeline import BUSY, Resource, Timeline
+from archsim.memory.lpddr import LpddrPort
 from archsim.memory.port import SharedPort
+from archsim.memory.scratchpad import Banks
+from archsim.systems.kea1_accesses import Accesses
+from archsim.systems.kea1_core import Core, steps_of
+from archsim.systems.kea1_energy import energy
 from archsim.systems.kea1_record import Record
-from archsim.units import steps
-from archsim.units.dispatcher import Dispatcher
-from archsim.units.dma import DmaEngine
-from archsim.units.queue import Queue
-from archsim.units.semaphore import Semaphore
-from archsim.units.unit import run_unit
-
-# The parts that an instruction can hold. Every unit has a core; the MXU's is its array.
-_CORE, _WEIGHT_PORT, _FIRST_BANK = range(3)
+from archsim.units import bus_client
+from archsim.units.dma import Memory
+from archsim.units.steps import NOT_YET, TRANSFER, WORK, Step
 
 
 def simulate(program: Kea1Program, machine: Kea1) -> Timeline:
-    env = Environment()
-    log = steps.Log.empty(len(program))
-    port = SharedPort(env, machine.dram.bytes_per_cycle)
-    semaphores = [Semaphore(env, isa.MOST_EVENT_COUNT) for _ in range(machine.dispatch.events)]
-    program_steps, units, entry_pc = _steps(program.code, machine), program.code.units, program.entry_pc
+    """Every core that the program was compiled for runs it, on its own part of the batch."""
+    env, timing, accesses = Environment(), machine.dram.timing, Accesses(program, machine)
+    port = (
+        LpddrPort(env, timing, machine.port_bytes_per_cycle, machine.clock)
+        if timing
+        else SharedPort(env, machine.dram.bytes_per_cycle)
+    )
+    work, cores = steps_of(program.code, machine), []
+    for number in range(program.metadata.get("cores", 1)):
+        runs = partial(accesses.dram_runs, number * program.map.dram.total_bytes)
+        banks = Banks(accesses.bank_words) if machine.has_bank_conflicts else None
+        cores.append(Core(env, number, program, machine, work, Memory(port, runs, banks)))
+    if machine.has_background:
+        _run_beside_clients(env, port, cores, work, machine)
+    else:
+        env.run()
 
-    queues = []
-    for unit in isa.queued_units(machine):
-        pcs = entry_pc + np.flatnonzero(units[entry_pc:] == unit)
-        queues.append(Queue(env, pcs.tolist(), machine.dispatch.queue_depth))
-        engine = DmaEngine(env, port, unit, machine.dma.bytes_per_cycle, log) if unit >= Unit.DMA0 else None
-        env.process(run_unit(int(unit), queues[-1], program_steps, semaphores, log, engine))
-    dispatcher = Dispatcher(int(Unit.CTRL), queues, semaphores, log)
-    env.process(dispatcher.run(program_steps, units.tolist(), entry_pc))
-    env.run()
+    records = [Record(program, machine, core, accesses, f".{at}" * (len(cores) > 1)) for at, core in enumerate(cores)]
+    timelines = [record.timeline() for record in records]
+    last = max(range(len(cores)), key=lambda at: (timelines[at].status != "ok", timelines[at].ticks))
+    whole, counters = timelines[last], Counter(port.counters(timelines[last].ticks))
+    for timeline in timelines:
+        counters.update(timeline.counters)
+    traffic = port.spans()
+    tables = {resource: states for timeline in timelines for resource, states in timeline.spans.items()}
+    tables[Resource("DRAM", "port", machine.roofs.dram_bytes_per_cycle)] = {
+        BUSY: traffic[traffic["end"] <= whole.ticks]
+    }
+    whole = replace(whole, spans=tables, counters=dict(counters), views=tuple((0, record) for record in records))
+    if whole.status != "ok":
+        return whole
+    joules = energy(program, machine, accesses, records[0].work, len(cores))
+    return replace(whole, critical=records[last].critical_path(), energy=joules)
 
-    return Record(program, machine, log).timeline(port.spans(), dispatcher.stall_cycles, semaphores)
 
+def _run_beside_clients(
+    env: Environment, port: SharedPort | LpddrPort, cores: Sequence[Core], work: Sequence[Step], machine: Kea1
+) -> None:
+    """The clients never end, so the run does: with the cores, or once those can only be deadlocked."""
+    background = machine.background
+    assert background
 
-def _steps(code: Code, machine: Kea1) -> list[steps.Step]:
-    table = np.zeros((5, len(code)), np.int64)
-    for op, (pcs, o) in code.columns.items():
-        occupancy = costs.OCCUPANCY[op](o, machine) if op in costs.OCCUPANCY else 0
-        step: list[Any]
-        match op:
-            case isa.SIGNAL:
-                step = [steps.SIGNAL, o["event"], o["inc"]]
-            case isa.WAIT:
-                step = [steps.WAIT, o["event"], o["threshold"]]
-            case isa.TRACE | isa.HALT:
-                step = [steps.MARK]
-            case isa.DMA_LD | isa.DMA_ST:
-                step = [steps.TRANSFER, occupancy, costs.dma_bytes(o), op is isa.DMA_ST]
-            case _:
-                part = _WEIGHT_PORT if op is isa.LOAD_W else _CORE
-                bank = _FIRST_BANK + o["bank"] if "bank" in o else part
-                step = [steps.WORK, occupancy, costs.depth(op, machine), part, bank]
-        for row, values in enumerate(step):
-            table[row, pcs] = values
-    return list(zip(*table.tolist(), strict=True))
+    def send(rank: int, requests: count, size: int, least_cycles: int) -> Event:
+        address = np.array([machine.dram.size * (rank + 1) // (background.clients + 1) + next(requests) * size])
+        served = port.transfer(size, rank=2**16 + rank, limit=size, writes=False, runs=lambda: (address, size))
+        return served & env.timeout(max(least_cycles, background.latency_cycles))
+
+    for rank in range(background.clients):
+        bus_client.transfer(env, partial(send, rank, count()), background, background.lanes, inf, machine.clock / 1e9)
+    # With no transfer under way, a live core starts an instruction in less time than all of them take in turn.
+    longest = sum(2 + (kind in (WORK, TRANSFER)) * first + (kind == WORK) * depth for kind, first, depth, _, _ in work)
+    started_all, before = env.all_of(core.started_all for core in cores), None
+    while not started_all.triggered:
+        progress = [(core.log.start.count(NOT_YET), core.log.free.count(NOT_YET)) for core in cores]
+        if progress == before and all(waiting == unfinished for waiting, unfinished in progress):
+            break
+        before = progress
+        env.run(started_all | env.timeout(longest + max(0, *(max(core.log.free) - now(env) for core in cores))))
+    env.run(max(env.now, *(max(core.log.free) for core in cores)) + 1)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
@@ -11,16 +12,21 @@ from archsim.isa.kea1 import table as isa
 from archsim.isa.kea1.program import Kea1Program
 from archsim.isa.kea1.table import Unit
 from archsim.kernel.intervals import Intervals
-from archsim.kernel.timeline import BUSY, ISSUE, SYNC, Region, Resource, Timeline, spans
+from archsim.kernel.timeline import BUSY, ISSUE, SYNC, Flow, Region, Resource, Timeline, spans
+from archsim.systems.kea1_accesses import Accesses
+from archsim.systems.kea1_core import Core
+from archsim.systems.kea1_path import Times, critical_path
 from archsim.units.semaphore import Semaphore
-from archsim.units.steps import NOT_YET, Log
+from archsim.units.steps import NOT_YET
 
 _SEVERAL = len(Unit)
 
 
 class Record:
-    def __init__(self, program: Kea1Program, machine: Kea1, log: Log) -> None:
+    def __init__(self, program: Kea1Program, machine: Kea1, core: Core, accesses: Accesses, suffix: str) -> None:
+        """`suffix` tells its units from those of other cores."""
         self._program, self._code, self._machine = program, program.code, machine
+        self._core, self._accesses, self._suffix, log = core, accesses, suffix, core.log
         self._dispatched, self._start, self._free = np.array([log.dispatched, log.start, log.free], np.int64)
         self._started = self._start != NOT_YET
         self._retired = self._free.copy()
@@ -28,22 +34,52 @@ class Record:
             self._retired[pcs] += costs.depth(op, machine) * self._started[pcs]
         self._cycles = int(max(self._start.max() + 1, self._retired.max()))
 
-    def timeline(self, port_spans: np.ndarray, stall_cycles: int, semaphores: Sequence[Semaphore]) -> Timeline:
-        machine = self._machine
+    @cached_property
+    def work(self) -> np.ndarray:
+        """A span for each instruction."""
         work = spans(self._start, self._free, layer=self._program.layers(), macs=self._macs())
         for op, column in ((isa.DMA_LD, "read_bytes"), (isa.DMA_ST, "written_bytes")):
             pcs, operands = self._code.of(op)
             work[column][pcs] = costs.dma_bytes(operands)
-        widths = {**machine.roofs.macs_per_cycle, Unit.VPU.name: machine.vpu.lanes}
-        causes = self._sync_causes()
+        return work
+
+    def critical_path(self) -> dict[str, np.ndarray]:
+        times = Times(self._dispatched, self._start, self._free, self._retired)
+        return critical_path(self._code, self._machine, times, self.work, self._releases)
+
+    def flows(self) -> list[Flow]:
+        waits = np.flatnonzero(self._releases >= 0)
+        names, signals = np.array([unit.name + self._suffix for unit in Unit])[self._code.units], self._releases[waits]
+        columns = names[signals], self._start[signals], names[waits], self._start[waits]
+        return list(map(Flow, *(column.tolist() for column in columns)))
+
+    def occupancy(self, edges: np.ndarray) -> dict[str, np.ndarray]:
+        shares = self._accesses.occupancy(self._start, self._free, edges)
+        return {name: share / self._program.metadata.get("cores", 1) for name, share in shares.items()}
+
+    @cached_property
+    def _releases(self) -> np.ndarray:
+        """For a WAIT, the last SIGNAL of its event that it could see; else -1."""
+        signals, waits, found = self._code.of(isa.SIGNAL), self._code.of(isa.WAIT), np.full(len(self._code), -1)
+        seen_at = self._start[signals.pcs] + (self._code.units[signals.pcs] == Unit.CTRL)
+        for event in np.unique(signals.operands["event"]):
+            own = np.flatnonzero((signals.operands["event"] == event) & self._started[signals.pcs])
+            own, pcs = own[np.argsort(seen_at[own], kind="stable")], waits.pcs[waits.operands["event"] == event]
+            found[pcs] = np.r_[-1, signals.pcs[own]][np.searchsorted(seen_at[own], self._start[pcs], "right")]
+        return found
+
+    def timeline(self) -> Timeline:
+        machine, core, semaphores = self._machine, self._core, self._core.semaphores
+        widths = {unit: macs // machine.cores for unit, macs in machine.roofs.macs_per_cycle.items()}
+        widths[Unit.VPU.name], causes = machine.vpu.lanes, self._sync_causes()
         resources = {
-            Resource(unit.name, "unit", widths.get(unit.name, machine.dma.bytes_per_cycle)): dict(
-                self._states(unit, work, causes)
+            Resource(unit.name + self._suffix, "unit", widths.get(unit.name, machine.dma.bytes_per_cycle)): dict(
+                self._states(unit, self.work, causes)
             )
             for unit in isa.queued_units(machine)
         }
-        resources[Resource("DRAM", "port", machine.roofs.dram_bytes_per_cycle)] = {BUSY: port_spans}
-        counters = {"instructions": len(self._program), "dispatch_stall": stall_cycles}
+        counters = {"dispatch_stall": core.dispatcher.stall_cycles}
+        counters |= {"bank_stall_cycles": core.banks.stall_cycles} if core.banks else {}
         timeline = Timeline(self._cycles, resources, counters, order=self._start)
         if overflows := tuple(self._overflows(semaphores)):
             return replace(timeline, status="fault", errors=overflows)
@@ -57,7 +93,11 @@ class Record:
     def _states(self, unit: Unit, work: np.ndarray, causes: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:
         pcs = self._pcs_of(unit)
         dispatched, start = self._dispatched[pcs], self._start[pcs]
-        yield BUSY, work[pcs[self._free[pcs] > start]]
+        busy = work[pcs[self._free[pcs] > start]]
+        # The MXU loads one bank while it multiplies by the other. Those cycles stay with the earlier instruction.
+        busy["end"] = np.maximum.accumulate(busy["end"])
+        busy["start"][1:] = np.maximum(busy["start"][1:], busy["end"][:-1])
+        yield BUSY, busy
         examined = np.maximum(dispatched, np.r_[0, start[:-1]]) + 1
         for cause in sorted(set(causes[pcs].tolist()) - {-1}):
             blocked = (causes[pcs] == cause) & (examined < start)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from math import ceil, inf
 
-from simpy import Environment
+from simpy import Environment, Event
 
 from archsim.config.rk3588 import PS_PER_NS, Client, Rk3588
 from archsim.isa.rk3588 import Job, Script
@@ -149,7 +149,13 @@ class _Board:
 
     def _move(self, phase: Phase, client: Client, size: float) -> Process:
         self._phases.append(phase)
-        yield transfer(self._env, self._port, client, self._machine.lanes, size, tag=len(self._phases) - 1)
+        env, port, tag = self._env, self._port, len(self._phases) - 1
+        phase.top_rate = (client.top_gb_s or inf) / PS_PER_NS
+
+        def send(amount: int, least_ticks: int) -> Event:
+            return env.timeout(max(port.request(now(env), amount, client, tag), least_ticks))
+
+        yield transfer(env, send, client, self._machine.lanes, size, PS_PER_NS)
         phase.end = now(self._env)
 
 

@@ -1,5 +1,6 @@
 """Turns the measured window of an RK3588 run into a Timeline and into each job's rates."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from math import inf
@@ -9,7 +10,9 @@ import numpy as np
 
 from archsim.config.rk3588 import Rk3588
 from archsim.isa.rk3588 import Job
-from archsim.kernel.timeline import BUSY, ISSUE, Resource, Timeline, spans
+from archsim.kernel.timeline import BUSY, ISSUE, Resource, Timeline, from_rows, spans
+
+_NEAR_TOP_RATE = 0.95
 
 
 @dataclass(slots=True)
@@ -26,6 +29,8 @@ class Phase:
     """The share of its bytes that are weights."""
     macs: int = 0
     macs_per_byte: float = 0
+    top_rate: float = 0
+    """The most bytes a tick that its client could take; 0 if it moves none."""
 
 
 class Record:
@@ -51,6 +56,7 @@ class Record:
         macs = column("macs") * inside + column("macs_per_byte") * consumed
         sizes = {"read_bytes": consumed * (1 - writes), "written_bytes": consumed * writes, "macs": macs}
         self._spans = spans(low, high, layer=column("job"), **{name: each.round() for name, each in sizes.items()})
+        self._held_by_port = consumed < _NEAR_TOP_RATE * column("top_rate") * np.maximum(high - low, 1)
         self._weights = consumed * column("weights")
 
     def timeline(self, port_bins: int | None = None) -> Timeline:
@@ -63,9 +69,27 @@ class Record:
             for resource in sorted(rows)
         }
         port = Resource("DRAM", "port", self._machine.roofs.dram_bytes_per_cycle)
-        return Timeline(
-            self._ticks, tables | {port: {BUSY: _packed(self._port, port_bins) if port_bins else self._port}}
-        )
+        tables[port] = {BUSY: _packed(self._port, port_bins) if port_bins else self._port}
+        return Timeline(self._ticks, tables, critical=self._critical_path())
+
+    def _critical_path(self) -> dict[str, np.ndarray]:
+        """Back from the end, through the phases that each waited for. Jobs that end are what a run waits for."""
+        start, end = self._spans["start"], self._spans["end"]
+        awaited = any(job.ends for job in self._jobs)
+        waiting = [at for at, phase in enumerate(self._phases) if self._jobs[phase.job].ends == awaited]
+        waiting = sorted((at for at in waiting if end[at] > start[at]), key=lambda at: (end[at], -at))
+        rows: defaultdict[str, list[tuple[int, ...]]] = defaultdict(list)
+        tick = self._ticks
+        for at in reversed(waiting):
+            if end[at] <= tick:
+                phase = self._phases[at]
+                own = "task gap" if phase.state == ISSUE else phase.resource.name.rstrip("0123456789")
+                rows["idle"].append((end[at], tick, phase.job))
+                rows["DRAM" if self._held_by_port[at] else own].append((start[at], end[at], phase.job))
+                tick = start[at]
+        rows["idle"].append((0, tick, 0))
+        tables = {cause: from_rows([row for row in found[::-1] if row[1] > row[0]]) for cause, found in rows.items()}
+        return {cause: table for cause, table in tables.items() if len(table)}
 
     def extent(self, job: int) -> tuple[int, int]:
         own = self._spans[self._spans["layer"] == job]
@@ -107,4 +131,5 @@ def stretched(sample: Timeline, scale: float, layer: int) -> Timeline:
     tables = {
         resource: {state: grown(each) for state, each in states.items()} for resource, states in sample.spans.items()
     }
-    return replace(sample, ticks=round(sample.ticks * scale), spans=tables)
+    path = {cause: grown(table) for cause, table in sample.critical.items()}
+    return replace(sample, ticks=round(sample.ticks * scale), spans=tables, critical=path)

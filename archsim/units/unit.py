@@ -3,9 +3,10 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-from simpy import Event
+from simpy import Environment, Event
 
-from archsim.kernel.events import Process
+from archsim.kernel.events import Process, now
+from archsim.memory.scratchpad import Banks
 from archsim.units.dma import DmaEngine
 from archsim.units.queue import Queue
 from archsim.units.semaphore import Semaphore
@@ -13,12 +14,14 @@ from archsim.units.steps import NOT_YET, SIGNAL, TRANSFER, WAIT, WORK, Log, Step
 
 
 def run_unit(
+    env: Environment,
     rank: int,
     queue: Queue,
     steps: Sequence[Step],
     semaphores: Sequence[Semaphore],
     log: Log,
     engine: DmaEngine | None = None,
+    banks: Banks | None = None,
 ) -> Process:
     """Start at most one instruction a cycle, each once the parts that it holds are free."""
     dispatched, started, free = log.dispatched, log.start, log.free
@@ -35,6 +38,9 @@ def run_unit(
             start, in_flight = max(start, drained), None
         if kind == WORK:
             start = max(start, free_at[part], free_at[other_part])
+            if banks:  # they are shared, so wait for the clock
+                yield env.timeout(start - now(env))
+                first = banks.claim(pc, start, first)
             free[pc] = free_at[part] = free_at[other_part] = start + first
             if start + first + second > drained:
                 drained = start + first + second
@@ -51,3 +57,5 @@ def run_unit(
         started[pc] = start
         if queue.sleeper:
             queue.wake()
+    if in_flight:
+        yield in_flight

@@ -22,6 +22,10 @@ def resized(graph: Graph, batch: int | None, resolution: int | None) -> Graph:
         attrs, was, now = dict(old_attrs), graph.tensors[inputs[0]].shape, builder.tensors[inputs[0]].shape
         if op == "reshape" and attrs["new_shape"][0] == was[0]:
             attrs["new_shape"] = [now[0], *attrs["new_shape"][1:]]
+        elif op == "reshape" and not resolution:  # the batch is merged with another axis, such as heads
+            attrs["new_shape"] = [attrs["new_shape"][0] * now[0] // was[0], *attrs["new_shape"][1:]]
+        if op == "slice" and list(attrs["ranges"][0]) == [0, was[0], 1]:
+            attrs["ranges"] = [[0, now[0], 1], *attrs["ranges"][1:]]
         if op == "global_avg_pool" and was[1:3] != now[1:3]:  # its multiplier holds 1 / pixels
             factor = attrs["multiplier"] / 2 ** attrs["shift"] * prod(was[1:3]) / prod(now[1:3])
             attrs["multiplier"], attrs["shift"] = map(int, split_factor(factor))

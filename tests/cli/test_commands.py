@@ -18,7 +18,9 @@ JSON_KEYS = {
     "macs", "dram_read_bytes", "dram_write_bytes", "dram_busy", "dispatch_stall", "bound", "units", "layers",
     "host_ops", "verified", "top_classes", "tokens_per_second", "requests_in_flight", "energy_joules", "breakdown",
     "not_modelled", "notes", "warnings", "errors",
-    "dmc_load", "engines", "ceiling_tokens_per_second", "details", "relative_error", "estimate_rests_on",
+    "dmc_load", "engines", "ceiling_tokens_per_second", "details", "archsim_version", "machine_settings", "critical_path", "energy_by_part", "area_mm2",
+    "area_by_part", "technology",
+    "relative_error", "estimate_rests_on",
 }  # fmt: skip
 
 

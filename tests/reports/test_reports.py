@@ -56,14 +56,14 @@ def test_the_roofline_has_every_layer_by_family_and_under_its_roofs(result):
     assert (layers["gops"] <= np.minimum(512, 16 * layers["ops_per_byte"]) + 1e-9).all()
 
 
-def test_the_report_holds_the_same_tables_and_three_plots(result, tmp_path):
+def test_the_report_holds_the_same_tables_and_the_plots(result, tmp_path):
     files = result.report(tmp_path / "new" / "out")
 
     by_name = {path.name: path for path in files}
     pd.testing.assert_frame_equal(pd.read_csv(by_name["units.csv"]), result.units)
     assert pd.read_csv(by_name["layers.csv"])["cycles"].tolist() == result.layers["cycles"].tolist()
-    assert json.loads(by_name["result.json"].read_text()) == result.to_dict()
-    for name in ("roofline.png", "utilisation.png", "bus_saturation.png"):
+    assert json.loads(by_name["result.json"].read_text()).items() > result.to_dict().items()
+    for name in ("roofline.png", "utilisation.png", "bus_saturation.png", "critical_path.png", "occupancy.png"):
         assert np.asarray(Image.open(by_name[name])).std() > 10
 
 

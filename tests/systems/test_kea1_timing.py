@@ -8,7 +8,7 @@ from archsim.isa.kea1.table import Unit
 from archsim.kernel.timeline import Region
 from archsim.reports import metrics
 from archsim.systems.kea1 import simulate
-from programs import fill, instruction, load, nop, program, signal, store, wait
+from programs import EVERY_KIND, fill, instruction, load, nop, program, signal, store, wait
 from stepper import step_through
 
 MXU, DWU, VPU, DMA0, DMA1, CTRL = Unit
@@ -93,13 +93,6 @@ def test_a_deadlock_names_each_blocked_unit_pc_and_event(kea1):
 @pytest.mark.parametrize(("second", "status"), [(0, "ok"), (1, "fault")])
 def test_a_count_past_int32_is_a_fault(kea1, second, status):
     assert simulate(program(signal(MXU, inc=2**31 - 1), signal(VPU, inc=second)), kea1).status == status
-
-
-EVERY_KIND = program(
-    load(0, 400, n1=2, spm_s1=400), signal(DMA0), wait(MXU), instruction(isa.LOAD_W), matmul(9, dtype=1),
-    signal(MXU, 1), wait(DWU, 1), instruction(isa.DWCONV, out_w=9, channels=32), signal(DWU, 2), wait(VPU, 2),
-    instruction(isa.VQUANT, num_pixels=9), fill(0, 100),
-)  # fmt: skip
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ from archsim.isa.kea1.memory_map import DramLayout, MemoryMap
 from archsim.isa.kea1.program import Kea1Program
 from archsim.isa.kea1.validate import validate
 
-__all__ = ["SUFFIXES", "disassemble", "files", "load", "named", "validate"]
+__all__ = ["SUFFIXES", "disassemble", "files", "load", "validate"]
 
 SUFFIXES = (".keaf", ".kasm")
 
@@ -36,10 +36,6 @@ def load(path: Path, map_path: Path | None = None, const_path: Path | None = Non
     constants = _read_constants(const_path or path.with_suffix(".weights.bin"), memory_map, bool(const_path))
     program = assemble(text, memory_map, constants, str(path))
     return program if map_path or beside.exists() else _with_room_for_transfers(program)
-
-
-def named(name: str) -> None:
-    """No program is built in."""
 
 
 def _read_map(path: Path) -> MemoryMap:

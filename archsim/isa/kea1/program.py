@@ -24,6 +24,7 @@ class _Annotations(BaseModel):
     version: Literal[1]
     code_crc32: int
     array: tuple[int, int] | None = None
+    cores: Annotated[int, Field(ge=1, le=255)] | None = None
     long_names: dict[str, str] | None = None
     layers: list[Any] | None = None
     layer_runs: list[tuple[Annotated[int, Field(ge=NO_LAYER, lt=2**31)], NonNegativeInt]] | None = None

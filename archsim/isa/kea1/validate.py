@@ -68,6 +68,8 @@ def _check_whole(program: Kea1Program, machine: Kea1) -> None:
         raise InputError(f"{origin}: the program has no HALT. End it with `CTRL HALT exit_code=0`.")
     if program.entry_pc >= length:
         raise InputError(f"{origin}: the entry, pc {program.entry_pc}, is past the end. Correct .entry.")
+    if (cores := program.metadata.get("cores", 1)) > machine.cores:
+        raise InputError(f"{origin}: was compiled for {cores} cores. Run it with --set cores={cores}.")
     if program.map.dram.total_bytes > machine.dram.size:
         raise InputError(
             f"{origin}: needs {program.map.dram.total_bytes:,} bytes of DRAM, but {machine.name} has "

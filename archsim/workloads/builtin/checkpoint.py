@@ -8,9 +8,8 @@ from pathlib import Path
 import numpy as np
 
 from archsim._files import read_bytes, read_json
-from archsim.errors import InputError, suggestion
+from archsim.errors import InputError, optional_module, suggestion
 from archsim.workloads.graph import Shape
-from archsim.workloads.importers.common import optional_module
 
 SEEDED = "the weights are seeded, not trained"
 _FILE, _INDEX = "model.safetensors", "model.safetensors.index.json"

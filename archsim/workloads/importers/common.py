@@ -1,26 +1,17 @@
 """What the importers share."""
 
 from collections.abc import Sequence
-from importlib import import_module
 from math import prod
 from typing import Any
 
 import numpy as np
 
-from archsim.errors import InputError
 from archsim.workloads.builder import GraphBuilder
 from archsim.workloads.graph import Shape
 
 
 class UnsupportedError(ValueError):
     """The message continues "node N (OP) ..."."""
-
-
-def optional_module(name: str, extra: str) -> Any:
-    try:
-        return import_module(name)
-    except ImportError:
-        raise InputError(f"This needs the package {name}. In archsim's folder, run: pip install '.[{extra}]'") from None
 
 
 def same_padding(sizes: Shape, kernel: Sequence[int], stride: Sequence[int], dilation: Sequence[int]) -> list[int]:

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from archsim._files import read_bytes
-from archsim.errors import InputError, suggestion
+from archsim.errors import InputError, optional_module, suggestion
 from archsim.workloads.builder import GraphBuilder
 from archsim.workloads.graph import Graph, Shape
-from archsim.workloads.importers.common import UnsupportedError, optional_module
+from archsim.workloads.importers.common import UnsupportedError
 from archsim.workloads.importers.onnx_operators import CONVERTERS, Call
 from archsim.workloads.importers.onnx_values import Activation, Constant, Value, Values
 

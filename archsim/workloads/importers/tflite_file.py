@@ -7,9 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from archsim._files import read_bytes
-from archsim.errors import InputError
+from archsim.errors import InputError, optional_module
 from archsim.workloads.graph import Shape
-from archsim.workloads.importers.common import optional_module
 
 
 class FileTensor(NamedTuple):

@@ -1,5 +1,6 @@
 """The KEA-1 back end. docs/compiler.md walks through its passes."""
 
+from dataclasses import replace
 from itertools import count
 
 from archsim.config.kea1 import Kea1
@@ -11,6 +12,7 @@ from archsim.workloads.graph import Graph
 from archsim.workloads.operators import macs
 from archsim_compiler.kea1 import refine, search
 from archsim_compiler.kea1.chains import Flow
+from archsim_compiler.kea1.cores import part_for_each
 from archsim_compiler.kea1.emit import emit
 from archsim_compiler.kea1.matching import partition
 from archsim_compiler.passes import GRAPH_PASSES
@@ -34,10 +36,14 @@ def check_size(graph: Graph) -> None:
 def compile_graph(
     graph: Graph, machine: Kea1, options: CompileOptions, progress: Progress | None = None, params: Params | None = None
 ) -> Plan:
-    simplified = graph
+    simplified, copies = part_for_each(graph, machine.cores)
+    one_core, items = (
+        machine.model_validate(machine.model_dump() | {"cores": 1}),
+        simplified.tensors[graph.outputs[0]].shape[0],
+    )
     for rewrite in GRAPH_PASSES:
         simplified = rewrite(simplified)
-    parts, table, notes = partition(simplified, machine)
+    parts, table, notes = partition(simplified, one_core)
     trials, done = (refine.TRIALS[options.effort] * sum(not isinstance(part, HostStep) for part in parts), count(1))
 
     def on_trial() -> None:
@@ -49,9 +55,16 @@ def compile_graph(
         if isinstance(part, HostStep):
             steps.append(part)
         else:
-            flow = Flow(part, machine, options.fusion)
+            flow = Flow(part, one_core, options.fusion)
             trial = refine.improve(flow, options, search.first_fit(flow, options), on_trial)
             with search.collector_paused():
-                steps += emit(part, trial.endpoints, trial.programs, machine)
+                programs = emit(part, trial.endpoints, trial.programs, one_core)
+                steps += [program.annotated(cores=copies) for program in programs] if copies > 1 else programs
+    if copies > 1 and all(isinstance(step, HostStep) for step in steps):
+        return replace(compile_graph(graph, one_core, options, progress), machine=machine)
+    batch = graph.tensors[graph.outputs[0]].shape[0]
+    table = [layer._replace(macs=(layer.macs or 0) * batch // items) for layer in table]
+    if copies < machine.cores:
+        notes = [*notes, f"{copies} of the {machine.cores} cores work: only a batch of separate items is divided"]
     ends = endpoints(graph, graph.inputs), endpoints(graph, graph.outputs)
     return Plan(graph.name, machine, tuple(steps), tuple(table), *ends, graph, (*graph.notes, *notes))

@@ -1,0 +1,59 @@
+"""The unit and meaning of each figure on the HTML page."""
+
+OF_A_RUN = {
+    "seconds": ("s", "The latency of the whole run, host work included."),
+    "cycles": ("cycles", "The same time, at the machine's clock."),
+    "device_seconds": ("s", "The time without the host's work."),
+    "tokens_per_second": ("1/s", "Tokens that all requests in flight finish in a second."),
+    "requests_in_flight": ("requests", "How many are served at once to reach that rate."),
+    "ceiling_tokens_per_second": ("1/s", "The rate if the step's bytes moved at DRAM's peak."),
+    "instructions": ("instructions", "In all programs; ops or calls on a machine that has no instruction stream."),
+    "macs": ("MACs", "Multiply-accumulates that the machine did, padding included."),
+    "dram_read_bytes": ("bytes", "Read from DRAM."),
+    "dram_write_bytes": ("bytes", "Written to DRAM."),
+    "dram_busy": ("cycles", "In which any data moved through the DRAM port."),
+    "dmc_load": ("share", "The bytes that the port moved, over its peak for the whole run."),
+    "dispatch_stall": ("cycles", "In which a full queue held up the dispatcher."),
+    "bound": ("name", "The resource with the largest share of the critical path."),
+    "energy_joules": ("J", "Of all parts for this run, leakage included. The host is not counted."),
+    "area_mm2": ("mm²", "Of the compute units and on-chip memories."),
+}
+OF_A_LAYER = {
+    "name": ("name", "Of the layer's output, or of the region that a program marks."),
+    "family": ("name", "The kind of layer."),
+    "unit": ("name", "The units that do its MACs."),
+    "cycles": (
+        "cycles",
+        "Its share of the run. A cycle is split among the layers at work in it, by their units' widths.",
+    ),
+    "active_cycles": ("cycles", "In which any unit works for it. These overlap between layers."),
+    "critical_cycles": ("cycles", "Of the critical path that are charged to it."),
+    "bound_by": ("name", "The resource that has most of those cycles."),
+    "macs": ("MACs", "That the model asks for. Padding never counts."),
+    "dram_read_bytes": ("bytes", "Its weights, and any input or spill of its own."),
+    "dram_write_bytes": ("bytes", "Any output or spill of its own."),
+    "ops_per_byte": ("ops/byte", "Two operations for each MAC, over its DRAM bytes."),
+    "gops": ("Gops/s", "Its operations over its active time."),
+    "utilisation": ("share", "That rate over the peak of its units."),
+    "low_use": ("text", "The reason, where utilisation is under 15%."),
+    "energy_joules": ("J", "Of its instructions, and its share of leakage."),
+}
+OF_A_PLOT = {
+    "roofline": (
+        "Gops/s against ops/byte",
+        "A layer under the slope is short of bandwidth; one under a flat roof, of compute.",
+    ),
+    "utilisation": (
+        "share of the run",
+        "A unit is busy, waits for another, has work that starts later (issue), or is idle.",
+    ),
+    "bus_saturation": (
+        "share of the peak",
+        "The bytes through the DRAM port in each window, over the most it could move.",
+    ),
+    "critical_path": (
+        "share of the run",
+        "Walking back from the end, each cycle is charged to whatever the next step waited for.",
+    ),
+    "occupancy": ("share of the size", "Data is live from when it is written until it is last read."),
+}
