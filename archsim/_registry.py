@@ -27,6 +27,11 @@ def kinds(role: Role = "machines") -> list[str]:
     return sorted(_installed().select(group=f"archsim.{role}").names)
 
 
+def suffixes(kind: str) -> tuple[str, ...]:
+    """Of the programs that this kind of machine reads and writes, if it has any."""
+    return part("formats", kind).SUFFIXES if kind in kinds("formats") else ()
+
+
 @cache
 def part(role: Role, kind: str) -> Any:
     for point in _installed().select(group=f"archsim.{role}", name=kind):

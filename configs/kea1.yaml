@@ -43,16 +43,44 @@ dram:
   model: ideal                  # datasheet: no rows, refresh or turnaround; or lpddr4, or lpddr5
   bytes_per_cycle: 16           # datasheet: one port, shared by the engines
   size: 4GiB                    # datasheet
-  lpddr4:                       # datasheet (JEDEC, by way of DRAMSys): LPDDR4-4266, two 16-bit channels in lockstep
-    {mega_transfers: 4266, bus_bytes: 4, burst_bytes: 64, banks: 8, page_size: 4KiB, read_latency_ns: 16.9,
-     write_latency_ns: 8.4, trcd_ns: 18, tras_ns: 42, trp_ns: 18, trp_all_ns: 21, trrd_ns: 10, tfaw_ns: 40, twr_ns: 18,
-     twtr_ns: 10, trfc_ns: 280, trefi_ns: 3904,
-     trtw_ns: 4}                # assumed: the idle bus between a read and a write
-  lpddr5:                       # the same for LPDDR5-6400. Bursts alternate between two bank groups, so banks act in pairs
-    {mega_transfers: 6400, bus_bytes: 4, burst_bytes: 64, banks: 8, page_size: 8KiB, read_latency_ns: 21.25,
-     write_latency_ns: 11.25, trcd_ns: 18, tras_ns: 42, trp_ns: 18, trp_all_ns: 21, trrd_ns: 5, tfaw_ns: 20, twr_ns: 34,
-     twtr_ns: 12, trfc_ns: 210, trefi_ns: 3906,
-     trtw_ns: 4}                # assumed
+  lpddr4:                       # LPDDR4-4266 (JEDEC, by way of DRAMSys): two 16-bit channels in lockstep
+    mega_transfers: 4266        # datasheet
+    bus_bytes: 4                # datasheet
+    burst_bytes: 64             # datasheet
+    banks: 8                    # datasheet
+    page_size: 4KiB             # datasheet
+    read_latency_ns: 16.9       # datasheet
+    write_latency_ns: 8.4       # datasheet
+    trcd_ns: 18                 # datasheet
+    tras_ns: 42                 # datasheet
+    trp_ns: 18                  # datasheet
+    trp_all_ns: 21              # datasheet
+    trrd_ns: 10                 # datasheet
+    tfaw_ns: 40                 # datasheet
+    twr_ns: 18                  # datasheet
+    twtr_ns: 10                 # datasheet
+    trfc_ns: 280                # datasheet
+    trefi_ns: 3904              # datasheet
+    trtw_ns: 4                  # assumed: the idle bus between a read and a write
+  lpddr5:                       # LPDDR5-6400. Bursts alternate between two bank groups, so banks act in pairs
+    mega_transfers: 6400        # datasheet
+    bus_bytes: 4                # datasheet
+    burst_bytes: 64             # datasheet
+    banks: 8                    # datasheet
+    page_size: 8KiB             # datasheet
+    read_latency_ns: 21.25      # datasheet
+    write_latency_ns: 11.25     # datasheet
+    trcd_ns: 18                 # datasheet
+    tras_ns: 42                 # datasheet
+    trp_ns: 18                  # datasheet
+    trp_all_ns: 21              # datasheet
+    trrd_ns: 5                  # datasheet
+    tfaw_ns: 20                 # datasheet
+    twr_ns: 34                  # datasheet
+    twtr_ns: 12                 # datasheet
+    trfc_ns: 210                # datasheet
+    trefi_ns: 3906              # datasheet
+    trtw_ns: 4                  # assumed: the idle bus between a read and a write
 
 bank_conflicts:
   enabled: false                # datasheet: any number of units reach a scratchpad at once

@@ -51,9 +51,7 @@ def main() -> None:
     best = table[(table["time"] <= SLACK) & (table["area"] < 1)].nsmallest(1, "area")
     for row in best.to_dict("records"):
         settings = " ".join(f"--set {key}={row[key]}" for key in SPACE)
-        print(
-            f"\nThe smallest within 5% has {row['area']:.0%} of the area and takes {row['time']:.0%} of the time:\n{settings}"
-        )
+        print(f"\nThe smallest has {row['area']:.0%} of the area, at {row['time']:.0%} of the time:\n{settings}")
     if best.empty:
         print("\nNo smaller machine in this sweep is within 5%.")
     if arguments.out:

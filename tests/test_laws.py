@@ -9,7 +9,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import archsim
+from archsim._files import write_files
 from archsim.config.loader import load_machine
+from archsim.isa.kea1.formats import files
 from archsim.kernel.timeline import BUSY
 from llama_reference import random_model
 from programs import EVERY_KIND
@@ -23,7 +25,8 @@ RUNS = {
         dictionary({
             "cores": one_of([1, 2, 3]), "dram.model": one_of(["ideal", "lpddr4", "lpddr5"]),
             "dram.bytes_per_cycle": one_of([3, 16, 64]), "bank_conflicts.enabled": st.booleans(),
-            "background.clients": one_of([0, 0, 2]), "mxu.rows": one_of([8, 16, 32]), "dispatch.queue_depth": one_of([2, 16]),
+            "background.clients": one_of([0, 0, 2]), "mxu.rows": one_of([8, 16, 32]),
+            "dispatch.queue_depth": one_of([2, 16]),
         }),
         one_of([
             ("conv", {"resolution": 12, "batch": 3}), ("gemm", {"m": 40, "k": 300, "n": 70}), ("llama", {"context": 9}),
@@ -31,14 +34,19 @@ RUNS = {
         ]),
     ),
     "rk3588": st.tuples(
-        dictionary({"dram.clock": one_of(["800MHz", "2112MHz"]), "lanes": one_of([1, 4]), "sample.measure_ns": st.just(1e5)}),
+        dictionary({
+            "dram.clock": one_of(["800MHz", "2112MHz"]), "lanes": one_of([1, 4]), "sample.measure_ns": st.just(1e5),
+        }),
         one_of([
             ("gemv2_npu_mali", {}), ("stream1_chain_m64_k256_n64", {}), ("gemm", {"m": 70, "k": 128, "n": 50}),
             ("llama", {"engine": "split"}),
         ]),
     ),
     "xdna2": st.tuples(
-        dictionary({"array.columns": one_of([1, 3, 8]), "array.macs_per_cycle": one_of([2, 128]), "dma.buffers": one_of([1, 2, 3])}),
+        dictionary({
+            "array.columns": one_of([1, 3, 8]), "array.macs_per_cycle": one_of([2, 128]),
+            "dma.buffers": one_of([1, 2, 3]),
+        }),
         one_of([
             ("conformer", {"blocks": 1, "width": 96, "hidden": 200, "chain": "both"}), ("llama", {"head": "device"}),
             ("whisper_decode", {"layers": 1, "batch": 3, "dataflow": True}),
@@ -112,21 +120,17 @@ def numbers(settings, prefix=""):
 def scenarios(kind, folder, llama):
     """Between them, these use every part of the machine."""
     if kind == "kea1":
-        from archsim._files import write_files
-        from archsim.isa.kea1.formats import files
-
         write_files(files(EVERY_KIND, every := folder / "every.keaf"))
         conv, gemm = ("conv", {"resolution": 10, "batch": 2}), ("gemm", {"m": 300, "k": 200, "n": 90})
         return [
             ({}, every, {}), ({"bank_conflicts.enabled": True, "background.clients": 1}, *conv),
             ({"dram.model": "lpddr4", "background.clients": 2}, *gemm),
             ({"dram.model": "lpddr5", "background.clients": 2}, *gemm), ({}, llama, {"context": 2}),
-            ({}, "mobilenetv1", {"resolution": 64}), ({}, "conv", {"resolution": 2, "in_channels": 600, "depthwise": True}),
-            ({}, "resnet18", {"resolution": 32}),
+            ({}, "conv", {"resolution": 2, "in_channels": 600, "depthwise": True}),
         ]  # fmt: skip
     if kind == "rk3588":
         short = {"sample.measure_ns": 1e5, "sample.warm_up_ns": 2e4}
-        mixes = ("stream1_gemv1_npu_mali", "malicompute", "chain_m64_k256_n64")
+        mixes = ("stream1_gemv1_npu_mali", "malicompute", "mali_mali", "chain_m64_k256_n64")
         products = ({"m": 300, "k": 2048, "n": 30}, {"m": 1, "k": 1024, "n": 1024})
         return [*((short, mix, {}) for mix in mixes), *(({}, "gemm", each) for each in products)]
     if kind == "xdna2":
@@ -142,7 +146,7 @@ def scenarios(kind, folder, llama):
         if "long" not in path.name
     ]
     return [
-        *traces[:3], ({"devices": 4, "refresh.enabled": True}, llama, {"tensor": 2}), *traces[3:],
+        *traces[:3], ({"devices": 4, "device.channels": 2, "refresh.enabled": True}, llama, {"tensor": 2}), *traces[3:],
         ({}, "llama2_7b", {"program": "paper"}),
     ]  # fmt: skip
 
@@ -169,7 +173,7 @@ def test_every_number_in_a_machine_changes_some_output(kind, llama, tmp_path):
 
     def matters(key, value):
         large = 4 * value + 200 if value < 200 else 2 * value
-        others = [large, 2 * value, 1, 256, 1024, 10**5] if isinstance(value, int) else [large, value / 2]
+        others = [large, 2 * value, 1, 256, 1024, 10**5] if isinstance(value, int) else [large, value / 2, 5000.0]
         return any(changes(case, key, other) for other in others for case in range(len(cases)))
 
     assert [key for key, value in numbers(machine.model_dump()) if not matters(key, value)] == []

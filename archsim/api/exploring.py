@@ -37,6 +37,8 @@ def doubled(machine: Machine, request: Request, base: Mapping[str, Any]) -> list
         overrides = {key.lstrip("/"): _twice(machine.setting(key.lstrip("/")), key.startswith("/")) for key in keys}
         found = attempt(machine, overrides, request._replace(progress=None))
         row = {"resource": resource, "speedup": base["seconds"] / found["seconds"] if found["seconds"] else None}
+        if base["engines"] and found["seconds"] == base["seconds"]:  # jobs without an end do more in the same time
+            row["speedup"] = max(found["dram_read_bytes"], 1) / max(base["dram_read_bytes"], 1)
         figures = {key: found[key] for key in ("seconds", "energy_joules", "area_mm2", "status", "reason")}
         rows.append(row | figures | {"settings": " ".join(f"{key}={value}" for key, value in overrides.items())})
     return sorted(rows, key=lambda row: -(row["speedup"] or 0))

@@ -1,6 +1,5 @@
 """A board's measurements beside what the model gives, and the parameters that bring the two together."""
 
-import csv
 import re
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
@@ -9,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from archsim._files import read_text
+from archsim._tables import read_table
 from archsim.config.loader import load_machine
 from archsim.config.machine import Machine
 from archsim.config.rk3588 import Rk3588
@@ -34,12 +33,8 @@ _STEP = 0.02
 
 
 def read_measurements(path: Path) -> list[Row]:
-    text = read_text(path)
-    lines = list(enumerate(csv.reader(text.split("\n"), delimiter=max(",;\t", key=text.count)), 1))
     names, rows = list[str](), []
-    for number, cells in (
-        (number, [cell.strip() for cell in cells]) for number, cells in lines if any(map(str.strip, cells))
-    ):
+    for number, cells in read_table(path):
         if not names:
             names = [cell.lower() for cell in cells] if "case" in map(str.lower, cells) else []
             continue

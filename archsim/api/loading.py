@@ -31,27 +31,26 @@ def lower_keys(params: Mapping[str, Any] | None) -> dict[str, Any]:
 
 def check_names(machine: Machine, request: Request) -> None:
     """Reads the workload and its parameters, and compiles nothing."""
-    path, formats = plan_files.resolve(Path(request.workload)), _registry.part("formats", machine.kind)
-    params = lower_keys(request.params)
-    if path.suffix.lower() in formats.SUFFIXES:
+    path, params = plan_files.resolve(Path(request.workload)), lower_keys(request.params)
+    if path.suffix.lower() in _registry.suffixes(machine.kind):
         models.only_params(params, Preprocessing)
-        formats.load(path)
-    elif plan_files.is_manifest(path) or _named(formats, path):
+        _registry.part("formats", machine.kind).load(path)
+    elif plan_files.is_manifest(path) or _named(machine, path):
         models.only_params(params, Preprocessing)
     else:
         models.load_model(path, params, _registry.part("backends", machine.kind).Params)
 
 
-def _named(formats: Any, path: Path) -> Any:
+def _named(machine: Machine, path: Path) -> Any:
+    formats = _registry.part("formats", machine.kind) if _registry.suffixes(machine.kind) else None
     return formats.named(path.as_posix()) if hasattr(formats, "named") and not path.exists() else None
 
 
 def load_plan(machine: Machine, request: Request, needs_values: bool) -> Plan:
     options, params = validated(CompileOptions, dict(request.options), "options"), lower_keys(request.params)
     path = plan_files.resolve(Path(request.workload))
-    formats = _registry.part("formats", machine.kind)
-    is_program = path.suffix.lower() in formats.SUFFIXES
-    if named := _named(formats, path):
+    is_program = path.suffix.lower() in _registry.suffixes(machine.kind)
+    if named := _named(machine, path):
         models.only_params(params, models.NoParams)
         return Plan(plan_files.of_program(named, path, machine), Preprocessing())
     if not is_program and (request.map_file or request.const_file):

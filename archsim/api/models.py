@@ -97,9 +97,9 @@ def _graph(path: Path, params: Mapping[str, Any], others: type[Section]) -> Grap
         sizes = settings(_Resizing)
         graph = {".json": kgraph.read_kgraph, ".tflite": tflite.read_tflite, ".mlir": tosa.read_tosa}[suffix](path)
         return resize.resized(graph, sizes.batch, sizes.resolution) if sizes.batch or sizes.resolution else graph
-    for kind in _registry.kinds("formats") if path.is_file() else ():
-        if suffix in _registry.part("formats", kind).SUFFIXES:
-            raise InputError(f"{path}: this is a program for a machine of kind {kind}. Run it on one, or give a model.")
+    kinds = _registry.kinds("formats") if path.is_file() else []
+    if kinds := [kind for kind in kinds if suffix in _registry.suffixes(kind)]:
+        raise InputError(f"{path}: this is a program for a machine of kind {' or '.join(kinds)}. Run it on one.")
     if path.is_file():
         raise InputError(
             f"{path}: archsim cannot read this kind of file. Give a program, or one of: {', '.join(SUFFIXES)}."

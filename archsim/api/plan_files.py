@@ -46,7 +46,8 @@ def resolve(path: Path) -> Path:
 
 
 def check_suffix(path: Path, machine: Machine) -> None:
-    suffixes = _registry.part("formats", machine.kind).SUFFIXES
+    if not (suffixes := _registry.suffixes(machine.kind)):
+        raise InputError(f"{path}: {machine.name} has no form of program to save. Use `archsim run`.")
     if path.suffix.lower() not in suffixes:
         raise InputError(f"{path}: the suffix chooses the format. End the name with {' or '.join(suffixes)}.")
 

@@ -83,7 +83,8 @@ def compare(
     as_json: shared.AsJson = False,
 ) -> None:
     """Run one workload on several machines."""
-    rows = compared(workload, machines, settings(sets, "--set"), settings(params, "--param"))
+    with progress_bar("Comparing"):
+        rows = compared(workload, machines, settings(sets, "--set"), settings(params, "--param"))
     files = _comparison_files(rows, Path(workload).name, report) if report else {}
     write_files(files)
     if as_json:

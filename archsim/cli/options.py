@@ -1,16 +1,20 @@
-"""The arguments that commands share, and how their text is read."""
+"""What commands share: their arguments, their progress bar and their last words."""
 
+import json
 import sys
+import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Argument, Exit, Option
 
 from archsim.errors import InputError
 from archsim.plan import HIGHEST_EFFORT, Progress
+from archsim.reports.result import Result
 
+_PROGRAM_FAILED, _QUIET_SECONDS = 1, 0.7
 _COMPILER = "Compiler"
 _PROGRAM = "Ready programs"
 
@@ -59,23 +63,33 @@ def wrote(paths: Iterable[Path]) -> str:
     return "wrote " + ", ".join(map(str, paths))
 
 
+def finish(result: Result, as_json: bool, text: str, **more: object) -> None:
+    print(json.dumps(result.to_dict() | more) if as_json else text)
+    if result.status != "ok":
+        raise Exit(_PROGRAM_FAILED)
+
+
 @contextmanager
-def progress_bar(label: str = "Searching for a faster program") -> Iterator[Progress | None]:
-    """Shown on a terminal once the work reports, and never in a pipe."""
+def progress_bar(label: str) -> Iterator[Progress | None]:
+    """Shown on a terminal once the work has taken a moment, and never in a pipe. It pulses until the work reports."""
     if not sys.stderr.isatty():
         yield None
         return
     from rich import console, progress
 
-    bar = progress.Progress(console=console.Console(stderr=True), transient=True)
-    task = bar.add_task(label)
-
-    def update(done: int, total: int) -> None:
-        bar.start()
-        bar.update(task, completed=done, total=total)
-
+    columns = (
+        progress.TextColumn(label),
+        progress.BarColumn(),
+        progress.TaskProgressColumn(),
+        progress.TimeElapsedColumn(),
+    )
+    bar = progress.Progress(*columns, console=console.Console(stderr=True), transient=True, redirect_stdout=False)
+    task, timer = bar.add_task(label, total=None), threading.Timer(_QUIET_SECONDS, bar.start)
+    timer.start()
     try:
-        yield update
+        yield lambda done, total: bar.update(task, completed=done, total=total)
     finally:
+        timer.cancel()
+        timer.join()
         if bar.live.is_started:
             bar.stop()

@@ -88,6 +88,8 @@ def _include_energy(data: dict[str, Any], folder: Path, places: dict[str, str]) 
         tables = {path.stem: path for path in sorted(_builtin_folder().glob("energy/*.yaml"))}
         path, lines = _find(name, folder, tables, "energy table"), dict[str, str]()
         data["energy"], _ = read_yaml(path, str(path), "an energy table. Start from configs/energy/45nm.yaml", lines)
+        for key in [key for key in places if key.startswith("energy.")]:
+            del places[key]
         places |= {"energy": str(path)} | {f"energy.{key}": line for key, line in lines.items()}
 
 

@@ -46,5 +46,8 @@ class TimingOnly:
     def metadata(self) -> Mapping[str, Any]:
         return {}
 
+    def region_names(self) -> list[str]:
+        return []
+
     def annotated(self, **metadata: Any) -> Any:
         return self

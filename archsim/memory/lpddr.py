@@ -56,7 +56,7 @@ class LpddrPort:
     def _move(self, runs: Runs, limit: int, writes: bool) -> Process:
         env, done = self._env, 0
         for page, bursts, size in self._by_page(*runs()):
-            start, end = self._serve(page, bursts, writes)
+            start, end = self._serve(page, max(bursts * self._timing.burst_bytes, size), writes)
             self._log.append((start, end, NO_LAYER, 0, size) if writes else (start, end, NO_LAYER, size, 0))
             begins = max(start, done)  # a slow client is still taking the last page
             done = max(end, begins + ceil(size / limit))
@@ -77,7 +77,7 @@ class LpddrPort:
         columns = pages[changes], np.add.reduceat(bursts, changes), np.add.reduceat(high - low, changes)
         return iter(np.column_stack(columns).tolist())
 
-    def _serve(self, page: int, bursts: int, writes: bool) -> tuple[int, int]:
+    def _serve(self, page: int, on_bus: int, writes: bool) -> tuple[int, int]:
         cycles, asked, (row, number) = self._cycles, now(self._env), divmod(page, len(self._banks))
         self._refresh_until(max(asked, self._bus.free))
         bank, latency = self._banks[number], cycles["write_latency" if writes else "read_latency"]
@@ -91,7 +91,7 @@ class LpddrPort:
         if writes != self._last_wrote and self._log:
             self._counts["turnarounds"] += 1
             ready = max(ready, self._bus.free + (cycles["trtw"] if writes else cycles["twtr"] + latency))
-        self._last_wrote, duration = writes, ceil(bursts * self._timing.burst_bytes / self._width)
+        self._last_wrote, duration = writes, ceil(on_bus / self._width)
         end = self._bus.serve(ready, duration)
         bank.may_precharge = max(bank.may_precharge, end + cycles["twr"] if writes else end - latency)
         return end - duration, end

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from archsim.kernel.critical import walk_back
 from archsim.kernel.timeline import BUSY, ISSUE, SYNC, Resource, Timeline, Tokens
 from archsim.memory.load_counter import LoadCounter
 from archsim.plan import Plan
@@ -159,9 +160,11 @@ class Measured:
 
     @cached_property
     def _critical(self) -> dict[str, np.ndarray]:
-        """A machine that records no path has the whole run as one unknown cause."""
-        unknown = {"unknown": np.r_[np.zeros(len(self.plan.layers)), self.timeline.ticks]}
-        return metrics.critical_ticks(self.timeline, len(self.plan.layers)) or unknown
+        timeline, units = self.timeline, metrics.working_spans(self.timeline)
+        path = timeline.critical or walk_back(
+            {resource.name: table for resource, table in units.items()}, timeline.ticks
+        )
+        return metrics.critical_ticks(path, len(self.plan.layers))
 
     @cached_property
     def _critical_cycles(self) -> np.ndarray:
@@ -185,11 +188,12 @@ class Measured:
             return []
         totals, causes, rows = metrics.layer_totals(self.timeline, self.plan.layers), list(self._critical), []
         cycles, energy = self._parts_in_cycles([row["ticks"] for row in totals]), self.totals["energy_by_part"]
-        leakage_per_cycle = (energy or {}).get("leakage", 0) / max(cycles.sum(), 1)
+        own = [sum(part.get(index, 0) for part in self.timeline.energy.values()) for index in range(len(totals))]
+        # Leakage, and instructions of no layer, are shared out by time.
+        rest_per_cycle = ((self.totals["energy_joules"] or 0) - sum(own)) / max(cycles.sum(), 1)
         for index, row in enumerate(totals):
             active, moved = self._in_cycles(row["active_ticks"]), row["dram_read_bytes"] + row["dram_write_bytes"]
             rate, on_path = row["macs"] / active if active else 0.0, self._critical_cycles[:, index]
-            joules = sum(part.get(index, 0) for part in self.timeline.energy.values())
             row |= {
                 "cycles": int(cycles[index]),
                 "active_cycles": active,
@@ -198,7 +202,7 @@ class Measured:
                 "ops_per_byte": 2 * row["macs"] / moved if moved else None,
                 "gops": 2 * rate * self._machine.clock / 1e9,
                 "utilisation": rate / row["peak"] if row["peak"] else None,
-                "energy_joules": float(joules + leakage_per_cycle * cycles[index]) if energy else None,
+                "energy_joules": float(own[index] + rest_per_cycle * cycles[index]) if energy else None,
             }
             row["low_use"] = self._why_low(row) if row["macs"] and (row["utilisation"] or 1) < _LOW_USE else None
             rows.append({column: row[column] for column in LAYER_COLUMNS})

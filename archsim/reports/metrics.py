@@ -42,7 +42,7 @@ def states(timeline: Timeline, resource: Resource) -> dict[str, int]:
     return ticks | {IDLE: timeline.ticks - so_far}
 
 
-def critical_ticks(timeline: Timeline, layer_count: int) -> dict[str, np.ndarray]:
+def critical_ticks(path: dict[str, np.ndarray], layer_count: int) -> dict[str, np.ndarray]:
     """By cause, and then by layer; the last entry is for ticks that belong to no layer."""
     return {
         cause: np.bincount(
@@ -50,7 +50,7 @@ def critical_ticks(timeline: Timeline, layer_count: int) -> dict[str, np.ndarray
             table["end"] - table["start"],
             layer_count + 1,
         )
-        for cause, table in timeline.critical.items()
+        for cause, table in path.items()
     }
 
 

@@ -88,10 +88,10 @@ def _finish(store: Store, grid: list[Point], title: str, plot: Path | None) -> p
 
     from archsim.reports import design_plots, plots
 
-    text = io.StringIO(store.text(grid))
-    table = pd.read_csv(
-        text, float_precision="round_trip", keep_default_na=False, na_values=[""], dtype={"reason": str}
-    )
+    text = store.text(grid)
+    table = pd.read_csv(io.StringIO(text), keep_default_na=False, na_values=[""], dtype={"reason": str})
+    for key in table.select_dtypes(float):  # some versions of pandas lose the last digit
+        table[key] = [float(store.rows[point][str(key)] or "nan") for point in grid]
     table["reason"], table["pareto"] = table["reason"].fillna(""), design_plots.on_pareto_front(table)
     for row in store.rows.values():
         row["pareto"] = ""

@@ -7,7 +7,8 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from archsim._files import read_text, write_files
+from archsim._files import write_files
+from archsim._tables import read_table
 from archsim.api.exploring import SCALARS, Row
 from archsim.errors import InputError
 from archsim.reports.cells import as_text
@@ -27,16 +28,9 @@ class Store:
             self._read(path)
 
     def _read(self, path: Path) -> None:
-        text = read_text(path)
-        lines = io.StringIO(text.lstrip())
-        try:
-            header, *rows = [*csv.reader(lines, delimiter=max(",;\t", key=text.lstrip().partition("\n")[0].count))] or [
-                self.columns
-            ]
-        except csv.Error:
-            header, rows = [], []
-        header, rows = [name.strip().lower() for name in header], [cells for cells in rows if any(cells)]
-        if rows and not text.endswith("\n") and (len(rows[-1]) < len(header) or len(rows[-1][-1]) < len(self._setup)):
+        header, *rows = [cells for _, cells in read_table(path)] or [self.columns]
+        header = [name.lower() for name in header]
+        if rows and header[-1] == "setup" and (len(rows[-1]) < len(header) or len(rows[-1][-1]) < len(self._setup)):
             rows.pop()  # cut short by a crash
         found = [dict(zip(header, cells, strict=False)) for cells in rows]
         if sorted(header) != sorted(self.columns) or any(row.get("setup") != self._setup for row in found):

@@ -10,7 +10,8 @@ import numpy as np
 
 from archsim.config.rk3588 import Rk3588
 from archsim.isa.rk3588 import Job
-from archsim.kernel.timeline import BUSY, ISSUE, Resource, Timeline, from_rows, spans
+from archsim.kernel.critical import walk_back
+from archsim.kernel.timeline import BUSY, ISSUE, Resource, Timeline, spans
 
 _NEAR_TOP_RATE = 0.95
 
@@ -49,9 +50,7 @@ class Record:
         tags, writes = requests["tag"].astype(np.int64), column("writes")
         low, high, inside = cropped(requests["start"], requests["end"])
         moved, consumed = requests["moved"] * inside, np.bincount(tags, requests["consumed"] * inside, len(phases))
-        # Whole bytes, without losing the fractions that amplification leaves.
-        read, written = (np.diff(np.r_[0, np.cumsum(moved * (writes[tags] == kind)).round()]) for kind in (0, 1))
-        self._port = spans(low, high, read_bytes=read, written_bytes=written)[high > low]
+        self._port = _port_spans(low, high, moved * (1 - writes[tags]), moved * writes[tags])[high > low]
         low, high, inside = cropped(column("start"), column("end"))
         macs = column("macs") * inside + column("macs_per_byte") * consumed
         sizes = {"read_bytes": consumed * (1 - writes), "written_bytes": consumed * writes, "macs": macs}
@@ -73,23 +72,13 @@ class Record:
         return Timeline(self._ticks, tables, critical=self._critical_path())
 
     def _critical_path(self) -> dict[str, np.ndarray]:
-        """Back from the end, through the phases that each waited for. Jobs that end are what a run waits for."""
-        start, end = self._spans["start"], self._spans["end"]
-        awaited = any(job.ends for job in self._jobs)
-        waiting = [at for at, phase in enumerate(self._phases) if self._jobs[phase.job].ends == awaited]
-        waiting = sorted((at for at in waiting if end[at] > start[at]), key=lambda at: (end[at], -at))
-        rows: defaultdict[str, list[tuple[int, ...]]] = defaultdict(list)
-        tick = self._ticks
-        for at in reversed(waiting):
-            if end[at] <= tick:
-                phase = self._phases[at]
+        """A run waits for the jobs that end, if any do."""
+        awaited, rows = any(job.ends for job in self._jobs), defaultdict(list)
+        for at, phase in enumerate(self._phases):
+            if self._jobs[phase.job].ends == awaited:
                 own = "task gap" if phase.state == ISSUE else phase.resource.name.rstrip("0123456789")
-                rows["idle"].append((end[at], tick, phase.job))
-                rows["DRAM" if self._held_by_port[at] else own].append((start[at], end[at], phase.job))
-                tick = start[at]
-        rows["idle"].append((0, tick, 0))
-        tables = {cause: from_rows([row for row in found[::-1] if row[1] > row[0]]) for cause, found in rows.items()}
-        return {cause: table for cause, table in tables.items() if len(table)}
+                rows["DRAM" if self._held_by_port[at] else own].append(at)
+        return walk_back({cause: self._spans[found] for cause, found in rows.items()}, self._ticks)
 
     def extent(self, job: int) -> tuple[int, int]:
         own = self._spans[self._spans["layer"] == job]
@@ -111,12 +100,17 @@ class Record:
         }
 
 
+def _port_spans(start: np.ndarray, end: np.ndarray, read: np.ndarray, written: np.ndarray) -> np.ndarray:
+    """Amplification leaves fractions of a byte, which the scale keeps."""
+    whole = {"read_bytes": np.ceil(read), "written_bytes": np.ceil(written)}
+    return spans(start, end, scale=(read + written) / np.maximum(sum(whole.values()), 1), **whole)
+
+
 def _packed(port: np.ndarray, bins: int) -> np.ndarray:
     firsts = np.arange(0, len(port), -(-len(port) // bins))
     start, busy = port["start"][firsts], np.add.reduceat(port["end"] - port["start"], firsts)
-    return spans(
-        start, start + busy, **{name: np.add.reduceat(port[name], firsts) for name in ("read_bytes", "written_bytes")}
-    )
+    read, written = (np.add.reduceat(port[name] * port["scale"], firsts) for name in ("read_bytes", "written_bytes"))
+    return _port_spans(start, start + busy, read, written)
 
 
 def stretched(sample: Timeline, scale: float, layer: int) -> Timeline:
@@ -125,7 +119,7 @@ def stretched(sample: Timeline, scale: float, layer: int) -> Timeline:
     def grown(table: np.ndarray) -> np.ndarray:
         table = table.copy()
         table["start"], table["end"] = (np.round(table[side] * scale) for side in ("start", "end"))
-        table["scale"], table["layer"] = scale, layer
+        table["scale"], table["layer"] = table["scale"] * scale, layer
         return table
 
     tables = {

@@ -90,6 +90,8 @@ class GraphBuilder:
         return published
 
     def finish(self, outputs: Sequence[str], notes: Sequence[str] = (), **facts: Any) -> Graph:
+        if not outputs:
+            raise InputError(f"{self.origin}: the model has no output. Give it one.")
         for name in outputs:
             if name not in self.tensors or self.tensors[name].is_constant or name in self._inputs:
                 raise InputError(f"{self.origin}: no node writes the output {name}. Correct the outputs.")

@@ -5,6 +5,7 @@ import shutil
 import subprocess
 from collections import defaultdict
 from html import unescape
+from itertools import pairwise
 
 import pandas as pd
 import pytest
@@ -22,12 +23,14 @@ CHROMIUM = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", 
 # Opens the page in a frame, sorts by a column twice, and writes what the browser then holds.
 DRIVER = """<iframe src="report.html"></iframe><pre id="found"></pre><script>
 onload = () => {
-  const page = frames[0].document, column = n => [...page.querySelectorAll(`#layers td:nth-child(${n})`)].map(c => c.textContent);
+  const page = frames[0].document;
+  const column = n => [...page.querySelectorAll(`#layers td:nth-child(${n})`)].map(c => c.textContent);
   const heading = [...page.querySelectorAll("#layers button")].find(each => each.textContent === "macs");
   const sorted = () => (heading.click(), column(1));
   found.textContent = JSON.stringify({
     title: page.title, names: column(1), down: sorted(), up: sorted(), scripts: page.scripts.length,
-    pictures: [...page.images].map(each => each.naturalWidth), headings: [...page.querySelectorAll("h2")].map(h => h.textContent),
+    pictures: [...page.images].map(each => each.naturalWidth),
+    headings: [...page.querySelectorAll("h2")].map(h => h.textContent),
     fetched: frames[0].performance.getEntriesByType("resource").length,
   });
 };</script>"""
@@ -87,7 +90,4 @@ def test_the_trace_has_tracks_flows_and_counters(folder):
     assert 0.5 < max(each["args"].get("share", 0) for each in by_phase["C"]) <= 1 + 1e-9
     for track in tracks.values():
         slices = sorted((each["ts"], each["dur"]) for each in by_phase["X"] if each["tid"] == track and each["dur"])
-        assert all(
-            start + length <= following + 1e-9
-            for (start, length), (following, _) in zip(slices, slices[1:], strict=False)
-        )
+        assert all(start + length <= following + 1e-9 for (start, length), (following, _) in pairwise(slices))

@@ -87,7 +87,12 @@ def test_a_yaml_workload_equals_its_short_name_and_gets_the_same_reports(cli):
     status, out, _ = cli("run", "configs/rk3588.yaml", "mix.yaml", "--json", "--report", "out")
 
     assert (status, json.loads(out)["engines"]) == (0, archsim.run("rk3588", "gemv2_chain").to_dict()["engines"])
-    assert {path.stem for path in Path("out").glob("*.png")} == {"roofline", "utilisation", "bus_saturation"}
+    assert {path.stem for path in Path("out").glob("*.png")} == {
+        "roofline",
+        "utilisation",
+        "bus_saturation",
+        "critical_path",
+    }
 
 
 @pytest.mark.parametrize(

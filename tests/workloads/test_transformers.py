@@ -9,7 +9,7 @@ from archsim import InputError
 from archsim.api.models import load_model
 from archsim.workloads.operators import evaluate, macs
 from llama_reference import forward, last_step, random_model
-from models import built, cosine
+from models import built
 
 LLAMA = {
     "model_type": "llama", "hidden_size": 48, "intermediate_size": 80, "num_hidden_layers": 1, "num_attention_heads": 4,
@@ -28,7 +28,7 @@ def test_a_decode_step_from_a_folder_equals_a_full_forward_pass(tmp_path):
     np.testing.assert_allclose(exact["logits"][0], logits, atol=1e-4)
     np.testing.assert_allclose(exact["layers.0.keys.new"][..., 0], k[-1], atol=1e-4)
     assert result.verified
-    assert cosine(result.outputs["logits"], logits) > 0.99
+    assert np.corrcoef(result.outputs["logits"][0], logits)[0, 1] > 0.99
     assert set(result.layers.query("family == 'matmul'")["unit"]) == {"MXU"}
 
 

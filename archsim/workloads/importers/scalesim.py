@@ -1,8 +1,6 @@
 """SCALE-Sim's topology files. Each row is a layer by itself, with its own input and output."""
 
-import csv
 import re
-from collections.abc import Iterator
 from functools import partial
 from math import sqrt
 from pathlib import Path
@@ -10,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from archsim._files import read_text
+from archsim._tables import read_table
 from archsim.errors import InputError
 from archsim.workloads.builder import GraphBuilder
 from archsim.workloads.builtin.checkpoint import SEEDED, seeded_normal
@@ -40,8 +38,7 @@ class Row(NamedTuple):
 
 
 def read_rows(path: Path) -> list[Row]:
-    text = read_text(path)
-    lines = [(number, fields) for number, fields in _records(text) if any(fields[1:])]  # not blanks, nor titles
+    lines = [(number, fields) for number, fields in read_table(path) if any(fields[1:])]  # not titles
     first = next((at for at, (_, fields) in enumerate(lines) if any(map(_SIZE.fullmatch, fields[1:4]))), len(lines))
     labels = [field.upper() for field in lines[0][1][1:4]] if first and lines else []
     is_gemm = sorted(labels) == ["K", "M", "N"] or (
@@ -55,20 +52,6 @@ def read_rows(path: Path) -> list[Row]:
     if not rows:
         raise InputError(f"{path}: has no layers. Give a SCALE-Sim topology, with a row for each layer.")
     return rows
-
-
-def _records(text: str) -> Iterator[tuple[int, list[str]]]:
-    lines = text.split("\n")
-    separator = max(",\t;", key=text.count)
-    for number, line in enumerate(lines, 1):
-        try:
-            fields = [
-                field.strip() for field in next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
-            ]
-        except csv.Error:
-            fields = ["", line]
-        if not line.lstrip().startswith("#"):
-            yield number, fields
 
 
 def _row(place: str, fields: list[str], is_gemm: bool) -> Row:

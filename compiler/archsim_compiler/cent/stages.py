@@ -54,9 +54,10 @@ class Lowering:
 
     def _check_rows(self) -> None:
         mapping, last, rows = self._mapping, self._count - 1, self._model.hardware.dram_rows
+        each = self._block_rows
         block.emit_head(team := self._team(last, 0), self._model, mapping.devices(last))
-        with_head = (mapping.blocks_below(last) + 1) * self._block_rows + max(each.next_row for each in team.members)
-        needed = max(with_head, mapping.blocks_per_device // mapping.copies * self._block_rows)
+        with_head = (mapping.blocks_below(last) + 1) * each + max(member.next_row for member in team.members)
+        needed = max(with_head, mapping.blocks_per_device // mapping.copies * each)
         if needed > rows:
             raise CompileError(
                 f"{self._model.name}: needs {needed:,} rows in each bank of {mapping.channels} channels, and there are "

@@ -1,0 +1,65 @@
+"""The commands that estimate, quantise and fit."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+import archsim
+from archsim.cli import options as shared
+from archsim.cli.options import progress_bar, settings, wrote
+from archsim.reports.summary import table
+
+
+def estimate(
+    machine: shared.MachineArg,
+    workload: shared.WorkloadArg,
+    sets: shared.Sets = None,
+    params: shared.Params = None,
+    as_json: shared.AsJson = False,
+) -> None:
+    """Bound each layer's cycles without compiling, beside SCALE-Sim's cycles. For models of any size."""
+    from archsim.reports.estimate import describe
+
+    found = archsim.estimate(machine, workload, overrides=settings(sets, "--set"), params=settings(params, "--param"))
+    print(json.dumps(found) if as_json else describe(found))
+
+
+def quantize(
+    model: Annotated[str, Argument(metavar="MODEL", help="A float model: a built-in, .onnx, .tflite or config.json.")],
+    target: shared.Target,
+    calibration: Annotated[str | None, Option(metavar="DIR|FILE", help="A folder of images, or an .npz.")] = None,
+    observer: Annotated[str | None, Option(metavar="NAME", help="minmax (the default) or percentile.")] = None,
+    params: shared.Params = None,
+    as_json: shared.AsJson = False,
+) -> None:
+    """Quantise a float model to a .kgraph.json, and report the error layer by layer."""
+    given = {key: value for key, value in (("calibration", calibration), ("observer", observer)) if value}
+    with progress_bar("Quantising"):
+        found = archsim.quantize(model, target, params=settings(params, "--param") | given)
+    rows = [[row["name"][-60:], f"{row['cosine']:.4f}", f"{row['relative_error']:.1%}"] for row in found["layers"]]
+    lines = table([["layer", "cosine", "error"], *rows], "<>>") + [f"note: {note}" for note in found["notes"]]
+    print(json.dumps(found) if as_json else "\n".join([*lines, wrote(found["files"])]))
+
+
+def fit(
+    machine: shared.MachineArg,
+    measurements: Annotated[Path, Argument(metavar="FILE.csv", help="With the columns case, quantity and measured.")],
+    keys: Annotated[list[str] | None, Option("--fit", metavar="KEY", help="A machine key to fit.")] = None,
+    target: Annotated[Path | None, Option("-o", "--output", metavar="FILE.yaml", help="Save the machine.")] = None,
+    sets: shared.Sets = None,
+    as_json: shared.AsJson = False,
+) -> None:
+    """Compare a board's measurements with the model, and fit the model to them."""
+    with progress_bar("Fitting"):
+        found = archsim.fit(machine, measurements, keys or (), overrides=settings(sets, "--set"), save_as=target)
+    rows = [
+        [row["case"], row["quantity"], f"{row['simulated']:.4g}", f"{row['measured']:g}", row.get("role", "")]
+        for row in found["rows"]
+    ]
+    lines = table([["case", "quantity", "simulated", "measured", "role"], *rows], "<<>><")
+    lines += [f"fitted {key}={value:g}" for key, value in found["fitted"].items()] + (
+        [wrote([target])] if target else []
+    )
+    print(json.dumps(found) if as_json else "\n".join(lines))

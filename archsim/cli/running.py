@@ -1,0 +1,74 @@
+"""The commands that run a workload and show its result."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+import archsim
+from archsim._files import write_files
+from archsim.api import tensors
+from archsim.api.exploring import doubled
+from archsim.api.loading import Request, load_plan
+from archsim.cli import exploring
+from archsim.cli import options as shared
+from archsim.cli.options import finish, progress_bar, settings, wrote
+from archsim.config.loader import load_machine
+from archsim.errors import InputError
+
+
+def run(
+    machine: shared.MachineArg,
+    workload: shared.WorkloadArg,
+    sets: shared.Sets = None,
+    params: shared.Params = None,
+    inputs: Annotated[
+        list[str] | None, Option("--input", metavar="[NAME=]FILE", help="A .npy, a raw .bin or an image.")
+    ] = None,
+    outputs: Annotated[list[str] | None, Option("--output", metavar="[NAME=]FILE", help="A .npy or .bin.")] = None,
+    verify: Annotated[bool, Option("--verify", help="Compare the outputs with the model's reference.")] = False,
+    report: Annotated[Path | None, Option(metavar="DIR", help="Write tables, plots and an HTML page here.")] = None,
+    trace: Annotated[Path | None, Option(metavar="FILE.json", help="Write a timeline that Perfetto opens.")] = None,
+    what_if: Annotated[bool, Option("--what-if", help="Run again with each main resource doubled.")] = False,
+    as_json: shared.AsJson = False,
+    effort: shared.Effort = 1,
+    fusion: shared.Fusion = True,
+    prefetch: shared.Prefetch = True,
+    overlap: shared.Overlap = True,
+    map_file: shared.MapFile = None,
+    const_file: shared.ConstFile = None,
+) -> None:
+    """Compile a workload, time it, and explain the result."""
+    if report and report.is_file():
+        raise InputError(f"{report}: this is a file. Give --report a folder.")
+    for entry in outputs or ():
+        tensors.check_output_suffix(Path(entry))
+    switches = {"effort": effort, "fusion": fusion, "prefetch": prefetch, "overlap": overlap}
+    needs_values = bool(inputs or outputs or verify)
+    with progress_bar("Compiling") as progress:
+        request = Request(
+            workload, settings(params, "--param"), switches, progress, map_file, const_file, inputs or None
+        )
+        plan = load_plan(loaded := load_machine(machine, settings(sets, "--set")), request, needs_values)
+    targets = tensors.named_files(outputs or (), plan.outputs, "output")
+    with progress_bar("Running"):
+        result = plan.run(inputs or None, verify=verify, values=needs_values)
+    files = {path: tensors.output_bytes(result.outputs[name], path) for name, path in targets if result.outputs}
+    files |= {trace: result._trace()} if trace else {}
+    written = [*files, *([report] if report else [])]
+    with progress_bar("Doubling each resource") as progress:
+        gains = doubled(loaded, request._replace(progress=progress), result.to_dict()) if what_if else []
+    write_files(files | (result._report_files(report) if report else {}))
+    blocks = [] if as_json else [result.summary(), gains and exploring.gains(gains), written and wrote(written)]
+    finish(
+        result, as_json, "\n\n".join(str(each) for each in blocks if each), **({"what_if": gains} if what_if else {})
+    )
+
+
+def show(
+    saved: Annotated[Path, Argument(metavar="FILE|DIR", help="What --report or --json saved.")],
+    report: Annotated[Path | None, Option(metavar="DIR", help="Write its tables, plots and page again.")] = None,
+) -> None:
+    """Print a saved result."""
+    result = archsim.load(saved)
+    print(result.summary(), *([wrote([report])] if report and result.report(report) else []), sep="\n\n")
