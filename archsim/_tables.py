@@ -2,12 +2,21 @@
 
 import csv
 import io
+import re
+from decimal import Decimal
 from pathlib import Path
 
 from archsim._files import read_text
 from archsim.errors import InputError
 
 _MOST_BYTES = 2**26
+
+
+def plain_number(cell: str) -> str:
+    """Without the exponent that a spreadsheet may have given it. Any other text stays as it is."""
+    return (
+        f"{Decimal(cell).normalize():f}" if re.fullmatch(r"\d(\.\d{1,20})?[eE][+-]?\d{1,2}", cell, re.ASCII) else cell
+    )
 
 
 def read_table(path: Path) -> list[tuple[int, list[str]]]:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from archsim._tables import read_table
+from archsim._tables import plain_number, read_table
 from archsim.config.loader import load_machine
 from archsim.config.machine import Machine
 from archsim.config.rk3588 import Rk3588
@@ -45,11 +45,11 @@ def read_measurements(path: Path) -> list[Row]:
                 f"{path}:{number}: unknown quantity {row['quantity']!r}. {suggestion(row['quantity'], QUANTITIES)}"
             )
         for key in ("measured", *(["tolerance"] if row.get("tolerance") else [])):
-            if not re.fullmatch(r"\d+(\.\d*|,\d{1,2})?", row.get(key, "")):
+            if not re.fullmatch(r"\d+(\.\d*|,\d{1,2})?", text := plain_number(row.get(key, ""))):
                 raise InputError(
                     f"{path}:{number}: {key} is {row.get(key, '')!r}. Give a number, with a point for decimals."
                 )
-            row[key] = float(row[key].replace(",", "."))
+            row[key] = float(text.replace(",", "."))
         rows.append(row | {"script": _script(row, path, number)})
     if not rows:
         raise InputError(f"{path}: has no measurements. Give the columns case, quantity and measured.")

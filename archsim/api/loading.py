@@ -42,7 +42,7 @@ def check_names(machine: Machine, request: Request) -> None:
 
 
 def _named(machine: Machine, path: Path) -> Any:
-    formats = _registry.part("formats", machine.kind) if _registry.suffixes(machine.kind) else None
+    formats: Any = _registry.suffixes(machine.kind) and _registry.part("formats", machine.kind)
     return formats.named(path.as_posix()) if hasattr(formats, "named") and not path.exists() else None
 
 

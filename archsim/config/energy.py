@@ -7,7 +7,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, model_validator
 
 from archsim.config.machine import Section
-from archsim.config.quantities import Count, NotNegative, Positive, Size
+from archsim.config.quantities import Count, NotNegative, Positive, Size, Version
 
 
 class Logic(Section):
@@ -29,7 +29,7 @@ class DramEnergy(Section):
 
 
 class EnergyTable(Section):
-    version: Literal[1] = 1
+    version: Version = 1
     node: str
     mac: Logic
     pe_registers: Logic

@@ -1,11 +1,11 @@
 """What every kind of machine declares."""
 
 from functools import cached_property, reduce
-from typing import Annotated, Any, ClassVar, Literal, NamedTuple
+from typing import Annotated, Any, ClassVar, NamedTuple
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from archsim.config.quantities import Count, Cycles, Frequency
+from archsim.config.quantities import Count, Cycles, Frequency, Version
 
 
 class Section(BaseModel):
@@ -40,7 +40,7 @@ class Machine(Section):
     integer_only: ClassVar[bool] = False
     """Whether float Graphs must be quantised for this machine."""
 
-    version: Literal[1] = 1
+    version: Version = 1
     kind: str
     name: str
     clock: Annotated[Frequency, Field(ge=1, le=10**12)]

@@ -3,7 +3,7 @@
 import re
 from fractions import Fraction
 from functools import partial
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
@@ -36,5 +36,6 @@ Cycles = Annotated[Whole, Field(ge=0, le=2**30)]
 Positive = Annotated[float, BeforeValidator(_not_a_switch), Field(gt=0, le=1e9)]
 NotNegative = Annotated[float, BeforeValidator(_not_a_switch), Field(ge=0, le=1e9)]
 AnyCase = BeforeValidator(lambda text: text.lower() if isinstance(text, str) else text)
+Version = Annotated[Literal[1], BeforeValidator(lambda number: 1 if number == "1" else number)]
 Size = Annotated[int, BeforeValidator(partial(_with_unit, units=_BYTES, example="128KiB"))]
 Frequency = Annotated[int, BeforeValidator(partial(_with_unit, units=_HERTZ, example="800MHz"))]

@@ -10,6 +10,7 @@ from archsim.config.machine import Machine, Roofs, Section
 from archsim.config.quantities import Count, Frequency, NotNegative, Positive, Size, Whole
 
 PS_PER_NS = 1000
+MOST_REQUESTS = 10_000_000
 
 _AtLeastOne = Annotated[float, Field(ge=1, le=1000)]
 _Cores = Annotated[Whole, Field(ge=1, le=64)]

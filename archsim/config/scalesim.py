@@ -25,7 +25,7 @@ def read_cfg(path: Path) -> dict[str, Any]:
     except configparser.Error as error:
         line = getattr(error, "lineno", None) or getattr(error, "errors", [(1, "")])[0][0]
         raise InputError(f"{path}:{line}: this line is repeated, or not valid in a .cfg. Correct it.") from None
-    given = {key.lower(): (key, value) for section in parser.values() for key, value in section.items()}
+    given = {key.lower(): (key, value.strip("\"'")) for section in parser.values() for key, value in section.items()}
     for required in ("ArrayHeight", "ArrayWidth"):
         if required.lower() not in given:
             raise InputError(f"{path}: has no {required}. Give a SCALE-Sim configuration.")

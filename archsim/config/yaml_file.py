@@ -10,7 +10,7 @@ import yaml
 from archsim._files import read_text
 from archsim.errors import InputError
 
-_MOST_LEVELS, _MOST_KEYS, _MOST_BYTES = 8, 200_000, 2**22
+_MOST_LEVELS, _MOST_KEYS, _MOST_BYTES = 8, 200_000, 2**21
 
 
 def read_yaml(

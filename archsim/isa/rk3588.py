@@ -2,21 +2,21 @@
 
 import re
 from dataclasses import dataclass
+from math import inf
 from pathlib import Path
 from typing import Annotated, Any, Literal, NoReturn, Self
 
 from pydantic import Field, model_validator
 
 from archsim.config.machine import Section
-from archsim.config.quantities import AnyCase, Count
-from archsim.config.rk3588 import Rk3588
+from archsim.config.quantities import AnyCase, Count, Version
+from archsim.config.rk3588 import MOST_REQUESTS, Rk3588
 from archsim.config.validation import validated
 from archsim.config.yaml_file import read_yaml
 from archsim.errors import InputError
 from archsim.isa.program import TimingOnly
 
 SUFFIXES = (".yaml", ".yml")
-MOST_REQUESTS = 20_000_000
 
 _TASKS = {"cpu": ("stream", "gemv"), "npu": ("free", "chained", "call"), "gpu": ("stream", "compute")}
 _SHORT_NAME = re.compile(
@@ -62,7 +62,7 @@ class Job(Section):
 
 
 class _File(Section):
-    version: Literal[1] = 1
+    version: Version = 1
     jobs: Annotated[tuple[Job, ...], Field(min_length=1)]
 
 
@@ -122,6 +122,11 @@ def validate(script: Script, machine: Rk3588) -> None:
                     f"{script.origin}: uses {used} {engine} cores, but {machine.name} has {there}. "
                     f"Use fewer, or run with --set {engine}.cores={used}."
                 )
+        if not any(job.ends for job in stage) and _endless_requests(stage, machine) > MOST_REQUESTS:
+            raise InputError(
+                f"{script.origin}: would make over {MOST_REQUESTS:,} requests. Lower sample.measure_ns, or widen the "
+                "clients' windows."
+            )
         for job in stage:
             k = job.k // job.k_split
             if job.m > 1 and (k > npu.most_k or not npu.tile_rows(k)):
@@ -134,6 +139,16 @@ def validate(script: Script, machine: Rk3588) -> None:
                     f"{script.origin}: a product of {job.m} x {job.k} x {job.n} is too large to simulate. "
                     "Make it smaller."
                 )
+
+
+def _endless_requests(jobs: tuple[Job, ...], machine: Rk3588) -> float:
+    """At most."""
+    nanoseconds = machine.sample.warm_up_ns + machine.sample.measure_ns + 1000 * max(job.start_us for job in jobs)
+    engines = ((getattr(machine, job.engine), job.task) for job in jobs if job.task != "compute")
+    window = min(
+        (getattr(engine, "client" if task == "free" else task).window_bytes for engine, task in engines), default=inf
+    )
+    return nanoseconds * machine.dram.bytes_per_second / 1e9 / window * machine.lanes
 
 
 def _requests(job: Job, machine: Rk3588) -> float:

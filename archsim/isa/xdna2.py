@@ -10,7 +10,7 @@ import yaml
 from pydantic import Field
 
 from archsim.config.machine import Section
-from archsim.config.quantities import AnyCase, Count, NotNegative, Positive
+from archsim.config.quantities import AnyCase, Count, NotNegative, Positive, Version
 from archsim.config.validation import validated
 from archsim.config.xdna2 import Xdna2
 from archsim.config.yaml_file import read_yaml
@@ -34,7 +34,7 @@ class Dispatch(Section):
 
 
 class Listing(Section):
-    version: Literal[1] = 1
+    version: Version = 1
     tokens: Positive | None = None
     """That one run yields, if it is a decode step."""
     requests: Count = 1

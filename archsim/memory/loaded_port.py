@@ -4,7 +4,8 @@ from math import ceil, exp
 
 import numpy as np
 
-from archsim.config.rk3588 import PS_PER_NS, Client, Dram
+from archsim.config.rk3588 import MOST_REQUESTS, PS_PER_NS, Client, Dram
+from archsim.errors import InputError
 from archsim.memory.fifo_port import FifoPort
 
 REQUEST = np.dtype([(name, np.float64) for name in ("start", "end", "consumed", "moved", "tag")])
@@ -27,6 +28,10 @@ class LoadedPort:
         self._load = self._load * exp((self._last_arrival - now) / self._memory) + service / self._memory
         self._last_arrival, done = now, self._bus.serve(now, service)
         self._log.append((done - service, done, size, moved, tag))
+        if len(self._log) > MOST_REQUESTS:
+            raise InputError(
+                f"These jobs make over {MOST_REQUESTS:,} requests, the most that is simulated. Shorten them."
+            )
         load = min(self._load, self._dram.most_load)
         return max(done - now, round(self._idle_latency * (1 + self._dram.latency_growth * load / (1 - load))))
 

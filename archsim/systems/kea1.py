@@ -10,7 +10,9 @@ from math import inf
 import numpy as np
 from simpy import Environment, Event
 
-from archsim.config.kea1 import Kea1
+from archsim.config.kea1 import MOST_INSTRUCTIONS, Kea1
+from archsim.errors import InputError
+from archsim.isa.kea1.fields import Space
 from archsim.isa.kea1.program import Kea1Program
 from archsim.kernel.events import now
 from archsim.kernel.timeline import BUSY, Resource, Timeline
@@ -25,6 +27,8 @@ from archsim.units import bus_client
 from archsim.units.dma import Memory
 from archsim.units.steps import NOT_YET, TRANSFER, WORK, Step
 
+_MOST_RUNS, _MOST_REQUESTS = 2 * 10**7, 10**7
+
 
 def simulate(program: Kea1Program, machine: Kea1) -> Timeline:
     """Every core that the program was compiled for runs it, on its own part of the batch."""
@@ -34,13 +38,14 @@ def simulate(program: Kea1Program, machine: Kea1) -> Timeline:
         if timing
         else SharedPort(env, machine.dram.bytes_per_cycle)
     )
+    _check_size(program, machine, accesses)
     work, cores = steps_of(program.code, machine), []
     for number in range(program.metadata.get("cores", 1)):
         runs = partial(accesses.dram_runs, number * program.map.dram.total_bytes)
         banks = Banks(accesses.bank_words) if machine.has_bank_conflicts else None
         cores.append(Core(env, number, program, machine, work, Memory(port, runs, banks)))
     if machine.has_background:
-        _run_beside_clients(env, port, cores, work, machine)
+        _run_beside_clients(env, port, cores, work, program, machine)
     else:
         env.run()
 
@@ -62,8 +67,29 @@ def simulate(program: Kea1Program, machine: Kea1) -> Timeline:
     return replace(whole, critical=records[last].critical_path(), energy=joules)
 
 
+def _check_size(program: Kea1Program, machine: Kea1, accesses: Accesses) -> None:
+    cores, table = program.metadata.get("cores", 1), accesses.table
+    _limit(program, "instructions on all its cores", cores * len(program), MOST_INSTRUCTIONS)
+    if machine.dram.timing or machine.has_bank_conflicts:
+        _limit(
+            program, "runs of DRAM", cores * (table.count1 * table.count2)[table.space == Space.DRAM].sum(), _MOST_RUNS
+        )
+
+
+def _limit(program: Kea1Program, what: str, count: float, most: int) -> None:
+    if count > most:
+        raise InputError(
+            f"{program.origin}: has {count:,.0f} {what}, and the most is {most:,}. Make the workload smaller."
+        )
+
+
 def _run_beside_clients(
-    env: Environment, port: SharedPort | LpddrPort, cores: Sequence[Core], work: Sequence[Step], machine: Kea1
+    env: Environment,
+    port: SharedPort | LpddrPort,
+    cores: Sequence[Core],
+    work: Sequence[Step],
+    program: Kea1Program,
+    machine: Kea1,
 ) -> None:
     """The clients never end, so the run does: with the cores, or once those can only be deadlocked."""
     background = machine.background
@@ -78,6 +104,9 @@ def _run_beside_clients(
         bus_client.transfer(env, partial(send, rank, count()), background, background.lanes, inf, machine.clock / 1e9)
     # With no transfer under way, a live core starts an instruction in less time than all of them take in turn.
     longest = sum(2 + (kind in (WORK, TRANSFER)) * first + (kind == WORK) * depth for kind, first, depth, _, _ in work)
+    demand = background.clients * (background.top_gb_s or inf) * 1e9 / machine.clock
+    requests = longest * min(demand, machine.port_bytes_per_cycle) * background.lanes / background.window_bytes
+    _limit(program, "background requests to wait beside", requests, _MOST_REQUESTS)
     started_all, before = env.all_of(core.started_all for core in cores), None
     while not started_all.triggered:
         progress = [(core.log.start.count(NOT_YET), core.log.free.count(NOT_YET)) for core in cores]

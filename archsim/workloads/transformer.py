@@ -52,6 +52,8 @@ class Transformer(BaseModel):
 
 def read_config(path: Path) -> Transformer:
     data = read_json(path)
+    if isinstance(data, dict) and isinstance(data.get("model_type"), str):
+        data["model_type"] = data["model_type"].strip().lower()
     if isinstance(data, dict) and data.get("model_type", "llama") not in (*LLAMA_FAMILY, "bert"):
         known = ", ".join([*LLAMA_FAMILY, "bert"])
         raise InputError(f"{path}: the model_type {data['model_type']} is not supported. Choose from: {known}.")

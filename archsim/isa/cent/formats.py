@@ -18,6 +18,7 @@ from archsim.isa.program import Endpoint
 
 SUFFIXES = (".cent", ".trace", ".gz")
 BUFFERS = "shared_buffer"
+_MOST_LINES = 10**7
 
 AnyProgram = SystemProgram | Trace | Skeleton
 
@@ -27,7 +28,9 @@ def _is_cent(path: Path) -> bool:
 
 
 def load(path: Path, map_path: Path | None = None, const_path: Path | None = None) -> AnyProgram:
-    return (text.parse if _is_cent(path) else trace.parse)(read_text(path), str(path))
+    if (source := read_text(path)).count("\n") > _MOST_LINES:
+        raise InputError(f"{path}: has more than {_MOST_LINES:,} lines, the most that is simulated. Split it.")
+    return (text.parse if _is_cent(path) else trace.parse)(source, str(path))
 
 
 def bind(program: AnyProgram, machine: Cent) -> AnyProgram:
@@ -82,5 +85,9 @@ def disassemble(program: AnyProgram) -> str:
 def files(program: AnyProgram, path: Path) -> dict[Path, bytes]:
     if _is_cent(path) and not isinstance(program, SystemProgram):
         raise InputError(f"{path}: a timing trace has no operands to make a program of. End the name with .trace.")
+    if _is_cent(path) and len(program) > 0.9 * _MOST_LINES:
+        raise InputError(
+            f"{path}: {len(program):,} instructions are too many to read back. Share blocks among fewer devices."
+        )
     data = (disassemble(program) if _is_cent(path) else "".join(_as_trace(program))).encode()
     return {path: gzip.compress(data, mtime=0) if path.suffix.lower() == ".gz" else data}

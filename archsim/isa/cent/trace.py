@@ -14,7 +14,7 @@ MASK_BITS = 32
 ALL_CHANNELS = 2**MASK_BITS - 1
 ACTIVATION_ROW = 2**29
 BARRIER, NOTHING = -1, -2
-_MOST_REQUESTS = 2**24
+_MOST_REQUESTS = 10**9
 
 _FORMS: dict[str, tuple[Command | int, str]] = {
     "W MEM": ("WR", "ch bank row"),
@@ -103,6 +103,10 @@ def parse(text: str, origin: str) -> Trace:
         raise InputError(f"{origin}: does not end with AiM EOC. Add that line, or check that the file is whole.")
     if records.index(EOC) < len(records) - 1:
         raise InputError(f"{origin}:{first_lines[EOC]}: AiM EOC is not the last record. Use AiM SYNC here.")
+    if sum(each.n for each in records) > _MOST_REQUESTS:
+        raise InputError(
+            f"{origin}: makes more than {_MOST_REQUESTS:,} requests, the most that is simulated. Split it."
+        )
     return Trace(records, origin, first_lines)
 
 

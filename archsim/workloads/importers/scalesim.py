@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from archsim._tables import read_table
+from archsim._tables import plain_number, read_table
 from archsim.errors import InputError
 from archsim.workloads.builder import GraphBuilder
 from archsim.workloads.builtin.checkpoint import SEEDED, seeded_normal
@@ -16,6 +16,7 @@ from archsim.workloads.builtin.network import PIXELS
 from archsim.workloads.graph import Graph, Shape
 
 _SIZE = re.compile(r"\+?0*([1-9]\d{0,11})(?:[.,]0{1,2})?")
+_MOST_ROWS, _TOTALS = 10_000, ("total", "totals", "sum", "grand total")
 _CONV_COLUMNS = ("height", "width", "filter height", "filter width", "channels", "filters", "stride")
 
 
@@ -38,7 +39,9 @@ class Row(NamedTuple):
 
 
 def read_rows(path: Path) -> list[Row]:
-    lines = [(number, fields) for number, fields in read_table(path) if any(fields[1:])]  # not titles
+    lines = [(number, [name, *map(plain_number, cells)]) for number, (name, *cells) in read_table(path) if any(cells)]
+    if len(lines) > _MOST_ROWS:
+        raise InputError(f"{path}: has {len(lines):,} rows, and the most is {_MOST_ROWS:,}. Split it.")
     first = next((at for at, (_, fields) in enumerate(lines) if any(map(_SIZE.fullmatch, fields[1:4]))), len(lines))
     labels = [field.upper() for field in lines[0][1][1:4]] if first and lines else []
     is_gemm = sorted(labels) == ["K", "M", "N"] or (
@@ -48,6 +51,13 @@ def read_rows(path: Path) -> list[Row]:
         raise InputError(
             f"{path}:{lines[0][0]}: the columns are {', '.join(labels)}, but are read as M, N, K. Reorder them."
         )
+    for word, usual in (("channel", 5), ("stride", 7)) if labels and not is_gemm else ():
+        if next((at for at, label in enumerate(lines[0][1]) if word in label.lower()), usual) != usual:
+            raise InputError(
+                f"{path}:{lines[0][0]}: the columns are read as name, {', '.join(_CONV_COLUMNS)}. Reorder them."
+            )
+    if len(lines) > first + 1 and lines[-1][1][0].lower().rstrip(":") in _TOTALS:
+        raise InputError(f"{path}:{lines[-1][0]}: this looks like a row of totals, not a layer. Remove or rename it.")
     rows = [_row(f"{path}:{number}", fields, is_gemm) for number, fields in lines[min(first, 1) :]]
     if not rows:
         raise InputError(f"{path}: has no layers. Give a SCALE-Sim topology, with a row for each layer.")

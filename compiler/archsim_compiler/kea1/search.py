@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
-from archsim.config.kea1 import INSTRUCTION_BYTES, Kea1
+from archsim.config.kea1 import INSTRUCTION_BYTES, MOST_INSTRUCTIONS, Kea1
 from archsim.errors import CompileError
 from archsim.isa.kea1.table import Unit
 from archsim.plan import CompileOptions
@@ -19,8 +19,6 @@ from archsim_compiler.kea1.semaphores import Pair, synchronise
 from archsim_compiler.kea1.settings import Settings
 from archsim_compiler.kea1.tasks import Buffer, Job
 from archsim_compiler.kea1.tiling import tile
-
-MOST_INSTRUCTIONS = 10_000_000
 
 _LADDER = (
     Settings(),
