@@ -5,7 +5,7 @@ kind: kea1
 name: kea1
 clock: 1GHz                     # datasheet
 cores: 1                        # datasheet; more share the DRAM port, and divide a batch
-energy: 45nm                    # a table in energy/, or the path of your own, or none
+energy: 45nm                    # assumed: a table in energy/, or the path of your own, or none
 
 mxu:                            # weight-stationary array
   rows: 16                      # datasheet: inputs summed in one pass (K)

@@ -13,6 +13,7 @@ Row = dict[str, Any]
 SCALARS = (
     "cycles", "seconds", "device_seconds", "tokens_per_second", "requests_in_flight", "energy_joules", "area_mm2",
     "bound", "instructions", "programs", "macs", "dram_read_bytes", "dram_write_bytes", "dram_busy", "dispatch_stall",
+    "verified",
 )  # fmt: skip
 
 

@@ -46,7 +46,7 @@ def sweep(
             sample=sample, seed=seed, output=target, fresh=fresh, plot=plot, workers=workers, scheduler=scheduler,
             progress=progress,
         )  # fmt: skip
-    rows = found.astype(object).where(found.notna(), None).to_dict("records")
+    rows = found.convert_dtypes().astype(object).where(found.notna(), None).to_dict("records")
     if as_json:
         print(json.dumps({"points": rows}))
         return
