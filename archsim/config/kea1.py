@@ -14,7 +14,7 @@ from archsim.config.quantities import AnyCase, Count, Cycles, Size, Whole
 
 WORD_BYTES = 4
 INSTRUCTION_BYTES = 32
-MOST_INSTRUCTIONS = 4_000_000
+MOST_INSTRUCTIONS = 10_000_000
 """Compiling and timing take about a kilobyte for each."""
 
 _Byte = Annotated[Whole, Field(ge=1, le=255)]

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import NullFormatter, PercentFormatter, StrMethodFormatter
+from matplotlib.ticker import EngFormatter, NullFormatter, PercentFormatter, StrMethodFormatter
 
 from archsim.config.machine import Machine
 from archsim.reports.summary import printable, scaled
@@ -20,7 +20,7 @@ BLUE, _ORANGE, _GREEN, RED, _PINK, _SKY, _YELLOW = (
     "#0072B2", "#E69F00", "#009E73", "#D55E00", "#CC79A7", "#56B4E9", "#F0E442",
 )  # fmt: skip
 GREY = "#555555"
-_MOST_LAYERS = 14
+_MOST_LAYERS, _NEARLY_EMPTY = 14, 0.1
 
 
 def png(figure: Figure) -> bytes:
@@ -116,12 +116,13 @@ def bus_saturation(title: str, bus: pd.DataFrame, machine: Machine) -> Figure:
     width = machine.roofs.dram_bytes_per_cycle
     read, both = (bus["read_bytes"] / (np.diff(edges) * width)).to_numpy(), bus["saturation"].to_numpy()
     mean = np.average(both, weights=np.diff(edges))
+    top = 1.3 * both.max() if 0 < both.max() < _NEARLY_EMPTY else 1.05
     axes.stairs(read, edges, fill=True, color=BLUE, label="reads")
     axes.stairs(both, edges, baseline=read, fill=True, color=_ORANGE, label="writes")
     axes.axhline(1, color=GREY, label=f"peak, {scaled(width * machine.clock, 'B/s')}")
-    axes.axhline(mean, color=RED, linestyle="--", label=f"mean, {mean:.0%}")
-    axes.set(xlim=(0, edges[-1]), ylim=(0, 1.05), xlabel="cycle", ylabel="share of the peak")
-    axes.xaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
+    axes.axhline(mean, color=RED, linestyle="--", label=f"mean, {mean:.1%}")
+    axes.set(xlim=(0, edges[-1]), ylim=(0, top), xlabel="cycle", ylabel="share of the peak")
+    axes.xaxis.set_major_formatter(EngFormatter())
     axes.yaxis.set_major_formatter(PercentFormatter(1))
     axes.legend(loc="upper left", bbox_to_anchor=(1.01, 1), frameon=False)
     return figure
@@ -168,7 +169,7 @@ def occupancy(title: str, shares: pd.DataFrame) -> Figure:
             label=f"{name}, at most {shares[name].max():.0%}",
         )
     axes.set(xlim=(0, edges[-1]), ylim=(0, 1.05), xlabel="cycle", ylabel="share that holds live data")
-    axes.xaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
+    axes.xaxis.set_major_formatter(EngFormatter())
     axes.yaxis.set_major_formatter(PercentFormatter(1))
     axes.legend(loc="upper left", bbox_to_anchor=(1.01, 1), frameon=False)
     return figure
