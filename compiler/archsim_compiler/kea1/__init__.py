@@ -65,6 +65,6 @@ def compile_graph(
     batch = graph.tensors[graph.outputs[0]].shape[0]
     table = [layer._replace(macs=(layer.macs or 0) * batch // items) for layer in table]
     if copies < machine.cores:
-        notes = [*notes, f"{copies} of the {machine.cores} cores work: only a batch of separate items is divided"]
+        notes = [*notes, f"{copies} of the {machine.cores} cores work: this batch cannot be divided further"]
     ends = endpoints(graph, graph.inputs), endpoints(graph, graph.outputs)
     return Plan(graph.name, machine, tuple(steps), tuple(table), *ends, graph, (*graph.notes, *notes))
