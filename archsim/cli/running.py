@@ -56,8 +56,10 @@ def run(
     files = {path: tensors.output_bytes(result.outputs[name], path) for name, path in targets if result.outputs}
     files |= {trace: result._trace()} if trace else {}
     written = [*files, *([report] if report else [])]
-    with progress_bar("Doubling each resource") as progress:
-        gains = doubled(loaded, request._replace(progress=progress), result.to_dict()) if what_if else []
+    gains = []
+    if what_if:
+        with progress_bar("Doubling each resource") as progress:
+            gains = doubled(loaded, request._replace(progress=progress), result.to_dict())
     write_files(files | (result._report_files(report) if report else {}))
     blocks = [] if as_json else [result.summary(), gains and exploring.gains(gains), written and wrote(written)]
     finish(

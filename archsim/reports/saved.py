@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
 from archsim._files import read_json
 from archsim.config.validation import validated
@@ -16,6 +16,8 @@ Status = Literal["ok", "deadlock", "race", "fault", "mismatch"]
 
 
 class _Tables(BaseModel):
+    model_config = ConfigDict(defer_build=True)
+
     unit_states: dict[str, dict[str, int]] | None = None
     headlines: list[tuple[str, str]] = []
     bus: dict[str, list[int | float]] = {}
@@ -23,7 +25,7 @@ class _Tables(BaseModel):
 
 
 class _Document(BaseModel):
-    model_config = ConfigDict(extra="ignore")
+    model_config = ConfigDict(extra="ignore", defer_build=True)
 
     version: Literal[1]
     status: Status
@@ -36,7 +38,7 @@ class _Document(BaseModel):
     errors: tuple[str, ...]
     warnings: tuple[str, ...]
     machine_settings: dict[str, Any]
-    tables: _Tables = _Tables()
+    tables: _Tables = Field(default_factory=_Tables)
 
 
 class Saved(NamedTuple):

@@ -62,7 +62,7 @@ class Record:
         """For a WAIT, the last SIGNAL of its event that it could see; else -1."""
         signals, waits, found = self._code.of(isa.SIGNAL), self._code.of(isa.WAIT), np.full(len(self._code), -1)
         seen_at = self._start[signals.pcs] + (self._code.units[signals.pcs] == Unit.CTRL)
-        for event in np.unique(signals.operands["event"]):
+        for event in set(signals.operands["event"].tolist()):  # np.unique would import numpy.ma, which is slow
             own = np.flatnonzero((signals.operands["event"] == event) & self._started[signals.pcs])
             own, pcs = own[np.argsort(seen_at[own], kind="stable")], waits.pcs[waits.operands["event"] == event]
             found[pcs] = np.r_[-1, signals.pcs[own]][np.searchsorted(seen_at[own], self._start[pcs], "right")]
