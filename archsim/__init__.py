@@ -50,7 +50,7 @@ _HOMES = {
 def __getattr__(name: str) -> Any:
     # Lazily, so that the compiler can import the lower layers without the API importing it back.
     if name == "__version__":
-        return import_module("importlib.metadata").version(__name__)
+        return import_module(f"{__name__}._registry").version()
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)

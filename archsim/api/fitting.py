@@ -10,7 +10,7 @@ import numpy as np
 
 from archsim._tables import plain_number, read_table
 from archsim.config.loader import load_machine
-from archsim.config.machine import Machine
+from archsim.config.machine import Machine, dotted
 from archsim.config.rk3588 import Rk3588
 from archsim.errors import InputError, optional_module, suggestion
 from archsim.isa import rk3588 as scripts
@@ -143,12 +143,8 @@ def fitted(rows: Sequence[Row], machine: Machine, keys: Sequence[str]) -> Mappin
 
 
 def _present_value(machine: Machine, key: str) -> float:
-    def reals(block: Mapping[str, Any], prefix: str) -> dict[str, float]:
-        found = {prefix + name: value for name, value in block.items() if isinstance(value, float) and value > 0}
-        for name, value in block.items():
-            found |= reals(value, f"{prefix}{name}.") if isinstance(value, dict) else {}
-        return found
-
-    if key not in (known := reals(machine.model_dump(), "")):
+    settings = dotted(machine.model_dump())
+    known = {name: value for name, value in settings.items() if isinstance(value, float) and value > 0}
+    if key not in known:
         raise InputError(f"--fit {key}: this is not a real-valued key above 0. {suggestion(key, known)}")
     return known[key]

@@ -1,5 +1,6 @@
 """What every kind of machine declares."""
 
+from collections.abc import Mapping
 from functools import cached_property, reduce
 from typing import Annotated, Any, ClassVar, NamedTuple
 
@@ -74,3 +75,13 @@ class Machine(Section):
     @cached_property
     def roofs(self) -> Roofs:
         raise NotImplementedError
+
+
+def dotted(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Every block and value of a machine's settings, under the key that `--set` takes."""
+    found = {}
+    for key, value in settings.items():
+        found[prefix + key] = value
+        if isinstance(value, dict):
+            found |= dotted(value, f"{prefix}{key}.")
+    return found

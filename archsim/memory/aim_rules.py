@@ -25,7 +25,8 @@ class Rules:
         self.forbids = [[self._forbids(machine, after, bank) for bank in range(device.banks)] for after in range(size)]
         self.latency = [getattr(machine.latency, name.lower(), 0) for name in COMMANDS]
         self.repeat = [machine.gap(name, name) for name in COMMANDS]
-        self.depth, self.high, self.low = machine.controller.model_dump().values()
+        controller = machine.controller
+        self.depth, self.high, self.low = controller.queue_depth, controller.write_high, controller.write_low
         self.forwards = quirks.blind_forwarding == "on" or (quirks.blind_forwarding == "auto" and is_trace)
         self.overtakes = quirks.overtaking == "on" or (quirks.overtaking == "auto" and is_trace)
         self.refresh_interval = machine.refresh.interval_cycles if machine.refresh.enabled else NEVER

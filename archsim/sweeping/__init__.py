@@ -57,11 +57,11 @@ def sweep(
     store.open(grid)
     if left := [point for point in grid if store.needs(point)]:
         with closing(_start(job, left, workers or running.usable_cores(), scheduler)) as finished:
-            for done in range(len(grid) - len(left), len(grid) + 1):
-                if progress:
-                    progress(done, len(grid))
-                if done < len(grid):
-                    store.add(*next(finished))
+            report, kept = progress or (lambda done, total: None), len(grid) - len(left)
+            report(kept, len(grid))
+            for done, (point, row) in enumerate(finished, kept + 1):
+                store.add(point, row)
+                report(done, len(grid))
     return _finish(store, grid, f"{path.name} on {loaded.name}", Path(plot) if plot else None)
 
 

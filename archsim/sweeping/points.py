@@ -2,15 +2,14 @@
 
 import random
 import re
-from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Sequence
 from math import prod
 from typing import Any, NamedTuple
 
 from archsim.api.exploring import SCALARS, Row, attempt
 from archsim.api.loading import Request, check_names
-from archsim.config.loader import load_machine, restored
-from archsim.config.machine import Machine
+from archsim.config.loader import restored
+from archsim.config.machine import Machine, dotted
 from archsim.errors import InputError, UnknownNameError, suggestion
 from archsim.plan import CompileOptions
 
@@ -70,22 +69,13 @@ class Job(NamedTuple):
     def check(self, machine: Machine, point: Point) -> None:
         """A wrong name would fail at every point, so it is an error. A wrong value makes only its point infeasible."""
         overrides, request = self.parts(point)
-        known = list(_dotted(self.settings))
-        for key in overrides.keys() - known:
-            if not any(key.startswith(f"{each}.") and machine.setting(each) is None for each in known):
+        known = dotted(self.settings)
+        for key in overrides.keys() - known.keys():
+            if not any(key.startswith(f"{each}.") and value is None for each, value in known.items()):
                 raise InputError(f"--vary {key}: {machine.name} has no such key. {suggestion(key, known)}")
         try:
-            with suppress(InputError):
-                machine = load_machine(machine, overrides)
             check_names(machine, request)
         except UnknownNameError:
             raise
         except InputError:
             check_names(machine, self.request)
-
-
-def _dotted(settings: Mapping[str, Any], prefix: str = "") -> Iterable[str]:
-    for key, value in settings.items():
-        yield prefix + key
-        if isinstance(value, dict):
-            yield from _dotted(value, f"{prefix}{key}.")

@@ -43,7 +43,8 @@ def record(devices: Mapping[int, Device], machine: Cent, channels: int | None) -
         works = totals[-1].any() or len(devices) == 1  # one that only receives is charged to its own stage
         standby = standby_actions(ticks, totals[-1][-1], channels or machine.device.channels, machine) if works else {}
         for layer in np.unique(layers).tolist():
-            own, share = layers == layer, (ends - table["start"])[layers == layer].sum() / ends[-1]
+            own = layers == layer
+            share = (ends - table["start"])[own].sum() / ends[-1]
             actions[layer].update(command_actions({name: each[own].sum() for name, each in issued.items()}, machine))
             actions[layer].update({name: count * share for name, count in standby.items()})
             actions[layer].update(device.actions[layer])
