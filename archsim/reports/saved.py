@@ -8,6 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from archsim._files import read_json
 from archsim.config.validation import validated
 from archsim.errors import InputError
+from archsim.reports.measured import LAYER_COLUMNS
 
 FORMAT_VERSION = 1
 FILE_NAME = "result.json"
@@ -15,25 +16,53 @@ FILE_NAME = "result.json"
 Status = Literal["ok", "deadlock", "race", "fault", "mismatch"]
 
 
-class _Tables(BaseModel):
-    model_config = ConfigDict(defer_build=True)
+class _Part(BaseModel):
+    """Declares what the summary and the report read. Other keys pass through."""
 
+    model_config = ConfigDict(extra="ignore", defer_build=True)
+
+
+class _Tables(_Part):
     unit_states: dict[str, dict[str, int]] | None = None
     headlines: list[tuple[str, str]] = []
     bus: dict[str, list[int | float]] = {}
     occupancy: dict[str, list[int | float]] = {}
 
 
-class _Document(BaseModel):
-    model_config = ConfigDict(extra="ignore", defer_build=True)
-
+class _Document(_Part):
     version: Literal[1]
     status: Status
+    machine: str
+    workload: str
     cycles: int | None
     seconds: float | None
+    device_seconds: float | None
+    macs: int | None
+    dram_read_bytes: int | None
+    dram_write_bytes: int | None
+    dram_busy: int | None
+    dmc_load: float | None
+    dispatch_stall: int | None
+    bound: str | None
+    breakdown: dict[str, float] | None
+    energy_joules: float | None
+    energy_by_part: dict[str, float] | None
+    tokens_per_second: float | None
+    ceiling_tokens_per_second: float | None
+    requests_in_flight: int | None
+    area_mm2: float | None
+    technology: str | None
+    instructions: int
+    programs: int
     units: dict[str, dict[str, int]]
     layers: list[dict[str, Any]]
     critical_path: list[dict[str, Any]]
+    host_ops: list[str]
+    engines: list[dict[str, Any]]
+    details: dict[str, Any]
+    estimate_rests_on: list[str]
+    not_modelled: list[str]
+    notes: list[str]
     verified: bool | None
     errors: tuple[str, ...]
     warnings: tuple[str, ...]
@@ -63,6 +92,9 @@ def read_saved(path: Path) -> Saved:
     if isinstance(data.get("version"), int) and data["version"] > FORMAT_VERSION:
         raise InputError(f"{path}: version {data['version']} needs a newer archsim. Upgrade it.")
     document = validated(_Document, data, str(path))
+    for name, columns in (("layers", LAYER_COLUMNS), ("critical_path", ("resource", "layer", "cycles"))):
+        if missing := [f"{name}.{at}.{key}" for at, row in enumerate(data[name]) for key in columns if key not in row]:
+            raise InputError(f"{path}: the key {missing[0]} is missing. Add it.")
     data.pop("tables", None)
     tables = document.tables
     return Saved(data, tables.unit_states or document.units, tuple(tables.headlines), tables.bus, tables.occupancy)

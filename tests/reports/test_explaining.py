@@ -126,3 +126,20 @@ def test_a_saved_result_loads_whole(machine, workload, tmp_path):
     assert (loaded.summary(), loaded.machine.model_dump()) == (result.summary(), result.machine.model_dump())
     for table in ("layers", "units", "bus", "critical_path", "occupancy"):
         pd.testing.assert_frame_equal(getattr(loaded, table), getattr(result, table))
+
+
+@pytest.mark.parametrize(("machine", "workload"), [("kea1", "gemm"), ("rk3588", "gemv3_npu")])
+def test_a_saved_result_that_lacks_a_key_is_shown_as_before_or_refused_by_name(machine, workload, tmp_path):
+    result = archsim.run(machine, workload)
+    path = result.save(tmp_path / "a.json")
+    whole = json.loads(path.read_text())
+    for block in (whole, whole["layers"][0], whole["critical_path"][0]):
+        for key in sorted(block.keys() - {"machine_settings", "tables"}):
+            value = block.pop(key)
+            path.write_text(json.dumps(whole))
+            block[key] = value
+            try:
+                outcome = archsim.load(path).summary()
+            except archsim.InputError as error:
+                outcome = str(error)
+            assert outcome == result.summary() or f"{key} is missing" in outcome
