@@ -50,11 +50,12 @@ def load_plan(machine: Machine, request: Request, needs_values: bool) -> Plan:
     options, params = validated(CompileOptions, dict(request.options), "options"), lower_keys(request.params)
     path = plan_files.resolve(Path(request.workload))
     is_program = path.suffix.lower() in _registry.suffixes(machine.kind)
+    has_sides = is_program and getattr(_registry.part("formats", machine.kind), "HAS_SIDE_FILES", False)
+    if not has_sides and (request.map_file or request.const_file):
+        raise InputError(f"{path}: only a KEA-1 program takes --map or --const. Leave them out.")
     if named := _named(machine, path):
         models.only_params(params, models.NoParams)
         return Plan(plan_files.of_program(named, path, machine), Preprocessing())
-    if not is_program and (request.map_file or request.const_file):
-        raise InputError(f"{path}: only a program takes --map or --const. Leave them out.")
     if is_program or plan_files.is_manifest(path):
         preprocessing = models.only_params(params, Preprocessing)
         if options != CompileOptions():

@@ -107,6 +107,8 @@ def test_list_names_the_built_ins(cli):
         (("run", "kea1", "typo.yaml"), "is a program for a machine of kind rk3588 or xdna2"),
         (("run", "kea1", ROOT / "LICENSE"), "cannot read this kind of file"),
         (("run", "kea1", SAMPLE / "exec_000.keaf", "--verify"), "no model to verify against"),
+        (("run", "rk3588", "gemv3_npu", "--map", "x.json"), "only a KEA-1 program takes --map"),
+        (("run", "xdna2", "typo.yaml", "--const", "x.bin"), "only a KEA-1 program takes --map"),
         (("compile", *GEMM, "-o", "new.exe"), "End the name with .keaf or .kasm"),
     ],
 )

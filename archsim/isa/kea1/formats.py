@@ -15,6 +15,7 @@ from archsim.isa.kea1.validate import validate
 __all__ = ["SUFFIXES", "disassemble", "files", "load", "validate"]
 
 SUFFIXES = (".keaf", ".kasm")
+HAS_SIDE_FILES = True
 
 
 def load(path: Path, map_path: Path | None = None, const_path: Path | None = None) -> Kea1Program:
