@@ -161,7 +161,7 @@ LAUGHS = "a0: &a0 [x, x, x]\n" + "".join(f"a{n}: &a{n} [{', '.join([f'*a{n - 1}'
     ("name", "text", "words"),
     [
         ("kea1.yaml", LAUGHS, "too many keys"),
-        ("kea1.yaml", "a: " + "[" * 2000, "not a machine"),
+        ("kea1.yaml", "- " * 500_000, "not a machine"),
         ("kea1.yaml", "# \n" * 2**20, "more than 2 MiB"),
         ("kea1.yaml", "base: kea1.yaml", "in a circle"),
         ("kea1.yaml", "base: kea1\nname: !!python/name:os.getcwd ''", "not valid YAML"),

@@ -13,6 +13,19 @@ from archsim.errors import InputError
 _MOST_LEVELS, _MOST_KEYS, _MOST_BYTES = 8, 200_000, 2**21
 
 
+if yaml.__with_libyaml__:
+
+    class _Loader(yaml.composer.Composer, yaml.CSafeLoader):
+        """libyaml parses several times faster, but its composer would overflow the C stack on deep nesting."""
+
+        def __init__(self, text: str) -> None:
+            yaml.CSafeLoader.__init__(self, text)
+            yaml.composer.Composer.__init__(self)
+
+else:
+    _Loader = yaml.SafeLoader  # type: ignore[assignment,misc]
+
+
 def read_yaml(
     path: Path, origin: str, expected: str, places: dict[str, str] | None = None
 ) -> tuple[dict[str, Any], Callable[[str], str]]:
@@ -36,13 +49,14 @@ def read_yaml(
 
     text = read_text(path, _MOST_BYTES).expandtabs(2)
     try:
-        root = yaml.compose(text, Loader=yaml.SafeLoader)
+        root = yaml.compose(text, Loader=_Loader)
         data = plain(root, "") if root else None
     except InputError:
         raise
     except yaml.MarkedYAMLError as error:
-        line = error.problem_mark.line + 1 if error.problem_mark else 1
-        raise InputError(f"{origin}:{line}: not valid YAML ({error.problem}). Correct this line.") from None
+        line = min(error.problem_mark.line + 1, len(text.splitlines())) if error.problem_mark else 1
+        cause = ", ".join(filter(None, (error.context, error.problem)))
+        raise InputError(f"{origin}:{line}: not valid YAML ({cause}). Correct this line.") from None
     except (yaml.YAMLError, RecursionError, ValueError):
         data = None
     if not isinstance(data, dict):
