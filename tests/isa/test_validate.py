@@ -70,3 +70,11 @@ def test_limits_follow_the_machine(kea1):
     validate(tall, load_machine(kea1, {"mxu.rows": 24, "mxu.cols": 20}))
     with pytest.raises(InputError, match=r"(?s)k_rows=24.*raise mxu.rows.*multiple of 16.*Use DMA0"):
         validate(tall, load_machine(kea1, {"dma.engines": 1}))
+
+
+def test_one_program_is_judged_afresh_on_each_machine(kea1):
+    last_row = program(instruction(isa.MATMUL, a_addr=2**18 - 16))
+    validate(last_row, kea1)
+
+    with pytest.raises(InputError, match="touches SPM_A"):
+        validate(last_row, load_machine("kea1", {"mxu.rows": 32}))

@@ -78,7 +78,6 @@ class Number:
         return str(value)
 
 
-@dataclass(frozen=True)
 class Bytes(Number):
     def parse(self, text: str, earlier: Operands, symbols: Symbols) -> int:
         if text.lower().endswith("w"):
@@ -87,7 +86,6 @@ class Bytes(Number):
         return parse_integer(text if in_hex else text.lower().removesuffix("b"))
 
 
-@dataclass(frozen=True)
 class Words(Number):
     def parse(self, text: str, earlier: Operands, symbols: Symbols) -> int:
         if not text.lower().endswith("w"):

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -138,7 +139,17 @@ _TOUCHES: dict[Op, Callable[[Operands, Kea1], Iterator[_Touch]]] = {
 }
 
 
+_KNOWN: WeakKeyDictionary[Code, tuple[Kea1, Footprints]] = WeakKeyDictionary()
+
+
 def footprints(code: Code, machine: Kea1) -> Footprints:
+    """Kept while the code lives, since validating, timing and executing it each ask."""
+    if code not in _KNOWN or _KNOWN[code][0] is not machine:
+        _KNOWN[code] = machine, _footprints(code, machine)
+    return _KNOWN[code][1]
+
+
+def _footprints(code: Code, machine: Kea1) -> Footprints:
     blocks = [np.zeros((len(_COLUMNS), 0), np.int64)]
     for op, (pcs, operands) in code.columns.items():
         for place, reads, writes, *pattern in _TOUCHES[op](operands, machine) if op in _TOUCHES else ():
