@@ -33,9 +33,8 @@ def simulate(program: AnyProgram, machine: Cent) -> Timeline:
         if isinstance(program, Skeleton):
             return cent_paper.account(program, machine, partial(_run_trace, machine=machine))
         return _run_trace(program, machine) if isinstance(program, Trace) else _run_stages(program, machine)
-    except StuckError as where:
-        error = f"{where} waits for ever: a request needs a precharge that it blocks itself. Check the gap table."
-        return Timeline(0, {}, status="deadlock", errors=(error,))
+    except StuckError as cause:
+        return Timeline(0, {}, status="deadlock", errors=(f"{cause}. Check the gap table.",))
 
 
 def _run_trace(trace: Trace, machine: Cent) -> Timeline:

@@ -7,7 +7,7 @@ are caught up when the channel is next addressed. One object stands for all chan
 from collections import deque
 from copy import copy
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NoReturn
 
 from archsim.config.cent import BANKS_PER_GROUP, COMMANDS
 from archsim.memory.aim_rules import (
@@ -29,10 +29,11 @@ from archsim.memory.aim_rules import (
 )  # fmt: skip
 
 _CLOSED = -1
+_MOST_DETOURS_A_BANK = 64
 
 
 class StuckError(Exception):
-    """A request waits for a precharge that only its own end would allow."""
+    """Requests block or undo each other's commands for ever."""
 
 
 @dataclass(slots=True, eq=False)
@@ -65,6 +66,7 @@ class Channel:
         self._held_back: list[int] | None = None  # reads that return behind a waiting barrier
         self._direction, self._in_register_mode, self._refresh_at = RD, False, rules.refresh_interval
         self._finished = self._last_bank_command = self._blocked = self._flags = self._active_since = 0
+        self._detours = 0  # commands that turned rows or the mode since one last served a request
 
     def split(self, mask: int) -> "Channel":
         """Hands these channels to a copy."""
@@ -244,8 +246,11 @@ class Channel:
             return False
         self.clock, self._blocked = at + 1, self._blocked + 1
         if self._blocked > 4 * self._rules.longest_gap + 4:
-            raise StuckError(f"in cycle {at}, bank {bank} of channel {self.mask.bit_length() - 1}")
+            self._give_up(at, "a request needs a precharge that it blocks itself")
         return True
+
+    def _give_up(self, at: int, cause: str) -> NoReturn:
+        raise StuckError(f"in cycle {at}, channel {self.mask.bit_length() - 1} waits for ever: {cause}")
 
     def _serve(self, run: _Run, command: int, at: int, runs: list[_Run]) -> None:
         if self._is_blocked(command, run.bank, at):
@@ -276,19 +281,28 @@ class Channel:
         self._counts[command] += count * self.members
         if command in ONE_BANK:
             self._last_bank_command = at
-        if command == TMOD:
-            self._in_register_mode = not self._in_register_mode
-        elif command == RD or command in BLOCKING:
+        if command <= PREA or command == TMOD:
+            self._detour(command, at, bank, row)
+            return
+        self._detours = 0
+        if command == RD or command in BLOCKING:
             if self._held_back is None:
                 self.returned = max(at + rules.latency[command], self.returned + 1)
             else:
                 self._held_back.append(at + rules.latency[command])
-        elif command <= PREA:
-            self._turn_rows(command, at, bank, row)
         else:
             self._finished = max(self._finished, at + rules.latency[command])
             if command == WRA16:
                 self._turn_rows(PREA, at, bank, row)
+
+    def _detour(self, command: int, at: int, bank: int, row: int) -> None:
+        self._detours += 1
+        if self._detours > _MOST_DETOURS_A_BANK * self._rules.banks:
+            self._give_up(at, "its rows or its mode are turned again before any request can use them")
+        if command == TMOD:
+            self._in_register_mode = not self._in_register_mode
+        else:
+            self._turn_rows(command, at, bank, row)
 
     def _turn_rows(self, command: int, at: int, bank: int, row: int) -> None:
         self.count_active(at)

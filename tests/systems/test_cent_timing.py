@@ -86,6 +86,32 @@ def test_random_traces_equal_a_cycle_by_cycle_reading_of_the_rules(parts):
     assert ((timeline.ticks, counts) if timeline.status == "ok" else None) == step_through(trace, THREE_CHANNELS)
 
 
+def test_requests_that_close_each_others_rows_for_ever_are_a_deadlock(tmp_path):
+    # The MAC may precharge 54 cycles after the write's ACT, and the write may activate before the MAC's row is ready.
+    trace = "W MEM 0 0 0\nAiM MAC_ABK 1 0x80000000 1\nAiM EOC"
+
+    found = run(tmp_path, trace, ".trace", gaps__act_wr__cycles=300)
+
+    assert found["status"] == "deadlock"
+    assert "channel 0 waits for ever" in found["errors"][0]
+    assert run(tmp_path, trace, ".trace", gaps__act_wr__cycles=300, quirks__overtaking="off")["status"] == "ok"
+
+
+@settings(max_examples=150)
+@given(
+    st.lists(records, max_size=8),
+    st.dictionaries(st.sampled_from(sorted(THREE_CHANNELS.gaps)), st.integers(0, 400), max_size=6),
+    st.booleans(),
+)
+def test_any_gap_table_comes_to_an_end(parts, gaps, refresh):
+    overrides = {f"gaps.{name}.cycles": cycles for name, cycles in gaps.items()}
+    machine = load_machine(THREE_CHANNELS, overrides | {"refresh.enabled": refresh, "refresh.interval_cycles": 1300})
+
+    timeline = simulate(Trace([*(each for part in parts for each in part), EOC]), machine)
+
+    assert timeline.status == "ok" or "waits for ever" in timeline.errors[0]
+
+
 def test_switches_undo_the_quirks_and_add_refresh(tmp_path):
     lone_write, forwarded = "W MEM 0 0 0\nAiM EOC", "W MEM 0 0 0\nW MEM 0 0 0\nR MEM 0 9 7\nAiM EOC"
     long = "".join(f"AiM MAC_ABK 64 0x80000000 {row}\n" for row in range(200)) + "AiM EOC"
