@@ -123,7 +123,8 @@ def scenarios(kind, folder, llama):
         write_files(files(EVERY_KIND, every := folder / "every.keaf"))
         conv, gemm = ("conv", {"resolution": 10, "batch": 2}), ("gemm", {"m": 300, "k": 200, "n": 90})
         return [
-            ({}, every, {}), ({"bank_conflicts.enabled": True, "background.clients": 1}, *conv),
+            ({}, every, {}), ({"dram.model": "lpddr4"}, *conv), ({"dram.model": "lpddr5"}, *conv),
+            ({"bank_conflicts.enabled": True, "background.clients": 1}, *conv),
             ({"dram.model": "lpddr4", "background.clients": 2}, *gemm),
             ({"dram.model": "lpddr5", "background.clients": 2}, *gemm), ({}, llama, {"context": 2}),
             ({}, "conv", {"resolution": 2, "in_channels": 600, "depthwise": True}),
@@ -171,9 +172,13 @@ def test_every_number_in_a_machine_changes_some_output(kind, llama, tmp_path):
         except archsim.InputError:  # not a machine at all
             return False
 
+    def is_on(case, key):
+        """Only to save time: a DRAM model's keys are tried where it is chosen."""
+        return not key.startswith("dram.lpddr") or cases[case][0].get("dram.model") in key.split(".")
+
     def matters(key, value):
         large = 4 * value + 200 if value < 200 else 2 * value
         others = [large, 2 * value, 1, 256, 1024, 10**5] if isinstance(value, int) else [large, value / 2, 5000.0]
-        return any(changes(case, key, other) for other in others for case in range(len(cases)))
+        return any(changes(case, key, other) for other in others for case in range(len(cases)) if is_on(case, key))
 
     assert [key for key, value in numbers(machine.model_dump()) if not matters(key, value)] == []
