@@ -48,6 +48,7 @@ class _Board:
         self._gap = round(machine.npu.task_gap_ns * gap_scale * PS_PER_NS)
         self._phases: list[Phase] = []
         self._cores_taken = dict.fromkeys(("cpu", "npu", "gpu"), 0)
+        self._host_threads: dict[int, Resource] = {}
 
     def run(self, jobs: Sequence[Job]) -> Record:
         """Measured while the jobs that end are running, or else for a fixed time after a warm-up."""
@@ -117,8 +118,9 @@ class _Board:
         inputs: int,
         staging: tuple[Client, Client] | None,
     ) -> Process:
-        env, host = self._env, Resource("staging", "unit", 1)
-        if staging:
+        env = self._env
+        if staging:  # jobs stage at the same time, so each has a thread
+            host = self._host_threads.setdefault(index, Resource(f"staging{len(self._host_threads) or ''}", "unit", 1))
             yield from self._move(Phase(host, BUSY, index, now(env)), staging[0], inputs)
         yield env.all_of(
             [env.process(self._npu_task(index, job, *each)) for each in zip(cores, shares, strict=True) if each[1]]

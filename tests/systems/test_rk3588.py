@@ -165,3 +165,15 @@ def test_the_fit_recovers_known_parameters(cli):
 def test_values_are_refused():
     with pytest.raises(InputError, match="timing only"):
         archsim.run("rk3588", "gemm", verify=True)
+
+
+def test_each_job_stages_on_a_host_thread_of_its_own(tmp_path):
+    (path := tmp_path / "two.yaml").write_text(
+        "jobs:\n" + "  - {engine: npu, task: call, m: 64, k: 512, n: 64, cores: 1}\n" * 2
+    )
+
+    tables = archsim.run("rk3588", path)._measured.timeline.spans
+
+    staged = {resource.name: states["busy"] for resource, states in tables.items() if "staging" in resource.name}
+    assert {name: set(table["layer"].tolist()) for name, table in staged.items()} == {"staging": {0}, "staging1": {1}}
+    assert all((table["end"][:-1] <= table["start"][1:]).all() for table in staged.values())
