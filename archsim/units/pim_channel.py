@@ -246,7 +246,7 @@ class Channel:
             return False
         self.clock, self._blocked = at + 1, self._blocked + 1
         if self._blocked > 4 * self._rules.longest_gap + 4:
-            self._give_up(at, "a request needs a precharge that it blocks itself")
+            self._give_up(at, f"a request needs a precharge of bank {bank} that it blocks itself")
         return True
 
     def _give_up(self, at: int, cause: str) -> NoReturn:
