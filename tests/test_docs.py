@@ -36,7 +36,9 @@ def test_links_lead_somewhere():
 def test_the_python_examples_run(example, capsys):
     exec(example, {})
 
-    assert capsys.readouterr().out.count("\n") > 1
+    printed = capsys.readouterr().out
+    assert printed.count("\n") > 1
+    assert "MXU" in printed or "result.units" not in example
 
 
 def test_the_assembly_example_checks_clean(cli):

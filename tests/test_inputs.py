@@ -161,6 +161,7 @@ LAUGHS = "a0: &a0 [x, x, x]\n" + "".join(f"a{n}: &a{n} [{', '.join([f'*a{n - 1}'
     ("name", "text", "words"),
     [
         ("kea1.yaml", LAUGHS, "too many keys"),
+        ("kea1.yaml", "a: " + "[" * 2000, "not a machine|nesting depth"),  # newer libyamls refuse it themselves
         ("kea1.yaml", "- " * 500_000, "not a machine"),
         ("kea1.yaml", "# \n" * 2**20, "more than 2 MiB"),
         ("kea1.yaml", "base: kea1.yaml", "in a circle"),
@@ -177,7 +178,7 @@ LAUGHS = "a0: &a0 [x, x, x]\n" + "".join(f"a{n}: &a{n} [{', '.join([f'*a{n - 1}'
         ("jobs.yaml", "jobs: [{engine: npu, task: call, m: 999999, n: 999999}]", "too large"),
         ("jobs.yaml", seed("dispatches.yaml"), "for an xdna2 machine"),
     ],
-    ids=range(12),
+    ids=range(13),
 )
 def test_what_is_past_a_limit_is_refused(name, text, words, tmp_path):
     with pytest.raises(archsim.InputError, match=words):
