@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 import archsim
 from archsim._files import write_files
 from archsim.config.loader import load_machine
+from archsim.config.machine import dotted
 from archsim.isa.kea1.formats import files
 from archsim.kernel.timeline import BUSY
 from llama_reference import random_model
@@ -109,12 +110,10 @@ def test_the_laws_hold(kind, llama, data):
         assert found["energy_joules"] is found["area_mm2"] is None
 
 
-def numbers(settings, prefix=""):
-    for key, value in settings.items():
-        if isinstance(value, dict):
-            yield from numbers(value, f"{prefix}{key}.")
-        elif isinstance(value, int | float) and not isinstance(value, bool) and key != "version":
-            yield prefix + key, value
+def numbers(settings):
+    for key, value in dotted(settings).items():
+        if isinstance(value, int | float) and not isinstance(value, bool) and key.split(".")[-1] != "version":
+            yield key, value
 
 
 def scenarios(kind, folder, llama):
