@@ -104,7 +104,14 @@ def test_an_interrupted_sweep_resumes_without_repeating(serial, started, tmp_pat
 
 def test_ctrl_c_stops_the_command_and_its_workers_at_once(tmp_path):
     command = [sys.executable, "-m", "archsim", "sweep", "kea1", "conv", "--vary", "resolution=8..900", "-o", "a.csv"]
-    process = subprocess.Popen(command, cwd=tmp_path, stderr=subprocess.PIPE, text=True, start_new_session=True)
+    process = subprocess.Popen(
+        command,
+        cwd=tmp_path,
+        stderr=subprocess.PIPE,
+        text=True,
+        start_new_session=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # a background job inherits it as ignored
+    )
     while not (tmp_path / "a.csv").exists() or (tmp_path / "a.csv").read_text().count("\n") < 4:
         assert process.poll() is None
         time.sleep(0.05)
