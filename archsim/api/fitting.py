@@ -15,8 +15,8 @@ from archsim.config.rk3588 import Rk3588
 from archsim.errors import InputError, optional_module, suggestion
 from archsim.isa import rk3588 as scripts
 from archsim.kernel.timeline import BUSY, Timeline
+from archsim.machines.rk3588.system import simulate
 from archsim.memory.load_counter import LoadCounter
-from archsim.systems.rk3588 import simulate
 
 Row = dict[str, Any]
 _ENGINES = {"cpu": "cpu", "npu": "npu", "mali": "gpu"}

@@ -13,9 +13,9 @@ from archsim.isa.kea1.program import Kea1Program
 from archsim.isa.kea1.table import Unit
 from archsim.kernel.intervals import Intervals
 from archsim.kernel.timeline import BUSY, ISSUE, SYNC, Flow, Region, Resource, Timeline, spans
-from archsim.systems.kea1_accesses import Accesses
-from archsim.systems.kea1_core import Core
-from archsim.systems.kea1_path import Times, critical_path
+from archsim.machines.kea1.accesses import Accesses
+from archsim.machines.kea1.core import Core
+from archsim.machines.kea1.critical_path import Times, critical_path
 from archsim.units.semaphore import Semaphore
 from archsim.units.steps import NOT_YET
 

@@ -7,12 +7,12 @@ import numpy as np
 
 from archsim.config.cent import Cent
 from archsim.errors import InputError
-from archsim.execute.cent_device import DeviceState, to_bf16
 from archsim.isa.cent import instructions as isa
 from archsim.isa.cent.formats import BUFFERS, AnyProgram
 from archsim.isa.cent.hardware import hardware_of
 from archsim.isa.cent.program import Stream, SystemProgram, Values, receivers_of
 from archsim.kernel.timeline import Timeline
+from archsim.machines.cent.device_values import DeviceState, to_bf16
 
 RELATIVE_TOLERANCE = 0.02
 """Of each output's L2 norm. No source fixes where BF16 rounds, so nothing is compared bit for bit."""

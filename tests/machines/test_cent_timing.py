@@ -11,7 +11,7 @@ from aim_stepper import step_through
 from archsim.config.cent import COMMANDS
 from archsim.config.loader import load_machine
 from archsim.isa.cent.trace import EOC, SYNC, Trace, record
-from archsim.systems.cent import simulate
+from archsim.machines.cent.system import simulate
 from reference import FULL, ROOT
 
 TRACES = FULL / "cent" / "traces" if FULL.is_dir() else ROOT / "tests" / "data" / "aim"

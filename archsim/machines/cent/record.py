@@ -8,8 +8,8 @@ import numpy as np
 
 from archsim.config.cent import VALUE_BYTES, Cent
 from archsim.kernel.timeline import BUSY, SYNC, Resource, Timeline, flattened, from_rows, spans
+from archsim.machines.cent.energy import command_actions, joules, standby_actions
 from archsim.memory.aim_rules import COUNTERS
-from archsim.systems.cent_energy import command_actions, joules, standby_actions
 from archsim.units.pim_device import Device
 
 CAUSES = ("pim", "cxl", "pnm")

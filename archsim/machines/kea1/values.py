@@ -7,15 +7,15 @@ from math import prod
 import numpy as np
 
 from archsim.config.kea1 import Kea1
-from archsim.execute.kea1_core import Core
-from archsim.execute.races import races, shared_events
-from archsim.execute.unwritten import unwritten_reads
 from archsim.isa.kea1 import table as isa
 from archsim.isa.kea1.fields import Space
 from archsim.isa.kea1.footprints import footprints
 from archsim.isa.kea1.program import Kea1Program
 from archsim.isa.kea1.table import Unit
 from archsim.kernel.timeline import Timeline
+from archsim.machines.kea1.core_values import Core
+from archsim.machines.kea1.races import races, shared_events
+from archsim.machines.kea1.unwritten import unwritten_reads
 
 _MOST_FINDINGS = 5
 

@@ -14,10 +14,10 @@ from archsim.isa.cent.program import Code, Stage, SystemProgram
 from archsim.isa.cent.skeleton import Skeleton
 from archsim.isa.cent.trace import Trace
 from archsim.kernel.timeline import Resource, Timeline, Tokens, in_sequence
+from archsim.machines.cent import paper
+from archsim.machines.cent.record import record
 from archsim.memory.aim_rules import Rules
 from archsim.memory.cxl import Switch
-from archsim.systems import cent_paper
-from archsim.systems.cent_record import record
 from archsim.units.pim_channel import StuckError
 from archsim.units.pim_device import Device
 
@@ -31,7 +31,7 @@ class _Sample(NamedTuple):
 def simulate(program: AnyProgram, machine: Cent) -> Timeline:
     try:
         if isinstance(program, Skeleton):
-            return cent_paper.account(program, machine, partial(_run_trace, machine=machine))
+            return paper.account(program, machine, partial(_run_trace, machine=machine))
         return _run_trace(program, machine) if isinstance(program, Trace) else _run_stages(program, machine)
     except StuckError as cause:
         return Timeline(0, {}, status="deadlock", errors=(f"{cause}. Check the gap table.",))
@@ -80,7 +80,7 @@ def _run_stages(program: SystemProgram, machine: Cent) -> Timeline:
         links.update({(moved.get(number, number), way): cycles for (number, way), cycles in link_cycles.items()})
         order.append({moved[number]: [moved[each] for each in found] for number, found in senders.items()})
     if program.requests:
-        parts.append(cent_paper.sampling(machine, layer=len(program.layer_names) - 1))
+        parts.append(paper.sampling(machine, layer=len(program.layer_names) - 1))
     whole, requests = in_sequence(parts), program.requests
     busiest_link = max(links.values(), default=0) * (requests or 1) / whole.ticks
     details = {"commands": whole.counters, "devices_used": len({n for stage in program.stages for n in stage.devices})}

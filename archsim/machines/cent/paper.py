@@ -11,8 +11,8 @@ from archsim.isa.cent import instructions as isa
 from archsim.isa.cent.skeleton import Skeleton
 from archsim.isa.cent.trace import Trace
 from archsim.kernel.timeline import BUSY, Resource, Timeline, Tokens, from_rows, in_sequence, spans
-from archsim.systems.cent_energy import joules
-from archsim.systems.cent_record import CAUSES, port_of
+from archsim.machines.cent.energy import joules
+from archsim.machines.cent.record import CAUSES, port_of
 from archsim.units.pnm import occupancy
 
 _WORK = ("read_bytes", "written_bytes", "macs")

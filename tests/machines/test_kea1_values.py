@@ -4,11 +4,11 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from archsim.execute.kea1 import execute
 from archsim.isa.kea1 import arithmetic
 from archsim.isa.kea1 import table as isa
 from archsim.isa.kea1.table import Unit
-from archsim.systems.kea1 import simulate
+from archsim.machines.kea1.system import simulate
+from archsim.machines.kea1.values import execute
 from programs import fill, instruction, load, nop, program, signal, store, wait
 
 int32s = st.one_of(st.integers(-(2**31), 2**31 - 1), st.sampled_from([-(2**31), 2**31 - 1, 0]))

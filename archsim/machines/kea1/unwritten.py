@@ -5,11 +5,11 @@ from collections.abc import Iterator
 import numpy as np
 
 from archsim.config.kea1 import Kea1
-from archsim.execute.kea1_core import view
 from archsim.isa.kea1 import table as isa
 from archsim.isa.kea1.fields import Space
 from archsim.isa.kea1.footprints import Footprints
 from archsim.isa.kea1.program import Kea1Program
+from archsim.machines.kea1.core_values import view
 
 
 def unwritten_reads(program: Kea1Program, machine: Kea1, touched: Footprints, order: np.ndarray) -> Iterator[str]:

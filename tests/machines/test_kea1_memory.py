@@ -7,7 +7,7 @@ import archsim
 from archsim.config.loader import load_machine
 from archsim.isa.kea1 import table as isa
 from archsim.isa.kea1.table import Unit
-from archsim.systems.kea1 import simulate
+from archsim.machines.kea1.system import simulate
 from programs import fill, instruction, load, nop, program, store, wait
 
 LPDDR4 = load_machine("kea1", {"dram.model": "lpddr4"})

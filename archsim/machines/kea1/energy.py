@@ -6,7 +6,7 @@ from archsim.config.kea1 import INSTRUCTION_BYTES, Kea1
 from archsim.isa.kea1 import table as isa
 from archsim.isa.kea1.program import Kea1Program
 from archsim.isa.kea1.table import Unit
-from archsim.systems.kea1_accesses import ON_CHIP, Accesses
+from archsim.machines.kea1.accesses import ON_CHIP, Accesses
 
 
 def energy(

@@ -8,7 +8,7 @@ import archsim
 from archsim.config.loader import load_machine
 from archsim.isa.xdna2 import Dispatch, DispatchList, Listing
 from archsim.isa.xdna2_ops import Op
-from archsim.systems.xdna2 import simulate
+from archsim.machines.xdna2.system import simulate
 
 
 def run(model, **params):

@@ -16,13 +16,13 @@ from archsim.isa.kea1.fields import Space
 from archsim.isa.kea1.program import Kea1Program
 from archsim.kernel.events import now
 from archsim.kernel.timeline import BUSY, Resource, Timeline
+from archsim.machines.kea1.accesses import Accesses
+from archsim.machines.kea1.core import Core, steps_of
+from archsim.machines.kea1.energy import energy
+from archsim.machines.kea1.record import Record
 from archsim.memory.lpddr import LpddrPort
 from archsim.memory.port import SharedPort
 from archsim.memory.scratchpad import Banks
-from archsim.systems.kea1_accesses import Accesses
-from archsim.systems.kea1_core import Core, steps_of
-from archsim.systems.kea1_energy import energy
-from archsim.systems.kea1_record import Record
 from archsim.units import bus_client
 from archsim.units.dma import Memory
 from archsim.units.steps import NOT_YET, TRANSFER, WORK, Step

@@ -1,1 +1,0 @@
-"""What programs compute, and whether they depend on luck to compute it."""

@@ -1,0 +1,1 @@
+"""CENT: processing in memory, over CXL."""

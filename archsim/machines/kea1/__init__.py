@@ -1,0 +1,1 @@
+"""KEA-1 and the NPUs that resize it."""

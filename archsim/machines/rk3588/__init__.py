@@ -1,0 +1,1 @@
+"""The RK3588: engines on one DRAM bus."""

@@ -1,0 +1,1 @@
+"""The AMD XDNA2 NPU."""
