@@ -84,7 +84,7 @@ dram:
 
 bank_conflicts:
   enabled: false                # datasheet: any number of units reach a scratchpad at once
-  banks: 4                      # assumed: of each scratchpad, interleaved by word
+  banks: 4                      # assumed: of each scratchpad, interleaved by word; energy and area always follow it
   word_bytes: 16                # assumed: a bank serves one word a cycle; ACC's words are four times as wide
 
 background:                     # other clients that stream from the same DRAM

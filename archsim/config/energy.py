@@ -1,8 +1,8 @@
-"""A table of energy and area for the parts of an NPU. Every entry is required."""
+"""A table of energy and area for the parts of an NPU. Every entry but `sram_narrow` is required."""
 
 from itertools import pairwise
 from math import log
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal, NamedTuple, Self
 
 from pydantic import Field, model_validator
 
@@ -22,6 +22,29 @@ class Sram(Section):
     mm2: Positive
 
 
+class NarrowSram(Section):
+    """One bank whose accesses are narrower than those under `sram`. It shows what a narrow access saves."""
+
+    size: Annotated[Size, Field(ge=1)]
+    access_bytes: Count
+    read_pj: Positive
+    write_pj: Positive
+
+
+class Banking(NamedTuple):
+    """How a memory is built: equal banks, each of which is read and written one word at a time."""
+
+    banks: int
+    bank_bytes: float
+    word_bytes: int
+
+
+Access = Literal["read_pj", "write_pj"]
+
+# For a table without `sram_narrow`: CACTI 7's 8 KiB bank at 45 nm, with 4-byte accesses against 16-byte ones.
+_WIDTH_EXPONENTS = {"read_pj": log(5.2 / 7.9, 4 / 16), "write_pj": log(4.8 / 14.1, 4 / 16)}
+
+
 class DramEnergy(Section):
     ideal: NotNegative
     lpddr4: NotNegative
@@ -38,6 +61,7 @@ class EnergyTable(Section):
     logic_leakage_mw_per_mm2: NotNegative
     sram_access_bytes: Count
     sram: Annotated[tuple[Sram, ...], Field(min_length=2)]
+    sram_narrow: NarrowSram | None = None
     sram_leakage_mw_per_mib: NotNegative
     dram_pj_per_bit: DramEnergy
 
@@ -47,8 +71,25 @@ class EnergyTable(Section):
             raise ValueError("each size under sram must be at least 1.5 times the one before")
         return self
 
-    def of_sram(self, size: int, figure: Literal["read_pj", "write_pj", "mm2"]) -> float:
-        """A power law through the two nearest rows, which also goes on beyond the table."""
+    def pj_per_byte(self, memory: Banking, access: Access) -> float:
+        """An access costs the energy of the one bank that it reaches. A wide word is several of the table's."""
+        width = min(memory.word_bytes, self.sram_access_bytes)
+        narrowing = (width / self.sram_access_bytes) ** self._width_exponent(access)
+        return self.of_sram(memory.bank_bytes, access) * narrowing / width
+
+    def mm2(self, memory: Banking) -> float:
+        return memory.banks * self.of_sram(memory.bank_bytes, "mm2")
+
+    def _width_exponent(self, access: Access) -> float:
+        """The energy of an access grows as this power of its width."""
+        narrow = self.sram_narrow
+        if not narrow or narrow.access_bytes == self.sram_access_bytes:  # then the table has only one width
+            return _WIDTH_EXPONENTS[access]
+        energy_share = getattr(narrow, access) / self.of_sram(narrow.size, access)
+        return log(energy_share, narrow.access_bytes / self.sram_access_bytes)
+
+    def of_sram(self, size: float, figure: Literal["read_pj", "write_pj", "mm2"]) -> float:
+        """Of one bank: a power law through the two nearest rows, which also goes on beyond the table."""
         pairs = list(pairwise(self.sram))
         small, large = next((pair for pair in pairs if size <= pair[1].size), pairs[-1])
         low, high = getattr(small, figure), getattr(large, figure)

@@ -1,13 +1,13 @@
 """The settings of KEA-1 and of machines like it. Upper limits are those of the instruction encoding."""
 
 from functools import cached_property
-from math import gcd, inf
+from math import ceil, gcd, inf
 from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
 
 from archsim.config.client import Loop
-from archsim.config.energy import EnergyTable
+from archsim.config.energy import Banking, EnergyTable
 from archsim.config.lpddr import Lpddr
 from archsim.config.machine import Host, Machine, Roofs, Section, Silicon
 from archsim.config.quantities import AnyCase, Count, Cycles, Size, Whole
@@ -80,6 +80,10 @@ class BankConflicts(Section):
     enabled: bool
     banks: _Byte
     word_bytes: _Byte
+
+
+_USUAL_BANKS = BankConflicts(enabled=False, banks=4, word_bytes=16)
+"""Those of configs/kea1.yaml, for a machine file that has no `bank_conflicts`."""
 
 
 class Background(Loop):
@@ -165,6 +169,23 @@ class Kea1(Machine):
         return {"SPM_A": self.spm_a.size, "SPM_W": self.spm_w.size, "ACC": self.acc.size, "IMEM": self.imem.size}
 
     @cached_property
+    def banking(self) -> dict[str, Banking]:
+        """How each memory is built, for its energy and area. ACC has a lane for each column of the array."""
+        return {
+            "SPM_A": self._scratchpad_banking(self.spm_a.size, row_bytes=self.mxu.rows),
+            "SPM_W": self._scratchpad_banking(self.spm_w.size, row_bytes=self.mxu.load_bytes_per_cycle),
+            "ACC": Banking(self.mxu.cols, self.acc.size / self.mxu.cols, WORD_BYTES),
+            "IMEM": Banking(1, self.imem.size, INSTRUCTION_BYTES),
+        }
+
+    def _scratchpad_banking(self, size: int, row_bytes: int) -> Banking:
+        stated = self.bank_conflicts or _USUAL_BANKS
+        banks = stated.banks
+        if not stated.enabled:  # the array is timed as reading a row every cycle, which may take more banks
+            banks = max(banks, ceil(row_bytes / stated.word_bytes))
+        return Banking(banks, size / banks, stated.word_bytes)
+
+    @cached_property
     def silicon(self) -> Silicon | None:
         if not (table := self.energy):
             return None
@@ -176,7 +197,7 @@ class Kea1(Machine):
         area = {part: um2 / 1e6 for part, um2 in logic_um2.items()}
         milliwatts = sum(area.values()) * table.logic_leakage_mw_per_mm2
         milliwatts += sum(self.memories.values()) / 2**20 * table.sram_leakage_mw_per_mib
-        area |= {part: table.of_sram(size, "mm2") for part, size in self.memories.items()}
+        area |= {part: table.mm2(memory) for part, memory in self.banking.items()}
         return Silicon(
             table.node, {part: self.cores * mm2 for part, mm2 in area.items()}, self.cores * milliwatts / 1000
         )

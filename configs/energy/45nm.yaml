@@ -18,6 +18,8 @@ sram:                               # [C] one bank with one port; other sizes ar
   - {size: 256KiB, read_pj: 76.1, write_pj: 63.7, mm2: 0.888}
   - {size: 1MiB, read_pj: 153, write_pj: 129, mm2: 3.25}
   - {size: 4MiB, read_pj: 300, write_pj: 275, mm2: 12.8}
+sram_narrow:                        # [C] a bank with narrower accesses, such as a lane of the accumulator
+  {size: 8KiB, access_bytes: 4, read_pj: 5.2, write_pj: 4.8}
 sram_leakage_mw_per_mib: 0.07       # [C] fast cells leak about 700 times as much
 
 dram_pj_per_bit:                    # by dram.model

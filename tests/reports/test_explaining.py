@@ -34,10 +34,10 @@ def test_energy_and_area_follow_from_the_table(kea1):
 
     assert picojoules["MXU"] == pytest.approx(100 * 256 * (0.3 + 0.43))
     assert picojoules["DRAM"] == pytest.approx(1600 * 8 * 8)
-    assert picojoules["SPM_A"] == pytest.approx(100 * (76.1 + 63.7))
+    assert picojoules["SPM_A"] == pytest.approx(100 * (39.3 + 36.0))  # a bank is 64 KiB
     assert picojoules["IMEM"] == pytest.approx(4 * 2 * 153)
     assert kea1.silicon.area_mm2["MXU"] == pytest.approx(256 * (419 + 290) / 1e6)
-    assert kea1.silicon.area_mm2["ACC"] == pytest.approx((0.188 * 0.888) ** 0.5)
+    assert kea1.silicon.area_mm2["ACC"] == pytest.approx(16 * 0.028)
 
 
 def test_the_table_can_be_replaced_but_not_left_incomplete(tmp_path):

@@ -29,12 +29,13 @@ def energy(
     ):
         pcs, operands = code.of(op)
         picojoules["VPU"][pcs] = each * np.prod([operands[name] for name in sizes], axis=0, dtype=np.float64)
-    words = accesses.moved_bytes() / table.sram_access_bytes
+    moved_bytes = accesses.moved_bytes()
     for space in ON_CHIP:
-        read, write = (table.of_sram(machine.memories[space.name], figure) for figure in ("read_pj", "write_pj"))
-        per_row = words * (touched.space == space) * (touched.reads * read + touched.writes * write)
+        memory = machine.banking[space.name]
+        read, write = table.pj_per_byte(memory, "read_pj"), table.pj_per_byte(memory, "write_pj")
+        per_row = moved_bytes * (touched.space == space) * (touched.reads * read + touched.writes * write)
         picojoules[space.name] = np.bincount(touched.pc, per_row, len(code))
-    fetch = table.of_sram(machine.imem.size, "read_pj") * INSTRUCTION_BYTES / table.sram_access_bytes
+    fetch = table.pj_per_byte(machine.banking["IMEM"], "read_pj") * INSTRUCTION_BYTES
     picojoules["IMEM"] = np.full(len(code), fetch)
     per_bit = getattr(table.dram_pj_per_bit, machine.dram.model)
     picojoules["DRAM"] = 8 * per_bit * (work["read_bytes"] + work["written_bytes"])

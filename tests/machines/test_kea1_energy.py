@@ -1,0 +1,67 @@
+"""Memories are costed by their banks. The figures are CACTI's at 45 nm, as configs/energy/45nm.yaml lists them."""
+
+from pathlib import Path
+
+import pytest
+
+from archsim.config.loader import load_machine
+from archsim.isa.kea1 import table as isa
+from archsim.machines.kea1.system import simulate
+from programs import instruction, load, program
+
+RELEASED_TABLE = str(Path(__file__).parents[1] / "data/version1/energy.yaml")
+ROWS = 100
+MULTIPLY_TWICE = program(
+    load(0, 1600),
+    load(0, 256, spm_space=1),
+    instruction(isa.LOAD_W, w_row_stride=16),
+    instruction(isa.MATMUL, m_inner=ROWS, a_inner_stride=16),
+    instruction(isa.MATMUL, m_inner=ROWS, a_inner_stride=16, acc_mode=1),
+)
+
+
+def picojoules(machine):
+    return {part: 1e12 * sum(layers.values()) for part, layers in simulate(MULTIPLY_TWICE, machine).energy.items()}
+
+
+@pytest.mark.parametrize("overrides", [{}, {"energy": RELEASED_TABLE}, {"bank_conflicts": None}])
+def test_an_access_costs_one_bank(overrides):
+    machine = load_machine("kea1", overrides)
+
+    found = picojoules(machine)
+
+    assert found["ACC"] == pytest.approx(ROWS * 16 * (4.8 + 5.2 + 4.8))  # a write, then a read and a write
+    assert found["SPM_A"] == pytest.approx(ROWS * (36.0 + 2 * 39.3))
+    assert found["SPM_W"] == pytest.approx(16 * (36.0 + 39.3))
+    assert [machine.silicon.area_mm2[part] for part in ("ACC", "SPM_A", "SPM_W", "IMEM")] == pytest.approx(
+        [16 * 0.028, 4 * 0.188, 4 * 0.188, 3.25]
+    )
+
+
+def test_a_wider_array_has_more_lanes_of_the_same_cost():
+    machine = load_machine("kea1", {"mxu.cols": 64, "acc.size": "512KiB"})
+
+    assert picojoules(machine)["ACC"] == pytest.approx(ROWS * 64 * (4.8 + 5.2 + 4.8))
+    assert machine.silicon.area_mm2["ACC"] == pytest.approx(64 * 0.028)
+
+
+def test_the_table_says_what_a_lane_costs():
+    machine = load_machine("kea1", {"energy.sram_narrow.read_pj": 3, "energy.sram_narrow.write_pj": 4})
+
+    assert picojoules(machine)["ACC"] == pytest.approx(ROWS * 16 * (4 + 3 + 4))
+
+
+@pytest.mark.parametrize(
+    ("overrides", "reads", "read_pj", "write_pj", "mm2"),
+    [
+        ({"bank_conflicts.banks": 1}, 2, 76.1, 63.7, 0.888),
+        ({"bank_conflicts.banks": 32}, 2, 7.9, 14.1, 32 * 0.028),
+        ({"mxu.rows": 128}, 2 * 8, 20.3, 27.5, 8 * 0.098),  # a row of 128 bytes takes eight banks
+        ({"mxu.rows": 128, "bank_conflicts.enabled": True}, 2 * 8, 39.3, 36.0, 4 * 0.188),  # or waits for four
+    ],
+)
+def test_a_scratchpad_has_the_banks_that_are_timed(overrides, reads, read_pj, write_pj, mm2):
+    machine = load_machine("kea1", overrides)
+
+    assert picojoules(machine)["SPM_A"] == pytest.approx(ROWS * (write_pj + reads * read_pj))
+    assert machine.silicon.area_mm2["SPM_A"] == pytest.approx(mm2)
