@@ -11,10 +11,10 @@ from archsim.plan import CompileOptions, HostStep, Plan, Progress, endpoints
 from archsim.workloads.graph import Graph
 from archsim.workloads.operators import macs
 from archsim_compiler.kea1 import refine, search
-from archsim_compiler.kea1.chains import Flow
 from archsim_compiler.kea1.cores import part_for_each
-from archsim_compiler.kea1.emit import emit
+from archsim_compiler.kea1.mapping.fusion import Flow
 from archsim_compiler.kea1.matching import partition
+from archsim_compiler.kea1.scheduling.emit import emit
 from archsim_compiler.passes import GRAPH_PASSES
 
 MOST_MACS = 100 * 10**9

@@ -4,8 +4,8 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from archsim.isa.kea1.costs import ceil_div
-from archsim_compiler.kea1.layers import Axis
-from archsim_compiler.kea1.tasks import Access, Buffer
+from archsim_compiler.kea1.kernels import Axis
+from archsim_compiler.kea1.lowering.tasks import Access, Buffer
 
 
 class Box(NamedTuple):

@@ -15,8 +15,8 @@ from archsim.isa.kea1.costs import ceil_div
 from archsim.workloads.graph import Attrs, Graph, Node
 from archsim.workloads.operators import macs
 from archsim_compiler.kea1 import rounding
-from archsim_compiler.kea1.layers import Axis, Image, Kind, Layer, Segment
-from archsim_compiler.kea1.placement import preferred_kind
+from archsim_compiler.kea1.kernels import Axis, Image, Kind, Layer, Segment
+from archsim_compiler.kea1.mapping.placement import preferred_kind
 from archsim_compiler.kea1.rounding import InexactError
 
 _FAMILIES = {"conv2d": "conv", "depthwise_conv2d": "depthwise", "fully_connected": "fully connected"}

@@ -6,14 +6,15 @@ from typing import Any
 
 from archsim.isa.kea1.table import Unit
 from archsim.plan import CompileOptions
-from archsim_compiler.kea1 import estimates, lower_diagonal
-from archsim_compiler.kea1.chains import Flow
-from archsim_compiler.kea1.estimates import Cut
 from archsim_compiler.kea1.geometry import ranges
-from archsim_compiler.kea1.residency import NoRoomError
+from archsim_compiler.kea1.lowering import diagonal as lower_diagonal
+from archsim_compiler.kea1.mapping import estimates
+from archsim_compiler.kea1.mapping.estimates import Cut
+from archsim_compiler.kea1.mapping.fusion import Flow
+from archsim_compiler.kea1.mapping.settings import Settings
+from archsim_compiler.kea1.mapping.tiling import shared_with_dwu, tile
+from archsim_compiler.kea1.scheduling.residency import NoRoomError
 from archsim_compiler.kea1.search import Trial, attempt
-from archsim_compiler.kea1.settings import Settings
-from archsim_compiler.kea1.tiling import shared_with_dwu, tile
 
 TRIALS = {1: 0, 2: 40, 3: 400}
 _SETTINGS: dict[str, tuple[Any, ...]] = {

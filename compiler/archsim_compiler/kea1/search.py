@@ -9,16 +9,16 @@ from archsim.config.kea1 import INSTRUCTION_BYTES, MOST_INSTRUCTIONS, Kea1
 from archsim.errors import CompileError
 from archsim.isa.kea1.table import Unit
 from archsim.plan import CompileOptions
-from archsim_compiler.kea1 import emit
-from archsim_compiler.kea1.chains import Flow
-from archsim_compiler.kea1.estimates import Cut
-from archsim_compiler.kea1.lowering import lower
-from archsim_compiler.kea1.residency import NoRoomError
-from archsim_compiler.kea1.schedule import schedule
-from archsim_compiler.kea1.semaphores import Pair, synchronise
-from archsim_compiler.kea1.settings import Settings
-from archsim_compiler.kea1.tasks import Buffer, Job
-from archsim_compiler.kea1.tiling import tile
+from archsim_compiler.kea1.lowering.lower import lower
+from archsim_compiler.kea1.lowering.tasks import Buffer, Job
+from archsim_compiler.kea1.mapping.estimates import Cut
+from archsim_compiler.kea1.mapping.fusion import Flow
+from archsim_compiler.kea1.mapping.settings import Settings
+from archsim_compiler.kea1.mapping.tiling import tile
+from archsim_compiler.kea1.scheduling import emit
+from archsim_compiler.kea1.scheduling.residency import NoRoomError
+from archsim_compiler.kea1.scheduling.schedule import schedule
+from archsim_compiler.kea1.scheduling.semaphores import Pair, synchronise
 
 _LADDER = (
     Settings(),

@@ -5,12 +5,13 @@ from functools import cached_property
 from typing import NamedTuple
 
 from archsim.isa.kea1.costs import ceil_div
-from archsim_compiler.kea1 import estimates, lower_diagonal
-from archsim_compiler.kea1.chains import Flow
-from archsim_compiler.kea1.estimates import Cut, Load
 from archsim_compiler.kea1.geometry import round_up
-from archsim_compiler.kea1.layers import Kind
-from archsim_compiler.kea1.settings import Settings
+from archsim_compiler.kea1.kernels import Kind
+from archsim_compiler.kea1.lowering import diagonal as lower_diagonal
+from archsim_compiler.kea1.mapping import estimates
+from archsim_compiler.kea1.mapping.estimates import Cut, Load
+from archsim_compiler.kea1.mapping.fusion import Flow
+from archsim_compiler.kea1.mapping.settings import Settings
 
 _LONGEST_RUN = 16
 _PROHIBITIVE = 1e12

@@ -4,11 +4,11 @@ from functools import partial
 
 from archsim.isa.kea1 import table as isa
 from archsim.isa.kea1.fields import Space
-from archsim_compiler.kea1 import moves
 from archsim_compiler.kea1.geometry import Box, ranges, split, tiles
-from archsim_compiler.kea1.on_chip import Blocks, Piece
-from archsim_compiler.kea1.site import Site
-from archsim_compiler.kea1.tasks import Access, Draft, whole
+from archsim_compiler.kea1.lowering import moves
+from archsim_compiler.kea1.lowering.on_chip import Blocks, Piece
+from archsim_compiler.kea1.lowering.site import Site
+from archsim_compiler.kea1.lowering.tasks import Access, Draft, whole
 
 _MOST_SIDE = isa.VPOOL.field["out_h"].range[-1]
 

@@ -6,11 +6,11 @@ import numpy as np
 
 from archsim.isa.kea1.costs import ceil_div
 from archsim.isa.kea1.fields import Space
-from archsim_compiler.kea1 import moves
-from archsim_compiler.kea1.dwconv import SMALL, dwconv
 from archsim_compiler.kea1.geometry import Box, chunks, round_up, split
-from archsim_compiler.kea1.site import Site
-from archsim_compiler.kea1.tasks import Access, Buffer, whole
+from archsim_compiler.kea1.lowering import moves
+from archsim_compiler.kea1.lowering.dwconv import SMALL, dwconv
+from archsim_compiler.kea1.lowering.site import Site
+from archsim_compiler.kea1.lowering.tasks import Access, Buffer, whole
 
 GROUP = 2 * SMALL
 """Inputs that one DWCONV adds into a vector product: the two kernel rows that a stride of 2 steps over."""

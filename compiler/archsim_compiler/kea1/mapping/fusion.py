@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from archsim.config.kea1 import Kea1
-from archsim_compiler.kea1.layers import POINT, Kind, Layer, Segment
+from archsim_compiler.kea1.kernels import POINT, Kind, Layer, Segment
 
 Chain = tuple[Layer, ...]
 """A layer and the followers that keep its channels apart. One chunk goes through all before the next begins."""

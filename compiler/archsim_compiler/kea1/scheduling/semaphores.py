@@ -9,7 +9,7 @@ from operator import attrgetter
 from typing import NamedTuple
 
 from archsim.isa.kea1.table import Unit
-from archsim_compiler.kea1.tasks import Job
+from archsim_compiler.kea1.lowering.tasks import Job
 
 _MARGINS = (100, 100, 100, 500, 500)
 """For each unit, how much earlier than a waiter its job must be modelled to end to count as surely over."""

@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 from archsim.isa.kea1 import table as isa
 from archsim.isa.kea1.fields import Space
-from archsim_compiler.kea1 import moves
 from archsim_compiler.kea1.geometry import Box, View, overlap, ranges, round_up
-from archsim_compiler.kea1.layers import Image, Layer
-from archsim_compiler.kea1.tasks import Access, Buffer, Draft, Job, TaskList, whole
+from archsim_compiler.kea1.kernels import Image, Layer
+from archsim_compiler.kea1.lowering import moves
+from archsim_compiler.kea1.lowering.tasks import Access, Buffer, Draft, Job, TaskList, whole
 
 
 class Piece(NamedTuple):

@@ -8,13 +8,13 @@ import numpy as np
 from archsim.isa.kea1 import table as isa
 from archsim.isa.kea1.costs import ceil_div
 from archsim.isa.kea1.fields import Space
-from archsim_compiler.kea1 import moves
-from archsim_compiler.kea1.dwconv import LARGE, SMALL, dwconv, tile_pixels
 from archsim_compiler.kea1.geometry import Box, split, tiles
-from archsim_compiler.kea1.layers import Layer, int8_parts
-from archsim_compiler.kea1.on_chip import Blocks
-from archsim_compiler.kea1.site import Site
-from archsim_compiler.kea1.tasks import Buffer, Draft, Job, whole
+from archsim_compiler.kea1.kernels import Layer, int8_parts
+from archsim_compiler.kea1.lowering import moves
+from archsim_compiler.kea1.lowering.dwconv import LARGE, SMALL, dwconv, tile_pixels
+from archsim_compiler.kea1.lowering.on_chip import Blocks
+from archsim_compiler.kea1.lowering.site import Site
+from archsim_compiler.kea1.lowering.tasks import Buffer, Draft, Job, whole
 
 
 def sub_kernels(layer: Layer) -> tuple[int, int]:

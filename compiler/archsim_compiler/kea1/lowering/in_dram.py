@@ -2,11 +2,11 @@
 
 from archsim.isa.kea1 import table as isa
 from archsim.isa.kea1.fields import Space
-from archsim_compiler.kea1 import moves
 from archsim_compiler.kea1.geometry import Box, View, overlap, round_up
-from archsim_compiler.kea1.layers import Image, Layer
-from archsim_compiler.kea1.on_chip import Piece
-from archsim_compiler.kea1.tasks import Buffer, Draft, Job, TaskList
+from archsim_compiler.kea1.kernels import Image, Layer
+from archsim_compiler.kea1.lowering import moves
+from archsim_compiler.kea1.lowering.on_chip import Piece
+from archsim_compiler.kea1.lowering.tasks import Buffer, Draft, Job, TaskList
 
 
 class Home:

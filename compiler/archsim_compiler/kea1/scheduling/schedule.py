@@ -8,11 +8,11 @@ from archsim.config.kea1 import INSTRUCTION_BYTES, Kea1
 from archsim.isa.kea1.fields import Space
 from archsim.isa.kea1.table import Unit
 from archsim.plan import CompileOptions
-from archsim_compiler.kea1.pressure import Pressure
-from archsim_compiler.kea1.residency import NoRoomError, Residency
-from archsim_compiler.kea1.settings import Settings
-from archsim_compiler.kea1.tasks import Job, Task, TaskList
-from archsim_compiler.kea1.timing import Timing
+from archsim_compiler.kea1.lowering.tasks import Job, Task, TaskList
+from archsim_compiler.kea1.mapping.settings import Settings
+from archsim_compiler.kea1.scheduling.pressure import Pressure
+from archsim_compiler.kea1.scheduling.residency import NoRoomError, Residency
+from archsim_compiler.kea1.scheduling.timing import Timing
 
 _CANDIDATES_A_UNIT = 8
 _ALWAYS_ALLOWED = 2

@@ -7,10 +7,10 @@ from archsim.config.kea1 import WORD_BYTES
 from archsim.isa.kea1 import table as isa
 from archsim.isa.kea1.fields import Space
 from archsim.isa.kea1.table import Unit
-from archsim_compiler.kea1 import moves
-from archsim_compiler.kea1.arena import Arena
-from archsim_compiler.kea1.tasks import Buffer, Job, TaskList
-from archsim_compiler.kea1.timing import Timing
+from archsim_compiler.kea1.lowering import moves
+from archsim_compiler.kea1.lowering.tasks import Buffer, Job, TaskList
+from archsim_compiler.kea1.scheduling.arena import Arena
+from archsim_compiler.kea1.scheduling.timing import Timing
 
 _ON_CHIP = (Space.SPM_A, Space.SPM_W, Space.ACC)
 

@@ -15,12 +15,12 @@ from archsim.isa.kea1.arithmetic import pack_int4
 from archsim.isa.kea1.costs import ceil_div
 from archsim.isa.kea1.fields import Space
 from archsim.isa.kea1.table import Unit
-from archsim_compiler.kea1 import moves
 from archsim_compiler.kea1.geometry import Box, chunks, overlap, round_up, tiles
-from archsim_compiler.kea1.in_dram import Fetched
-from archsim_compiler.kea1.layers import Layer, int8_parts
-from archsim_compiler.kea1.site import Site
-from archsim_compiler.kea1.tasks import Buffer, Draft, Job, whole
+from archsim_compiler.kea1.kernels import Layer, int8_parts
+from archsim_compiler.kea1.lowering import moves
+from archsim_compiler.kea1.lowering.in_dram import Fetched
+from archsim_compiler.kea1.lowering.site import Site
+from archsim_compiler.kea1.lowering.tasks import Buffer, Draft, Job, whole
 
 
 class Slice(NamedTuple):

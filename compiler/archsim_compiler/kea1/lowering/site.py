@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from archsim.config.kea1 import Kea1
 from archsim.isa.kea1 import table as isa
 from archsim_compiler.kea1.geometry import Box, View, round_up
-from archsim_compiler.kea1.in_dram import Fetched, Home
-from archsim_compiler.kea1.layers import Layer
-from archsim_compiler.kea1.on_chip import Blocks, Piece
-from archsim_compiler.kea1.tasks import Access, Buffer, Draft, Job, TaskList, whole
+from archsim_compiler.kea1.kernels import Layer
+from archsim_compiler.kea1.lowering.in_dram import Fetched, Home
+from archsim_compiler.kea1.lowering.on_chip import Blocks, Piece
+from archsim_compiler.kea1.lowering.tasks import Access, Buffer, Draft, Job, TaskList, whole
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,16 +6,21 @@ from typing import NamedTuple
 
 from archsim.isa.kea1.costs import ceil_div
 from archsim.isa.kea1.fields import Space
-from archsim_compiler.kea1 import lower_diagonal, lower_dwu, lower_matmul, lower_mxu, lower_vector, lower_vpu
-from archsim_compiler.kea1.chains import Flow
-from archsim_compiler.kea1.estimates import Cut
 from archsim_compiler.kea1.geometry import Box, chunks, even_cuts, needed_cuts, ranges
-from archsim_compiler.kea1.in_dram import Fetched, Home
-from archsim_compiler.kea1.layers import Kind, Layer
-from archsim_compiler.kea1.on_chip import Blocks, Frames
-from archsim_compiler.kea1.settings import Settings
-from archsim_compiler.kea1.site import Site
-from archsim_compiler.kea1.tasks import Buffer, Task, TaskList
+from archsim_compiler.kea1.kernels import Kind, Layer
+from archsim_compiler.kea1.lowering import diagonal as lower_diagonal
+from archsim_compiler.kea1.lowering import dwu as lower_dwu
+from archsim_compiler.kea1.lowering import matmul as lower_matmul
+from archsim_compiler.kea1.lowering import mxu as lower_mxu
+from archsim_compiler.kea1.lowering import vector as lower_vector
+from archsim_compiler.kea1.lowering import vpu as lower_vpu
+from archsim_compiler.kea1.lowering.in_dram import Fetched, Home
+from archsim_compiler.kea1.lowering.on_chip import Blocks, Frames
+from archsim_compiler.kea1.lowering.site import Site
+from archsim_compiler.kea1.lowering.tasks import Buffer, Task, TaskList
+from archsim_compiler.kea1.mapping.estimates import Cut
+from archsim_compiler.kea1.mapping.fusion import Flow
+from archsim_compiler.kea1.mapping.settings import Settings
 
 
 class Lowered(NamedTuple):

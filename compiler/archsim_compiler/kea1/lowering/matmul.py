@@ -11,13 +11,14 @@ import numpy as np
 from archsim.isa.kea1 import table as isa
 from archsim.isa.kea1.fields import Space
 from archsim.isa.kea1.table import Unit
-from archsim_compiler.kea1 import lower_mxu, moves
 from archsim_compiler.kea1.geometry import Box, round_up, tiles
-from archsim_compiler.kea1.in_dram import Fetched
-from archsim_compiler.kea1.layers import int8_parts
-from archsim_compiler.kea1.lower_mxu import Slice
-from archsim_compiler.kea1.site import Site
-from archsim_compiler.kea1.tasks import Buffer, Draft, Job, whole
+from archsim_compiler.kea1.kernels import int8_parts
+from archsim_compiler.kea1.lowering import moves
+from archsim_compiler.kea1.lowering import mxu as lower_mxu
+from archsim_compiler.kea1.lowering.in_dram import Fetched
+from archsim_compiler.kea1.lowering.mxu import Slice
+from archsim_compiler.kea1.lowering.site import Site
+from archsim_compiler.kea1.lowering.tasks import Buffer, Draft, Job, whole
 
 
 def lower(site: Site, box: Box) -> None:

@@ -3,9 +3,9 @@
 from archsim.config.kea1 import Kea1
 from archsim.isa.kea1 import costs
 from archsim.isa.kea1 import table as isa
-from archsim_compiler.kea1 import moves
 from archsim_compiler.kea1.geometry import round_up
-from archsim_compiler.kea1.tasks import Buffer, Draft
+from archsim_compiler.kea1.lowering import moves
+from archsim_compiler.kea1.lowering.tasks import Buffer, Draft
 
 SMALL, LARGE = isa.DWCONV_KERNELS
 _MOST_SIDE = isa.DWCONV.field["out_h"].range[-1]

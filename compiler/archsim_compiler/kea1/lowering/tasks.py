@@ -8,7 +8,7 @@ from archsim.config.kea1 import Kea1
 from archsim.isa.kea1 import costs
 from archsim.isa.kea1.fields import Space
 from archsim.isa.kea1.table import Op, Unit
-from archsim_compiler.kea1.layers import Layer
+from archsim_compiler.kea1.kernels import Layer
 
 Draft = tuple[Op, dict[str, Any]]
 """An instruction whose addresses are pairs of a Buffer and an offset."""

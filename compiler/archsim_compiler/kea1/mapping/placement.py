@@ -3,11 +3,11 @@
 from archsim.config.kea1 import Kea1
 from archsim.isa.kea1 import table as isa
 from archsim.isa.kea1.costs import ceil_div
-from archsim_compiler.kea1 import lower_mxu
-from archsim_compiler.kea1.dwconv import LARGE, SMALL, dwconv_cycles
-from archsim_compiler.kea1.layers import Kind, Layer
-from archsim_compiler.kea1.lower_dwu import sub_kernels
-from archsim_compiler.kea1.lower_vector import GROUP
+from archsim_compiler.kea1.kernels import Kind, Layer
+from archsim_compiler.kea1.lowering import mxu as lower_mxu
+from archsim_compiler.kea1.lowering.dwconv import LARGE, SMALL, dwconv_cycles
+from archsim_compiler.kea1.lowering.dwu import sub_kernels
+from archsim_compiler.kea1.lowering.vector import GROUP
 
 
 def preferred_kind(layer: Layer, machine: Kea1) -> Kind:

@@ -6,8 +6,8 @@ from itertools import product
 from archsim.isa.kea1 import table as isa
 from archsim.isa.kea1.fields import Space
 from archsim.isa.kea1.table import Op
-from archsim_compiler.kea1.layers import Layer
-from archsim_compiler.kea1.tasks import Buffer, Draft, TaskList
+from archsim_compiler.kea1.kernels import Layer
+from archsim_compiler.kea1.lowering.tasks import Buffer, Draft, TaskList
 
 Place = tuple[Buffer, int]
 Repeat = tuple[int, int, int]

@@ -8,7 +8,7 @@ from archsim.isa.kea1 import costs
 from archsim.isa.kea1.fields import Space
 from archsim.isa.kea1.table import LOAD_W, Unit, queued_units
 from archsim.plan import CompileOptions
-from archsim_compiler.kea1.tasks import Job
+from archsim_compiler.kea1.lowering.tasks import Job
 
 _FOREVER = 2**61
 _SYNC_SLOTS = 2

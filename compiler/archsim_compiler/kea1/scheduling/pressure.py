@@ -6,7 +6,7 @@ import numpy as np
 
 from archsim.config.kea1 import Kea1
 from archsim.isa.kea1.fields import Space
-from archsim_compiler.kea1.tasks import Buffer, Task
+from archsim_compiler.kea1.lowering.tasks import Buffer, Task
 
 _SCRATCHPADS = (Space.SPM_A, Space.SPM_W)
 

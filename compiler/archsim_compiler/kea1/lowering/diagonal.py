@@ -10,13 +10,13 @@ import numpy as np
 
 from archsim.config.kea1 import Kea1
 from archsim.isa.kea1.fields import Space
-from archsim_compiler.kea1 import moves
-from archsim_compiler.kea1.chains import Flow
-from archsim_compiler.kea1.dwconv import SMALL, dwconv, tile_pixels
 from archsim_compiler.kea1.geometry import Box, round_up, split, tiles
-from archsim_compiler.kea1.layers import Layer
-from archsim_compiler.kea1.site import Site
-from archsim_compiler.kea1.tasks import Access, Buffer, Job, whole
+from archsim_compiler.kea1.kernels import Layer
+from archsim_compiler.kea1.lowering import moves
+from archsim_compiler.kea1.lowering.dwconv import SMALL, dwconv, tile_pixels
+from archsim_compiler.kea1.lowering.site import Site
+from archsim_compiler.kea1.lowering.tasks import Access, Buffer, Job, whole
+from archsim_compiler.kea1.mapping.fusion import Flow
 
 
 def suits(flow: Flow, layer: Layer) -> bool:

@@ -22,10 +22,10 @@ from archsim.isa.kea1.table import Op, Unit
 from archsim.kernel.timeline import NO_LAYER
 from archsim.plan import endpoints
 from archsim_compiler.kea1.geometry import round_up
-from archsim_compiler.kea1.layers import Segment
-from archsim_compiler.kea1.residency import NoRoomError
-from archsim_compiler.kea1.semaphores import Pair
-from archsim_compiler.kea1.tasks import Buffer, Job
+from archsim_compiler.kea1.kernels import Segment
+from archsim_compiler.kea1.lowering.tasks import Buffer, Job
+from archsim_compiler.kea1.scheduling.residency import NoRoomError
+from archsim_compiler.kea1.scheduling.semaphores import Pair
 
 _ALIGNMENT = 64
 _ADDRESSES = {op: [field.name for field in op.fields if isinstance(field, Address)] for op in isa.OPS}

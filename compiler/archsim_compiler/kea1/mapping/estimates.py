@@ -7,11 +7,13 @@ from typing import NamedTuple
 
 from archsim.isa.kea1 import table as isa
 from archsim.isa.kea1.costs import ceil_div
-from archsim_compiler.kea1 import dwconv, lower_dwu, lower_mxu
-from archsim_compiler.kea1.chains import Chain, Flow
 from archsim_compiler.kea1.geometry import round_up, tile_shape
-from archsim_compiler.kea1.layers import Kind, Layer
-from archsim_compiler.kea1.lower_vector import GROUP
+from archsim_compiler.kea1.kernels import Kind, Layer
+from archsim_compiler.kea1.lowering import dwconv
+from archsim_compiler.kea1.lowering import dwu as lower_dwu
+from archsim_compiler.kea1.lowering import mxu as lower_mxu
+from archsim_compiler.kea1.lowering.vector import GROUP
+from archsim_compiler.kea1.mapping.fusion import Chain, Flow
 
 _INSTRUCTIONS_A_TASK = 6
 """Besides its products: a VQUANT, a fill or copy, and two SIGNAL and WAIT pairs."""

@@ -1,0 +1,1 @@
+"""Turns mappings into tasks of instructions, whose buffers have no address yet."""

@@ -1,0 +1,1 @@
+"""Decides how each kernel runs: its unit, its tiles, their order and what stays on chip."""
