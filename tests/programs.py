@@ -1,10 +1,10 @@
 """Short KEA-1 programs for tests, with every field that a test does not name at a harmless value."""
 
-from archsim.isa.kea1 import table as isa
-from archsim.isa.kea1.code import encode
+from archsim.isa.kea1.code import Code
 from archsim.isa.kea1.memory_map import DramLayout, DramTensor, MemoryMap
+from archsim.isa.kea1.op import Unit
 from archsim.isa.kea1.program import Kea1Program
-from archsim.isa.kea1.table import Unit
+from archsim.units import instruction_set as isa
 
 OUTPUT_AT = 4096
 _DEFAULTS = {"inc": 1, "threshold": 1, "k_rows": 16, "n_cols": 16, "channels": 16, "clamp_lo": -128, "clamp_hi": 127}
@@ -44,7 +44,7 @@ def program(*instructions, constants=b""):
     """Constants lie at DRAM address 0, and the output `out` at OUTPUT_AT."""
     out = DramTensor(name="out", kind="output", offset=OUTPUT_AT, size_bytes=256, dtype="int8")
     memory_map = MemoryMap(dram=DramLayout(total_bytes=2**20, const_bytes=len(constants)), tensors=(out,))
-    return Kea1Program(encode([*instructions, instruction(isa.HALT)]), memory_map, lambda: constants)
+    return Kea1Program(Code.from_instructions([*instructions, instruction(isa.HALT)]), memory_map, lambda: constants)
 
 
 MXU, DWU, VPU, DMA0, *_ = Unit

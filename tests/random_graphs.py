@@ -4,8 +4,8 @@ from dataclasses import replace
 from math import prod, sqrt
 
 from archsim.config.loader import load_machine
-from archsim.isa.kea1 import table as isa
-from archsim.isa.kea1.code import encode
+from archsim.isa.kea1.code import Code
+from archsim.units import instruction_set as isa
 from archsim.workloads.builder import GraphBuilder
 from archsim.workloads.scaling import split_factor
 
@@ -214,4 +214,4 @@ def with_delays(program, rng, count):
     units = sorted({unit for unit, _, _ in instructions})
     for pc in sorted(rng.integers(len(instructions), size=count).tolist(), reverse=True):
         instructions.insert(pc, (units[rng.integers(len(units))], isa.NOP, {"cycles": int(rng.integers(3000))}))
-    return replace(program, code=encode(instructions))
+    return replace(program, code=Code.from_instructions(instructions))

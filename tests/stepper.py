@@ -2,9 +2,8 @@
 
 from collections import deque
 
-from archsim.isa.kea1 import costs
-from archsim.isa.kea1 import table as isa
-from archsim.isa.kea1.table import Unit
+from archsim.isa.kea1.op import Unit
+from archsim.units import instruction_set as isa
 
 
 def step_through(program, machine):
@@ -32,11 +31,11 @@ def step_through(program, machine):
                     held = [(unit, op is isa.LOAD_W), *([("bank", o["bank"])] if "bank" in o else [])]
                     if unit in transfers or any(free.get(part, 0) > cycle for part in held):
                         continue
-                    occupancy = costs.OCCUPANCY[op](o, machine)
+                    occupancy = op.cycles(o, machine)
                     if op in (isa.DMA_LD, isa.DMA_ST):
-                        transfers[unit] = [occupancy, costs.dma_bytes(o)]
+                        transfers[unit] = [occupancy, isa.transfer_bytes(o)]
                     free.update(dict.fromkeys(held, cycle + occupancy))
-                    retired[unit] = max(retired[unit], cycle + occupancy + costs.depth(op, machine))
+                    retired[unit] = max(retired[unit], cycle + occupancy + op.depth(machine))
                 starts[queues[unit].popleft()] = cycle
 
         if pc < len(code) and cycle >= dispatch_at:

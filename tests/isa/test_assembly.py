@@ -8,11 +8,11 @@ from hypothesis import strategies as st
 
 from archsim import InputError
 from archsim.isa.kea1 import formats
-from archsim.isa.kea1 import table as isa
 from archsim.isa.kea1.assembly import assemble, disassemble
-from archsim.isa.kea1.code import encode
+from archsim.isa.kea1.code import Code
 from archsim.isa.kea1.fields import Choice
 from archsim.isa.kea1.keaf import read_keaf, write_keaf
+from archsim.units import instruction_set as isa
 from programs import program
 from reference import CONFORMANCE, SAMPLE, SIDES
 
@@ -52,7 +52,7 @@ def instructions(draw):
 
 @given(st.lists(instructions(), max_size=10))
 def test_any_instruction_survives_both_forms(stream):
-    assert encode(stream).instructions() == stream
+    assert Code.from_instructions(stream).instructions() == stream
     assert assemble(disassemble(program(*stream)), MAP).code.instructions()[:-1] == stream
 
 

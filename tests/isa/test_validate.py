@@ -5,10 +5,10 @@ import pytest
 
 from archsim import InputError
 from archsim.config.loader import load_machine
-from archsim.isa.kea1 import table as isa
-from archsim.isa.kea1.code import encode
-from archsim.isa.kea1.table import Unit
+from archsim.isa.kea1.code import Code
+from archsim.isa.kea1.op import Unit
 from archsim.isa.kea1.validate import validate
+from archsim.units import instruction_set as isa
 from programs import fill, instruction, load, nop, program, signal, store, wait
 
 INT4_CLAMP = {"dtype": 1, "clamp_lo": -8}
@@ -54,7 +54,7 @@ def test_each_limit(kea1, op, field, last_valid, first_invalid, others):
         (program(instruction(isa.MATMUL, Unit.VPU)), "cannot run there. Use MXU."),
         (program(wait(Unit.MXU), signal(Unit.VPU)), "Rule D"),
         (program(instruction(isa.HALT)), "HALT at pc 0 is not last"),
-        (replace(program(), code=encode([fill(0, 1)])), "has no HALT"),
+        (replace(program(), code=Code.from_instructions([fill(0, 1)])), "has no HALT"),
         (program(*[nop(Unit.CTRL, 0)] * 32_768), "32,769 instructions, but IMEM holds 32,768"),
         (program().annotated(array=(8, 8)), "compiled for a 8x8 array"),
     ],

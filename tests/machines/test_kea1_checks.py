@@ -4,10 +4,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import archsim
-from archsim.isa.kea1 import table as isa
-from archsim.isa.kea1.table import Unit
+from archsim.isa.kea1.op import Unit
 from archsim.machines.kea1.system import simulate
 from archsim.machines.kea1.values import inspect
+from archsim.units import instruction_set as isa
 from programs import fill, instruction, load, nop, program, signal, store, wait
 from reference import CONFORMANCE, SIDES, needs_full_data
 

@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 
 from archsim.config.loader import load_machine
-from archsim.isa.kea1 import table as isa
 from archsim.machines.kea1.system import simulate
+from archsim.units import instruction_set as isa
 from programs import instruction, load, program
 
 RELEASED_TABLE = str(Path(__file__).parents[1] / "data/version1/energy.yaml")

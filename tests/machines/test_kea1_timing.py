@@ -3,11 +3,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from archsim.config.loader import load_machine
-from archsim.isa.kea1 import table as isa
-from archsim.isa.kea1.table import Unit
+from archsim.isa.kea1.op import Unit
 from archsim.kernel.timeline import Region
 from archsim.machines.kea1.system import simulate
 from archsim.reports import metrics
+from archsim.units import instruction_set as isa
 from programs import EVERY_KIND, fill, instruction, load, nop, program, signal, store, wait
 from stepper import step_through
 

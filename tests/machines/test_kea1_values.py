@@ -5,10 +5,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from archsim.isa.kea1 import arithmetic
-from archsim.isa.kea1 import table as isa
-from archsim.isa.kea1.table import Unit
+from archsim.isa.kea1.op import Unit
 from archsim.machines.kea1.system import simulate
 from archsim.machines.kea1.values import execute
+from archsim.units import instruction_set as isa
 from programs import fill, instruction, load, nop, program, signal, store, wait
 
 int32s = st.one_of(st.integers(-(2**31), 2**31 - 1), st.sampled_from([-(2**31), 2**31 - 1, 0]))

@@ -9,9 +9,9 @@ import pytest
 
 import archsim
 from archsim.config.loader import load_machine
-from archsim.isa.kea1 import table as isa
-from archsim.isa.kea1.table import Unit
+from archsim.isa.kea1.op import Unit
 from archsim.machines.kea1.system import simulate
+from archsim.units import instruction_set as isa
 from programs import fill, instruction, load, nop, program, signal, store, wait
 from reference import ROOT
 

@@ -1,6 +1,7 @@
 """The VPU's rounding steps, and int4 packing. The executor and the compiler share them."""
 
 import struct
+from typing import Any
 
 import numpy as np
 
@@ -8,6 +9,10 @@ INT32_MAX = 2**31 - 1
 ADD_LEFT_SHIFT = 20
 ADD_RECORD = struct.Struct("<3i3bx3bx")
 """The multipliers, the shifts and the zero points, each of a, b and the output."""
+
+
+def ceil_div(amount: Any, step: Any) -> Any:
+    return -(-amount // step)
 
 
 def wrap32(values: np.ndarray) -> np.ndarray:

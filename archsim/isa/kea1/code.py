@@ -30,6 +30,10 @@ class Code:
     words: np.ndarray
     """A row of bytes for each instruction."""
 
+    @staticmethod
+    def from_instructions(instructions: Iterable[tuple[int, Op, dict[str, int]]]) -> "Code":
+        return encode(instructions)
+
     def __len__(self) -> int:
         return len(self.words)
 

@@ -8,12 +8,9 @@ from typing import Any
 
 from archsim.config.kea1 import Kea1
 from archsim.isa.kea1 import table as isa
+from archsim.isa.kea1.arithmetic import ceil_div as ceil_div
 from archsim.isa.kea1.fields import Operands
 from archsim.isa.kea1.table import Op, Unit
-
-
-def ceil_div(amount: Any, step: Any) -> Any:
-    return -(-amount // step)
 
 
 def packed_bytes(elements: Any, int4: Any) -> Any:

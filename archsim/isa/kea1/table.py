@@ -1,47 +1,18 @@
 """The 14 instructions, described once. Encoder, decoder, assembler and validator all read this table."""
 
-from dataclasses import dataclass
-from enum import IntEnum
-from functools import cached_property
 from typing import Any
 
 from archsim.config.kea1 import Kea1
 from archsim.isa.kea1.fields import I8, I32, U8, U16, U32, Address, Bytes, Choice, Flag, Number, Operands, Space, Words
+from archsim.isa.kea1.op import Op as Op
+from archsim.isa.kea1.op import Unit as Unit
+from archsim.isa.kea1.op import queued_units as queued_units
 
 ARCH, ISA_REVISION = "KEA-1", 1
 QUANT_RECORD_BYTES, ADD_RECORD_BYTES = 12, 20
 MOST_EVENT_COUNT = 2**31 - 1
 MARKER, BEGIN, END = range(3)
 DWCONV_KERNELS, DWCONV_STRIDES = (3, 5), (1, 2)
-
-
-class Unit(IntEnum):
-    MXU = 0
-    DWU = 1
-    VPU = 2
-    DMA0 = 3
-    DMA1 = 4
-    CTRL = 5
-
-
-def queued_units(machine: Kea1) -> list[Unit]:
-    return list(Unit)[: Unit.DMA0 + machine.dma.engines]
-
-
-@dataclass(frozen=True, eq=False)
-class Op:
-    name: str
-    code: int
-    units: tuple[Unit, ...]
-    fields: tuple[Number, ...]
-    """In the order in which assembly prints them."""
-
-    @cached_property
-    def field(self) -> dict[str, Number]:
-        return {field.name: field for field in self.fields}
-
-    def __repr__(self) -> str:
-        return self.name
 
 
 def _granule(_: Operands, machine: Kea1) -> int:

@@ -3,7 +3,7 @@
 from itertools import pairwise
 from typing import NamedTuple
 
-from archsim.isa.kea1.costs import ceil_div
+from archsim.isa.kea1.arithmetic import ceil_div
 from archsim_compiler.kea1.kernels import Axis
 from archsim_compiler.kea1.lowering.tasks import Access, Buffer
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from archsim import plan
 from archsim.config.kea1 import Kea1
-from archsim.isa.kea1.costs import ceil_div
+from archsim.isa.kea1.arithmetic import ceil_div
 from archsim.workloads.graph import Attrs, Graph, Node
 from archsim.workloads.operators import macs
 from archsim_compiler.kea1 import rounding

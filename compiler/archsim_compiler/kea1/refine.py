@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from random import Random
 from typing import Any
 
-from archsim.isa.kea1.table import Unit
+from archsim.isa.kea1.op import Unit
 from archsim.plan import CompileOptions
 from archsim_compiler.kea1.geometry import ranges
 from archsim_compiler.kea1.lowering import diagonal as lower_diagonal

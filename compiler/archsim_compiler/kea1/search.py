@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from archsim.config.kea1 import INSTRUCTION_BYTES, MOST_INSTRUCTIONS, Kea1
 from archsim.errors import CompileError
-from archsim.isa.kea1.table import Unit
+from archsim.isa.kea1.op import Unit
 from archsim.plan import CompileOptions
 from archsim_compiler.kea1.lowering.lower import lower
 from archsim_compiler.kea1.lowering.tasks import Buffer, Job

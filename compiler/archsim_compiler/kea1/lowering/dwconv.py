@@ -1,8 +1,7 @@
 """Drafting and costing a DWCONV."""
 
 from archsim.config.kea1 import Kea1
-from archsim.isa.kea1 import costs
-from archsim.isa.kea1 import table as isa
+from archsim.units import instruction_set as isa
 from archsim_compiler.kea1.geometry import round_up
 from archsim_compiler.kea1.lowering import moves
 from archsim_compiler.kea1.lowering.tasks import Buffer, Draft
@@ -19,7 +18,7 @@ def dwconv(kernel: int, a: moves.Place, w: moves.Place, acc: Buffer, accumulate:
 
 def dwconv_cycles(kernel: int, pixels: int, channels: int, machine: Kea1) -> int:
     shape = {"out_h": 1, "out_w": pixels, "channels": channels, "kernel": kernel == LARGE}
-    return costs.OCCUPANCY[isa.DWCONV](shape, machine)
+    return isa.DWCONV.cycles(shape, machine)
 
 
 def tile_pixels(width: int, tile_words: int, machine: Kea1) -> int:

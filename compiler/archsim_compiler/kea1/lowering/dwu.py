@@ -5,9 +5,9 @@ from itertools import product
 
 import numpy as np
 
-from archsim.isa.kea1 import table as isa
-from archsim.isa.kea1.costs import ceil_div
+from archsim.isa.kea1.arithmetic import ceil_div
 from archsim.isa.kea1.fields import Space
+from archsim.units import instruction_set as isa
 from archsim_compiler.kea1.geometry import Box, split, tiles
 from archsim_compiler.kea1.kernels import Layer, int8_parts
 from archsim_compiler.kea1.lowering import moves

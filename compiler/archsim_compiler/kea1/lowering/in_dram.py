@@ -1,7 +1,8 @@
 """Tensors that lie dense in DRAM, and are fetched a window at a time."""
 
-from archsim.isa.kea1 import table as isa
 from archsim.isa.kea1.fields import Space
+from archsim.isa.kea1.op import Op
+from archsim.units import instruction_set as isa
 from archsim_compiler.kea1.geometry import Box, View, overlap, round_up
 from archsim_compiler.kea1.kernels import Image, Layer
 from archsim_compiler.kea1.lowering import moves
@@ -32,7 +33,7 @@ class Home:
         return job
 
 
-def _move(op: isa.Op, dram: View, spm: View, box: Box) -> list[Draft]:
+def _move(op: Op, dram: View, spm: View, box: Box) -> list[Draft]:
     corner = box.rows.start, box.cols.start
     repeats = ((len(box.cols), dram.pixel_stride, spm.pixel_stride), (len(box.rows), dram.row_stride, spm.row_stride))
     return moves.transfer(op, dram.at(*corner), spm.at(*corner), len(box.channels), *repeats)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from itertools import product
 from typing import NamedTuple
 
-from archsim.isa.kea1.costs import ceil_div
+from archsim.isa.kea1.arithmetic import ceil_div
 from archsim.isa.kea1.fields import Space
 from archsim_compiler.kea1.geometry import Box, chunks, even_cuts, needed_cuts, ranges
 from archsim_compiler.kea1.kernels import Kind, Layer

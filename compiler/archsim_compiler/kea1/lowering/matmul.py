@@ -8,9 +8,9 @@ from functools import partial
 
 import numpy as np
 
-from archsim.isa.kea1 import table as isa
 from archsim.isa.kea1.fields import Space
-from archsim.isa.kea1.table import Unit
+from archsim.isa.kea1.op import Unit
+from archsim.units import instruction_set as isa
 from archsim_compiler.kea1.geometry import Box, round_up, tiles
 from archsim_compiler.kea1.kernels import int8_parts
 from archsim_compiler.kea1.lowering import moves

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Iterator
 from itertools import product
 
-from archsim.isa.kea1 import table as isa
 from archsim.isa.kea1.fields import Space
-from archsim.isa.kea1.table import Op
+from archsim.isa.kea1.op import Op
+from archsim.units import instruction_set as isa
 from archsim_compiler.kea1.kernels import Layer
 from archsim_compiler.kea1.lowering.tasks import Buffer, Draft, TaskList
 

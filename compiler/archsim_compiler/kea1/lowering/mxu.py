@@ -9,12 +9,10 @@ from typing import NamedTuple
 import numpy as np
 
 from archsim.config.kea1 import Kea1
-from archsim.isa.kea1 import costs
-from archsim.isa.kea1 import table as isa
-from archsim.isa.kea1.arithmetic import pack_int4
-from archsim.isa.kea1.costs import ceil_div
+from archsim.isa.kea1.arithmetic import ceil_div, pack_int4
 from archsim.isa.kea1.fields import Space
-from archsim.isa.kea1.table import Unit
+from archsim.isa.kea1.op import Unit
+from archsim.units import instruction_set as isa
 from archsim_compiler.kea1.geometry import Box, chunks, overlap, round_up, tiles
 from archsim_compiler.kea1.kernels import Layer, int8_parts
 from archsim_compiler.kea1.lowering import moves
@@ -52,8 +50,8 @@ class _Panel:
 
 def pass_cycles(pixels: int, k_rows: int, machine: Kea1) -> int:
     """One weight tile. With a second bank, its LOAD_W hides under the MATMUL before it."""
-    load = costs.OCCUPANCY[isa.LOAD_W]({"k_rows": k_rows, "dtype": 0}, machine)
-    product = costs.OCCUPANCY[isa.MATMUL]({"m_outer": 1, "m_inner": pixels, "dtype": 0}, machine)
+    load = isa.LOAD_W.cycles({"k_rows": k_rows, "dtype": 0}, machine)
+    product = isa.MATMUL.cycles({"m_outer": 1, "m_inner": pixels, "dtype": 0}, machine)
     return max(product, load + 1) if machine.mxu.banks > 1 else load + product
 
 

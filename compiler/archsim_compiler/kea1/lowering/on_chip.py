@@ -4,8 +4,8 @@ from bisect import bisect_right
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from archsim.isa.kea1 import table as isa
 from archsim.isa.kea1.fields import Space
+from archsim.units import instruction_set as isa
 from archsim_compiler.kea1.geometry import Box, View, overlap, ranges, round_up
 from archsim_compiler.kea1.kernels import Image, Layer
 from archsim_compiler.kea1.lowering import moves

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from archsim.config.kea1 import Kea1
-from archsim.isa.kea1 import table as isa
+from archsim.units import instruction_set as isa
 from archsim_compiler.kea1.geometry import Box, View, round_up
 from archsim_compiler.kea1.kernels import Layer
 from archsim_compiler.kea1.lowering.in_dram import Fetched, Home

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from archsim.config.kea1 import Kea1
-from archsim.isa.kea1 import costs
 from archsim.isa.kea1.fields import Space
-from archsim.isa.kea1.table import Op, Unit
+from archsim.isa.kea1.op import Op, Unit
+from archsim.units import instruction_set as isa
 from archsim_compiler.kea1.kernels import Layer
 
 Draft = tuple[Op, dict[str, Any]]
@@ -101,8 +101,8 @@ class TaskList:
 
     def job(self, layer: Layer, drafts: list[Draft], reads: Sequence[Access], writes: Sequence[Access]) -> Job:
         unit = drafts[0][0].units[0]
-        cycles = sum(costs.OCCUPANCY[op](operands, self.machine) for op, operands in drafts)
-        moved = sum(costs.dma_bytes(operands) for _, operands in drafts) if unit == Unit.DMA0 else 0
+        cycles = sum(op.cycles(operands, self.machine) for op, operands in drafts)
+        moved = sum(isa.transfer_bytes(operands) for _, operands in drafts) if unit == Unit.DMA0 else 0
         return Job(unit, layer, cycles, len(drafts), drafts.copy, reads, writes, moved)
 
     def add(self, jobs: list[Job]) -> None:

@@ -4,7 +4,7 @@ from functools import partial
 
 import numpy as np
 
-from archsim.isa.kea1.costs import ceil_div
+from archsim.isa.kea1.arithmetic import ceil_div
 from archsim.isa.kea1.fields import Space
 from archsim_compiler.kea1.geometry import Box, chunks, round_up, split
 from archsim_compiler.kea1.lowering import moves

@@ -2,8 +2,8 @@
 
 from functools import partial
 
-from archsim.isa.kea1 import table as isa
 from archsim.isa.kea1.fields import Space
+from archsim.units import instruction_set as isa
 from archsim_compiler.kea1.geometry import Box, ranges, split, tiles
 from archsim_compiler.kea1.lowering import moves
 from archsim_compiler.kea1.lowering.on_chip import Blocks, Piece

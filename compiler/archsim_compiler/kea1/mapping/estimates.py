@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from math import lcm
 from typing import NamedTuple
 
-from archsim.isa.kea1 import table as isa
-from archsim.isa.kea1.costs import ceil_div
+from archsim.isa.kea1.arithmetic import ceil_div
+from archsim.units import instruction_set as isa
 from archsim_compiler.kea1.geometry import round_up, tile_shape
 from archsim_compiler.kea1.kernels import Kind, Layer
 from archsim_compiler.kea1.lowering import dwconv

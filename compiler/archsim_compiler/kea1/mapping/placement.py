@@ -1,8 +1,8 @@
 """Which unit does a layer, by what each would cost on this machine."""
 
 from archsim.config.kea1 import Kea1
-from archsim.isa.kea1 import table as isa
-from archsim.isa.kea1.costs import ceil_div
+from archsim.isa.kea1.arithmetic import ceil_div
+from archsim.units import instruction_set as isa
 from archsim_compiler.kea1.kernels import Kind, Layer
 from archsim_compiler.kea1.lowering import mxu as lower_mxu
 from archsim_compiler.kea1.lowering.dwconv import LARGE, SMALL, dwconv_cycles

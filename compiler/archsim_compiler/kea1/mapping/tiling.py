@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import NamedTuple
 
-from archsim.isa.kea1.costs import ceil_div
+from archsim.isa.kea1.arithmetic import ceil_div
 from archsim_compiler.kea1.geometry import round_up
 from archsim_compiler.kea1.kernels import Kind
 from archsim_compiler.kea1.lowering import diagonal as lower_diagonal

@@ -5,7 +5,7 @@ from math import lcm
 
 import numpy as np
 
-from archsim.isa.kea1.costs import ceil_div
+from archsim.isa.kea1.arithmetic import ceil_div
 from archsim_compiler.kea1.lowering.tasks import Job
 
 _CELLS = 512

@@ -13,14 +13,14 @@ import numpy as np
 
 from archsim.config.kea1 import Kea1
 from archsim.errors import CompileError
-from archsim.isa.kea1 import table as isa
-from archsim.isa.kea1.code import encode
+from archsim.isa.kea1.code import Code
 from archsim.isa.kea1.fields import Address, Space
 from archsim.isa.kea1.memory_map import MOST_NAME_BYTES, DramLayout, DramTensor, MemoryMap, Symbol
+from archsim.isa.kea1.op import Op, Unit
 from archsim.isa.kea1.program import Kea1Program
-from archsim.isa.kea1.table import Op, Unit
 from archsim.kernel.timeline import NO_LAYER
 from archsim.plan import endpoints
+from archsim.units import instruction_set as isa
 from archsim_compiler.kea1.geometry import round_up
 from archsim_compiler.kea1.kernels import Segment
 from archsim_compiler.kea1.lowering.tasks import Buffer, Job
@@ -138,7 +138,7 @@ def _program(
     if constants.end > machine.dram.size:
         shortage = NoRoomError(jobs[-1].layer.name, "DRAM", constants.end, machine.dram.size)
         raise CompileError(f"The model does not fit {machine.name}: {shortage}.")
-    code = encode([*(instructions[index] for index in ordering.tolist()), halt])
+    code = Code.from_instructions([*(instructions[index] for index in ordering.tolist()), halt])
 
     def make_constants() -> bytes:
         blobs = (buffer.make_data() for buffer in constants.addresses if buffer.make_data)

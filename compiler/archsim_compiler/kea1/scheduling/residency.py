@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 
 from archsim.config.kea1 import WORD_BYTES
-from archsim.isa.kea1 import table as isa
 from archsim.isa.kea1.fields import Space
-from archsim.isa.kea1.table import Unit
+from archsim.isa.kea1.op import Op, Unit
+from archsim.units import instruction_set as isa
 from archsim_compiler.kea1.lowering import moves
 from archsim_compiler.kea1.lowering.tasks import Buffer, Job, TaskList
 from archsim_compiler.kea1.scheduling.arena import Arena
@@ -192,7 +192,7 @@ class Residency:
         last_jobs = list(tenancy.last_use.values()) or tenancy.arrival
         self._arenas[buffer.space].release(tenancy.cells, last_jobs)
 
-    def _spill_job(self, op: isa.Op, buffer: Buffer, cause: Job) -> Job:
+    def _spill_job(self, op: Op, buffer: Buffer, cause: Job) -> Job:
         assert buffer.spill
         drafts = [
             draft

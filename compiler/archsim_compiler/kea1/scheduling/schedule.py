@@ -6,7 +6,7 @@ from operator import attrgetter
 
 from archsim.config.kea1 import INSTRUCTION_BYTES, Kea1
 from archsim.isa.kea1.fields import Space
-from archsim.isa.kea1.table import Unit
+from archsim.isa.kea1.op import Unit
 from archsim.plan import CompileOptions
 from archsim_compiler.kea1.lowering.tasks import Job, Task, TaskList
 from archsim_compiler.kea1.mapping.settings import Settings

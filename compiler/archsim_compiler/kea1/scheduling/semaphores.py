@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from operator import attrgetter
 from typing import NamedTuple
 
-from archsim.isa.kea1.table import Unit
+from archsim.isa.kea1.op import Unit
 from archsim_compiler.kea1.lowering.tasks import Job
 
 _MARGINS = (100, 100, 100, 500, 500)

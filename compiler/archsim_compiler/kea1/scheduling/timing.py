@@ -4,10 +4,11 @@ from bisect import bisect_right
 from math import ceil
 
 from archsim.config.kea1 import Kea1
-from archsim.isa.kea1 import costs
 from archsim.isa.kea1.fields import Space
-from archsim.isa.kea1.table import LOAD_W, Unit, queued_units
+from archsim.isa.kea1.op import Unit, queued_units
 from archsim.plan import CompileOptions
+from archsim.units import instruction_set as isa
+from archsim.units.instruction_set import LOAD_W
 from archsim_compiler.kea1.lowering.tasks import Job
 
 _FOREVER = 2**61
@@ -64,11 +65,11 @@ class Timing:
         self._machine = machine
         self._overlap = options.overlap
         self._engines = queued_units(machine)[Unit.DMA0 :][:engines]
-        self._depths = [costs.unit_depth(unit, machine) for unit in Unit]
+        self._depths = [isa.pipeline_depth(unit, machine) for unit in Unit]
         self._gaps = [_Gaps() for _ in Unit]
         self._port = _Gaps()
         self._array_free = [0, 0]
-        self._load_cycles = costs.OCCUPANCY[LOAD_W]({"k_rows": machine.mxu.rows, "dtype": 0}, machine)
+        self._load_cycles = LOAD_W.cycles({"k_rows": machine.mxu.rows, "dtype": 0}, machine)
 
     def frontier(self, unit: Unit) -> int:
         return self._array_free[unit] if unit < Unit.VPU else 0

@@ -1,0 +1,53 @@
+"""KEA-1's instructions, gathered for the compiler."""
+
+from archsim.isa.kea1.costs import dma_bytes as transfer_bytes
+from archsim.isa.kea1.costs import unit_depth as pipeline_depth
+from archsim.isa.kea1.table import (
+    ADD_RECORD_BYTES,
+    BEGIN,
+    DMA_LD,
+    DMA_ST,
+    DWCONV,
+    DWCONV_KERNELS,
+    DWCONV_STRIDES,
+    END,
+    HALT,
+    LOAD_W,
+    MATMUL,
+    NOP,
+    OPS,
+    QUANT_RECORD_BYTES,
+    SIGNAL,
+    TRACE,
+    VADD,
+    VCOPY,
+    VPOOL,
+    VQUANT,
+    WAIT,
+)
+
+__all__ = [
+    "ADD_RECORD_BYTES",
+    "BEGIN",
+    "DMA_LD",
+    "DMA_ST",
+    "DWCONV",
+    "DWCONV_KERNELS",
+    "DWCONV_STRIDES",
+    "END",
+    "HALT",
+    "LOAD_W",
+    "MATMUL",
+    "NOP",
+    "OPS",
+    "QUANT_RECORD_BYTES",
+    "SIGNAL",
+    "TRACE",
+    "VADD",
+    "VCOPY",
+    "VPOOL",
+    "VQUANT",
+    "WAIT",
+    "pipeline_depth",
+    "transfer_bytes",
+]
