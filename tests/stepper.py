@@ -2,13 +2,13 @@
 
 from collections import deque
 
-from archsim.isa.kea1.op import Unit
+from archsim.isa.kea1.op import Unit, queued_units
 from archsim.units import instruction_set as isa
 
 
 def step_through(program, machine):
     """The cycle in which each instruction starts, the run's length and the stall count; None for a deadlock."""
-    code, units = program.code.instructions(), isa.queued_units(machine)
+    code, units = program.code.instructions(), queued_units(machine)
     queues, retired = {unit: deque() for unit in units}, dict.fromkeys(units, 0)
     counts, free, transfers, starts = [0] * machine.dispatch.events, {}, {}, {}
     pc = cycle = dispatch_at = stalls = 0
