@@ -62,6 +62,7 @@ dram:
     trfc_ns: 280                # datasheet
     trefi_ns: 3904              # datasheet
     trtw_ns: 4                  # assumed: the idle bus between a read and a write
+    queue_bursts: 32            # assumed: how far ahead the controller sees
   lpddr5:                       # LPDDR5-6400. Bursts alternate between two bank groups, so banks act in pairs
     mega_transfers: 6400        # datasheet
     bus_bytes: 4                # datasheet
@@ -81,6 +82,7 @@ dram:
     trfc_ns: 210                # datasheet
     trefi_ns: 3906              # datasheet
     trtw_ns: 4                  # assumed: the idle bus between a read and a write
+    queue_bursts: 32            # assumed: how far ahead the controller sees
 
 bank_conflicts:
   enabled: false                # datasheet: any number of units reach a scratchpad at once

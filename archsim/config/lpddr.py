@@ -29,6 +29,8 @@ class Lpddr(Section):
     trtw_ns: _Nanoseconds
     trfc_ns: _Nanoseconds
     trefi_ns: Annotated[float, Field(ge=100, le=1e9)]
+    queue_bursts: Annotated[Count, Field(le=1024)] = 32
+    """The controller takes no further request while so many bursts wait."""
 
     @model_validator(mode="after")
     def _can_work(self) -> Self:
