@@ -59,7 +59,8 @@ dram:
     tfaw_ns: 40                 # datasheet
     twr_ns: 18                  # datasheet
     twtr_ns: 10                 # datasheet
-    trfc_ns: 280                # datasheet
+    trfc_8gb_ns: 280            # datasheet: for dies of up to 8 Gb, one on each 16-bit channel
+    trfc_16gb_ns: 380           # datasheet: for larger dies. A trfc_ns of your own replaces both
     trefi_ns: 3904              # datasheet
     trtw_ns: 4                  # assumed: the idle bus between a read and a write
     queue_bursts: 32            # assumed: how far ahead the controller sees
@@ -79,7 +80,8 @@ dram:
     tfaw_ns: 20                 # datasheet
     twr_ns: 34                  # datasheet
     twtr_ns: 12                 # datasheet
-    trfc_ns: 210                # datasheet
+    trfc_8gb_ns: 210            # datasheet: for dies of up to 8 Gb, one on each 16-bit channel
+    trfc_16gb_ns: 280           # datasheet: for larger dies. A trfc_ns of your own replaces both
     trefi_ns: 3906              # datasheet
     trtw_ns: 4                  # assumed: the idle bus between a read and a write
     queue_bursts: 32            # assumed: how far ahead the controller sees

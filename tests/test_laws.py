@@ -126,6 +126,8 @@ def scenarios(kind, folder, llama):
             ({"bank_conflicts.enabled": True, "background.clients": 1}, *conv),
             ({"dram.model": "lpddr4", "background.clients": 2}, *gemm),
             ({"dram.model": "lpddr5", "background.clients": 2}, *gemm), ({}, llama, {"context": 2}),
+            *(({"dram.model": model, "dram.size": "1GiB"}, "gemm", {"m": 1, "k": 512, "n": 512})
+              for model in ("lpddr4", "lpddr5")),
             ({}, "conv", {"resolution": 2, "in_channels": 600, "depthwise": True}),
         ]  # fmt: skip
     if kind == "rk3588":

@@ -8,7 +8,7 @@ from pydantic import Field, model_validator
 
 from archsim.config.client import Loop
 from archsim.config.energy import Banking, EnergyTable
-from archsim.config.lpddr import Lpddr
+from archsim.config.lpddr import Lpddr, Lpddr4, Lpddr5
 from archsim.config.machine import Host, Machine, Roofs, Section, Silicon
 from archsim.config.quantities import AnyCase, Count, Cycles, Size, Whole
 
@@ -62,12 +62,13 @@ class Dram(Section):
     model: Annotated[Literal["ideal", "lpddr4", "lpddr5"], AnyCase]
     bytes_per_cycle: Count
     size: Annotated[Size, Field(ge=1024, le=2**32)]
-    lpddr4: Lpddr | None = None
-    lpddr5: Lpddr | None = None
+    lpddr4: Lpddr4 | None = None
+    lpddr5: Lpddr5 | None = None
 
     @property
     def timing(self) -> Lpddr | None:
-        return getattr(self, self.model, None)
+        chosen = {"ideal": None, "lpddr4": self.lpddr4, "lpddr5": self.lpddr5}[self.model]
+        return chosen.at_capacity(self.size) if chosen else None
 
     @model_validator(mode="after")
     def _has_its_timing(self) -> Self:

@@ -2,12 +2,14 @@
 
 from typing import Annotated, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, SerializationInfo, SerializerFunctionWrapHandler, model_serializer, model_validator
 
 from archsim.config.machine import Section
 from archsim.config.quantities import Count, Size
 
 _Nanoseconds = Annotated[float, Field(ge=0, le=1e6)]
+_CHANNEL_BYTES = 2
+_EIGHT_GIGABITS = 2**30  # in bytes
 
 
 class Lpddr(Section):
@@ -27,15 +29,45 @@ class Lpddr(Section):
     twr_ns: _Nanoseconds
     twtr_ns: _Nanoseconds
     trtw_ns: _Nanoseconds
-    trfc_ns: _Nanoseconds
+    trfc_ns: _Nanoseconds | None = None
+    """If given, it holds at any capacity. Else the size of a die picks one of the next two."""
+    trfc_8gb_ns: _Nanoseconds
+    trfc_16gb_ns: _Nanoseconds
     trefi_ns: Annotated[float, Field(ge=100, le=1e9)]
     queue_bursts: Annotated[Count, Field(le=1024)] = 32
     """The controller takes no further request while so many bursts wait."""
+
+    def at_capacity(self, size: int) -> Self:
+        """This timing with `trfc_ns` filled in, for `size` bytes spread over one die for each 16-bit channel."""
+        if self.trfc_ns is not None:
+            return self
+        die_bytes = size / max(self.bus_bytes // _CHANNEL_BYTES, 1)
+        trfc_ns = self.trfc_8gb_ns if die_bytes <= _EIGHT_GIGABITS else self.trfc_16gb_ns
+        return self.model_copy(update={"trfc_ns": trfc_ns})
 
     @model_validator(mode="after")
     def _can_work(self) -> Self:
         if self.page_size % self.burst_bytes:
             raise ValueError("burst_bytes must divide page_size")
-        if 2 * (self.trp_all_ns + self.trfc_ns) > self.trefi_ns:
+        longest_refresh = max(self.trfc_8gb_ns, self.trfc_16gb_ns) if self.trfc_ns is None else self.trfc_ns
+        if 2 * (self.trp_all_ns + longest_refresh) > self.trefi_ns:
             raise ValueError("refresh would take over half of all time. Raise trefi_ns")
         return self
+
+    @model_serializer(mode="wrap")
+    def _as_sweeps_know_it(self, dump: SerializerFunctionWrapHandler, info: SerializationInfo) -> dict[str, object]:
+        """A sweep knows its machine by a dump without defaults, which in format 1 always held an 8 Gb `trfc_ns`."""
+        settings: dict[str, object] = dump(self)
+        if info.exclude_defaults:
+            settings.setdefault("trfc_ns", type(self).model_fields["trfc_8gb_ns"].default)
+        return settings
+
+
+class Lpddr4(Lpddr):
+    trfc_8gb_ns: _Nanoseconds = 280.0
+    trfc_16gb_ns: _Nanoseconds = 380.0
+
+
+class Lpddr5(Lpddr):
+    trfc_8gb_ns: _Nanoseconds = 210.0
+    trfc_16gb_ns: _Nanoseconds = 280.0

@@ -1,3 +1,5 @@
+import json
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -9,12 +11,13 @@ from archsim.isa.kea1.table import Unit
 from archsim.machines.kea1.system import simulate
 from archsim.memory.lpddr import LpddrPort
 from programs import load, program, store
+from reference import ROOT
 
 PAGE, ROW = 4096, 8 * 4096
 RUNS = np.arange(3000)
 MEBIBYTE = np.array([0]), 2**20
 
-# GB/s from DRAMsim3 for LPDDR4-4266, 32 bits wide. Each stream is its runs' starts, their length, and whether it writes.
+# GB/s from DRAMsim3 for LPDDR4-4266, 32 bits wide. A stream is the starts of its runs, their length, and if it writes.
 DRAMSIM3 = {
     "read": (15.70, [(*MEBIBYTE, False)]),
     "write": (15.72, [(*MEBIBYTE, True)]),
@@ -114,6 +117,35 @@ def test_a_write_is_not_starved_by_reads_that_never_touch_its_bank():
     _, (all_read, written) = served([reads, ([5 * PAGE], 64, True)])
 
     assert written < 300 < 400 * 15 < all_read
+
+
+@pytest.mark.parametrize(
+    ("overrides", "trfc_ns"),
+    [
+        ({}, 380),  # 4 GiB on two channels is 16 Gb on each
+        ({"dram.size": "2GiB"}, 280),
+        ({"dram.size": "3GiB"}, 380),
+        ({"dram.lpddr4.bus_bytes": 8}, 280),
+        ({"dram.model": "lpddr5"}, 280),
+        ({"dram.model": "lpddr5", "dram.size": "2GiB"}, 210),
+        ({"dram.lpddr4.trfc_ns": 280}, 280),
+    ],
+)
+def test_a_refresh_takes_the_trfc_of_the_die_unless_one_is_given(overrides, trfc_ns):
+    spans, _ = served([([0], 2**18, False)], overrides)
+
+    longest_pause = (spans["start"][1:] - spans["end"][:-1]).max()
+    assert longest_pause == 21 + trfc_ns + 18  # close all rows, refresh, and open the row again
+
+
+def test_a_machine_that_is_changed_again_follows_its_new_capacity():
+    assert load_machine(load_machine("kea1_lpddr4"), {"dram.size": "1GiB"}).dram.timing.trfc_ns == 280
+
+
+def test_the_preset_has_the_settings_by_which_released_sweeps_know_it():
+    dumped = load_machine("kea1").model_dump(mode="json", exclude_defaults=True)["dram"]
+
+    assert dumped == json.loads((ROOT / "tests/data/version1/result.json").read_text())["machine_settings"]["dram"]
 
 
 @settings(max_examples=25)
