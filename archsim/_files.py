@@ -10,7 +10,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from archsim.errors import InputError
+from archsim._ledger import check_outputs, is_stream, note_input
+from archsim.errors import InputError, UnavailableError
 
 MOST_TEXT_BYTES = 2**28
 
@@ -19,6 +20,7 @@ _BYTE_ORDER_MARKS = ((codecs.BOM_UTF32_LE, "utf-32"), (codecs.BOM_UTF16_LE, "utf
 
 
 def read_bytes(path: Path, most: int | None = None) -> bytes:
+    note_input(path)
     try:
         most = most or max(path.stat().st_size, MOST_TEXT_BYTES)  # a pipe or device has no size, and may have no end
         if path.stat().st_size > most:
@@ -26,7 +28,7 @@ def read_bytes(path: Path, most: int | None = None) -> bytes:
         with path.open("rb") as file:
             data = file.read() if path.is_file() else file.read(most + 1)
     except OSError as error:
-        raise InputError(f"{path}: cannot be read ({error.strerror}). Check the path.") from None
+        raise UnavailableError(f"{path}: cannot be read ({error.strerror}). Check the path.") from None
     if len(data) > most:
         raise _too_large(path, most)
     if data.startswith(b"version https://git-lfs"):
@@ -79,21 +81,31 @@ def json_bytes(value: Any) -> bytes:
     return json.dumps(value, indent=1).encode() + b"\n"
 
 
+def stamp(path: Path) -> tuple[int, ...] | None:
+    """Changes whenever the file does. None if there is no such file."""
+    try:
+        status = path.stat()
+    except OSError:
+        return None
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
 def write_files(contents: Mapping[Path, bytes]) -> None:
-    """Write a set of files. Earlier files of these names stay until all the new ones are on disk."""
+    """Write a set of files, none of which is an input. Earlier ones stay until all the new ones are on disk."""
+    check_outputs(contents)
     drafts: dict[Path, Path] = {}
     try:
         for path, data in contents.items():
-            if path.is_dir():
-                raise InputError(f"{path}: this is a folder. Name a file.")
-            if path.exists() and not path.is_file():
+            if is_stream(path):
                 path.write_bytes(data)  # renaming would replace the device or pipe
                 continue
             path.parent.mkdir(parents=True, exist_ok=True)
-            drafts[path] = path.resolve().with_name(f".{path.name}.{os.getpid()}.part")
+            drafts[path] = Path(os.path.realpath(path)).with_name(f".{path.name}.{os.getpid()}.part")
             drafts[path].write_bytes(data)
         for path, draft in drafts.items():
-            draft.replace(path.resolve())
+            draft.replace(os.path.realpath(path))
+    except BrokenPipeError:
+        raise
     except OSError as error:
         raise InputError(f"{path}: cannot be written ({error.strerror}). Choose another place.") from None
     finally:

@@ -18,11 +18,15 @@ class UnknownNameError(InputError):
     """A workload or parameter that does not exist, which no other setting could mend."""
 
 
+class UnavailableError(InputError):
+    """A file or package that this computer lacks at present. It says nothing of whether the model fits the machine."""
+
+
 def optional_module(name: str, extra: str) -> Any:
     try:
         return import_module(name)
     except ImportError:
-        raise InputError(
+        raise UnavailableError(
             f"This needs the package {name}. Install the extra {extra}, as in: pip install '.[{extra}]'"
         ) from None
 

@@ -9,6 +9,7 @@ from archsim.api import exploring, models
 from archsim.api.loading import Request, load_plan, lower_keys
 from archsim.api.runnable import Plan
 from archsim.api.tensors import Inputs
+from archsim.api.watching import Watch
 from archsim.config.loader import load_machine, restored
 from archsim.config.machine import Machine
 from archsim.errors import InputError
@@ -89,8 +90,9 @@ def what_if(
     import pandas as pd
 
     loaded, request = load_machine(machine, overrides), Request(workload, params or {})
+    watch = Watch.of(loaded, request)
     base = load_plan(loaded, request, needs_values=False).run().to_dict()
-    return pd.DataFrame(exploring.doubled(loaded, request, base))
+    return pd.DataFrame(exploring.doubled(loaded, request, base, watch))
 
 
 def compare(

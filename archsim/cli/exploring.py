@@ -11,7 +11,7 @@ import archsim
 from archsim._files import write_files
 from archsim.api.exploring import compared
 from archsim.cli import options as shared
-from archsim.cli.options import progress_bar, settings, wrote
+from archsim.cli.options import printed_warnings, progress_bar, settings, wrote
 from archsim.errors import InputError
 from archsim.reports.summary import labelled, scaled, table
 
@@ -40,7 +40,7 @@ def sweep(
     varied, plot = settings(vary, "--vary"), target.with_suffix(".png")
     if len({key.lower() for key in varied}) < len(vary):
         raise InputError("--vary: a key is given twice. List all its values in one place.")
-    with progress_bar("Sweeping") as progress:
+    with printed_warnings() as warned, progress_bar("Sweeping") as progress:
         found = archsim.sweep(
             machine, workload, varied, overrides=settings(sets, "--set"), params=settings(params, "--param"),
             sample=sample, seed=seed, output=target, fresh=fresh, plot=plot, workers=workers, scheduler=scheduler,
@@ -48,7 +48,7 @@ def sweep(
         )  # fmt: skip
     rows = found.convert_dtypes().astype(object).where(found.notna(), None).to_dict("records")
     if as_json:
-        print(json.dumps({"points": rows}))
+        print(json.dumps({"points": rows, "warnings": warned}))
         return
     keys, front = list(found.columns[: len(varied)]), [row for row in rows if row["pareto"]]
     shown = rows if len(rows) <= _MOST_ROWS else front[:_MOST_ROWS]

@@ -3,6 +3,7 @@
 import json
 import sys
 import threading
+import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -67,6 +68,20 @@ def finish(result: Result, as_json: bool, text: str, **more: object) -> None:
     print(json.dumps(result.to_dict() | more) if as_json else text)
     if result.status != "ok":
         raise Exit(_PROGRAM_FAILED)
+
+
+@contextmanager
+def printed_warnings() -> Iterator[list[str]]:
+    """Each goes to stderr as it comes, in plain words, and into the list."""
+    messages = []
+
+    def show(message: Warning | str, *where: object, **more: object) -> None:
+        messages.append(str(message))
+        print(f"warning: {message}", file=sys.stderr)
+
+    with warnings.catch_warnings():
+        warnings.showwarning = show  # type: ignore[assignment]
+        yield messages
 
 
 @contextmanager

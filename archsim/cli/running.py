@@ -10,6 +10,7 @@ from archsim._files import write_files
 from archsim.api import tensors
 from archsim.api.exploring import doubled
 from archsim.api.loading import Request, load_plan
+from archsim.api.watching import Watch
 from archsim.cli import exploring
 from archsim.cli import options as shared
 from archsim.cli.options import finish, progress_bar, settings, wrote
@@ -49,7 +50,9 @@ def run(
         request = Request(
             workload, settings(params, "--param"), switches, progress, map_file, const_file, inputs or None
         )
-        plan = load_plan(loaded := load_machine(machine, settings(sets, "--set")), request, needs_values)
+        loaded = load_machine(machine, settings(sets, "--set"))
+        watch = Watch.of(loaded, request) if what_if else None
+        plan = load_plan(loaded, request, needs_values)
     targets = tensors.named_files(outputs or (), plan.outputs, "output")
     with progress_bar("Running"):
         result = plan.run(inputs or None, verify=verify, values=needs_values)
@@ -57,9 +60,9 @@ def run(
     files |= {trace: result._trace()} if trace else {}
     written = [*files, *([report] if report else [])]
     gains = []
-    if what_if:
+    if watch:
         with progress_bar("Doubling each resource") as progress:
-            gains = doubled(loaded, request._replace(progress=progress), result.to_dict())
+            gains = doubled(loaded, request._replace(progress=progress), result.to_dict(), watch)
     write_files(files | (result._report_files(report) if report else {}))
     blocks = [] if as_json else [result.summary(), gains and exploring.gains(gains), written and wrote(written)]
     finish(

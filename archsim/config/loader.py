@@ -10,17 +10,17 @@ from archsim import _registry
 from archsim.config.machine import Machine
 from archsim.config.validation import validated
 from archsim.config.yaml_file import place_of, read_yaml
-from archsim.errors import InputError, suggestion
+from archsim.errors import InputError, UnavailableError, suggestion
 
 _MOST_BASES = 8
 
 
-def _builtin_folder() -> Path:
+def builtin_folder() -> Path:
     return Path(import_module("archsim_configs").__path__[0])
 
 
 def builtin_machines() -> dict[str, Path]:
-    return {path.stem: path for path in sorted(_builtin_folder().glob("*.yaml"))}
+    return {path.stem: path for path in sorted(builtin_folder().glob("*.yaml"))}
 
 
 def load_machine(source: str | Path | Machine, overrides: Mapping[str, Any] | None = None) -> Machine:
@@ -56,7 +56,7 @@ def _read(source: str | Path, folder: Path, places: dict[str, str], bases: int =
     if Path(source).suffix.lower() == ".cfg":
         from archsim.config.scalesim import read_cfg
 
-        data = _read("kea1", _builtin_folder(), {})
+        data = _read("kea1", builtin_folder(), {})
         for key, value in read_cfg(folder / source).items():
             _override(data, key, value, {})
         return data
@@ -85,7 +85,7 @@ def _include_energy(data: dict[str, Any], folder: Path, places: dict[str, str]) 
         return
     data["energy"] = None
     if name.lower() != "none":
-        tables = {path.stem: path for path in sorted(_builtin_folder().glob("energy/*.yaml"))}
+        tables = {path.stem: path for path in sorted(builtin_folder().glob("energy/*.yaml"))}
         path, lines = _find(name, folder, tables, "energy table"), dict[str, str]()
         data["energy"], _ = read_yaml(path, str(path), "an energy table. Start from configs/energy/45nm.yaml", lines)
         for key in [key for key in places if key.startswith("energy.")]:
@@ -98,7 +98,7 @@ def _find(source: str | Path, folder: Path, builtins: Mapping[str, Path], what: 
         return path
     name = Path(source).as_posix().lower().removeprefix("configs/").removeprefix("energy/").removesuffix(".yaml")
     if name not in builtins:
-        raise InputError(f"{source}: no such file or built-in {what}. {suggestion(name, builtins)}")
+        raise UnavailableError(f"{source}: no such file or built-in {what}. {suggestion(name, builtins)}")
     return builtins[name]
 
 

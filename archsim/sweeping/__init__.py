@@ -2,22 +2,23 @@
 
 from __future__ import annotations
 
-import hashlib
 import io
-import json
 from collections.abc import Mapping
 from contextlib import closing
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from archsim._files import write_files
+from archsim._ledger import reserve_outputs
 from archsim.api.loading import Request, lower_keys
-from archsim.config.loader import load_machine, restored
+from archsim.config.loader import load_machine
 from archsim.config.machine import Machine
 from archsim.errors import InputError
 from archsim.plan import Progress
-from archsim.sweeping import workers as running
-from archsim.sweeping.points import Job, Point, points, values_of
+from archsim.sweeping import cluster, local
+from archsim.sweeping.job import Finished, Job
+from archsim.sweeping.points import Point, points, values_of
+from archsim.sweeping.setup import Setup
 from archsim.sweeping.store import Store
 
 if TYPE_CHECKING:
@@ -27,10 +28,10 @@ if TYPE_CHECKING:
 def sweep(
     machine: str | Path | Machine,
     workload: str | Path,
-    vary: Mapping[str, Any],
+    vary: Mapping[str, object],
     *,
-    overrides: Mapping[str, Any] | None = None,
-    params: Mapping[str, Any] | None = None,
+    overrides: Mapping[str, object] | None = None,
+    params: Mapping[str, object] | None = None,
     sample: int | None = None,
     seed: int = 0,
     output: str | Path | None = None,
@@ -43,44 +44,33 @@ def sweep(
     """Compile and time every combination of the values in `vary`, or a random `sample` of them. A row for each.
 
     Points run on `workers` local processes (by default one for each core), or on the Dask cluster at `scheduler`.
-    Each is added to the CSV `output` as it finishes, and those already there are kept unless `fresh`.
-    `plot` names a PNG for the Pareto front of time, energy and area.
+    Each is added to the CSV `output` as it finishes, and those already there are kept unless `fresh`. It warns if
+    kept rows are of another version. `plot` names a PNG for the Pareto front of time, energy and area.
     """
-    loaded, vary, path = load_machine(machine, overrides), lower_keys(vary), Path(workload)
-    if not vary or (workers is not None and workers < 1):
-        raise InputError("A sweep needs a key to vary, and at least one worker. Add --vary KEY=V1,V2.")
-    grid = points([values_of(*each) for each in vary.items()], sample, seed)
-    request = Request(path.absolute() if scheduler and path.exists() else path, lower_keys(params))
-    job = Job(loaded.model_dump(mode="json"), request, tuple(vary))
-    job.check(loaded, grid[0])
-    store = Store(Path(output) if output else None, job.keys, _fingerprint(job, path), fresh)
-    store.open(grid)
-    if left := [point for point in grid if store.needs(point)]:
-        with closing(_start(job, left, workers or running.usable_cores(), scheduler)) as finished:
-            report, kept = progress or (lambda done, total: None), len(grid) - len(left)
+    csv_file, plot_file = Path(output) if output else None, Path(plot) if plot else None
+    reserve_outputs([csv_file, plot_file])
+    loaded, vary = load_machine(machine, overrides), lower_keys(vary)
+    if not vary:
+        raise InputError("A sweep needs a key to vary. Add --vary KEY=V1,V2.")
+    if workers is not None and workers < 1:
+        raise InputError(f"workers is {workers}, but a sweep needs at least one worker. Raise it.")
+    grid = points([values_of(key, given) for key, given in vary.items()], sample, seed)
+    request = Request(Path(workload), lower_keys(params))
+    job = Job.prepared(loaded, request, tuple(vary), grid, is_remote=bool(scheduler))
+    store = Store(csv_file, grid, Setup(loaded, job))
+    store.open(fresh)
+    if left := [point for point in grid if point not in store.rows]:
+        report, kept = progress or (lambda done, total: None), len(grid) - len(left)
+        with closing(_start(job, left, workers, scheduler)) as finished:
             report(kept, len(grid))
             for done, (point, row) in enumerate(finished, kept + 1):
                 store.add(point, row)
                 report(done, len(grid))
-    return _finish(store, grid, f"{path.name} on {loaded.name}", Path(plot) if plot else None)
+    return _finish(store, grid, f"{Path(workload).name} on {loaded.name}", plot_file)
 
 
-def _start(job: Job, left: list[Point], workers: int, scheduler: str | None) -> running.Finished:
-    if scheduler:
-        return running.on_cluster(job, left, scheduler)
-    return running.on_cores(job, left, workers) if workers > 1 else running.serially(job, left)
-
-
-def _fingerprint(job: Job, workload: Path) -> str:
-    """A file counts by its content, so a sweep may move with it but not outlive a change to it."""
-    described = workload / "config.json" if workload.is_dir() else workload
-    name = workload.as_posix().lower().removeprefix("workloads/")
-    if described.is_file():
-        with described.open("rb") as file:
-            name = hashlib.file_digest(file, "sha256").hexdigest()
-    settings = restored(job.settings, "the machine").model_dump(mode="json", exclude_defaults=True)
-    params = {key: str(value).lower() for key, value in job.request.params.items()}
-    return hashlib.sha256(json.dumps([settings, name, params], sort_keys=True).encode()).hexdigest()[:12]
+def _start(job: Job, left: list[Point], workers: int | None, scheduler: str | None) -> Finished:
+    return cluster.run(job, left, scheduler) if scheduler else local.run(job, left, workers)
 
 
 def _finish(store: Store, grid: list[Point], title: str, plot: Path | None) -> pd.DataFrame:
@@ -88,17 +78,12 @@ def _finish(store: Store, grid: list[Point], title: str, plot: Path | None) -> p
 
     from archsim.reports import design_plots, plots
 
-    text = store.text(grid)
-    table = pd.read_csv(io.StringIO(text), keep_default_na=False, na_values=[""], dtype={"reason": str})
+    table = pd.read_csv(io.StringIO(store.text(grid)), keep_default_na=False, na_values=[""], dtype={"reason": str})
     for key in table.select_dtypes(float):  # some versions of pandas lose the last digit
         table[key] = [float(store.rows[point][str(key)] or "nan") for point in grid]
-    table["reason"], table["pareto"] = table["reason"].fillna(""), design_plots.on_pareto_front(table)
-    for row in store.rows.values():
-        row["pareto"] = ""
-    for point, on_front in zip(grid, table["pareto"], strict=True):
-        store.rows[point]["pareto"] = str(on_front)
-    store.write(grid)
+    table["reason"] = table["reason"].fillna("")
+    table["pareto"] = design_plots.on_pareto_front(table)
+    store.close(dict(zip(grid, table["pareto"], strict=True)))
     if plot and table["pareto"].any():
-        keys = store.columns[: len(grid[0])]
-        write_files({plot: plots.png(design_plots.pareto(title, table, keys))})
+        write_files({plot: plots.png(design_plots.pareto(title, table, list(store.keys)))})
     return table.drop(columns="setup")

@@ -3,82 +3,133 @@
 import csv
 import io
 import os
-from collections.abc import Iterable, Sequence
+import warnings
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
 
-from archsim._files import write_files
-from archsim._tables import read_table
-from archsim.api.exploring import SCALARS, Row
+from filelock import FileLock
+
+from archsim._files import stamp, write_files
+from archsim._ledger import is_stream, unrecorded
+from archsim.api.exploring import SCALARS
 from archsim.errors import InputError
 from archsim.reports.cells import as_text
+from archsim.reports.records import Row
 from archsim.sweeping.points import Point
+from archsim.sweeping.rows import Cells, checked_cells, columns, is_unfinished, read_rows
+from archsim.sweeping.setup import Setup, code_digest
 
-_FORMAT = "v1"
+_LOCK_SECONDS = 120
 
 
 class Store:
-    """`setup` names the format and all that the rows have in common. It comes last, so a row that has it is whole."""
+    """Several sweeps may share the file. Each change takes a lock, and first takes in what the others have added."""
 
-    def __init__(self, path: Path | None, keys: Sequence[str], fingerprint: str, fresh: bool) -> None:
-        self.rows: dict[Point, dict[str, str]] = {}
-        self.columns = [*keys, "status", "reason", *SCALARS, "pareto", "setup"]
-        self._path, self._keys, self._setup = path, keys, f"{_FORMAT}-{fingerprint}"
-        if path and path.is_file() and not fresh:
-            self._read(path)
+    def __init__(self, path: Path | None, grid: Sequence[Point], setup: Setup) -> None:
+        self.rows: dict[Point, Cells] = {}
+        self.keys = setup.keys
+        self._grid, self._setup = grid, setup
+        self._stream = path if path and is_stream(path) else None
+        self._path = None if self._stream else path
+        self._stamp_as_left: tuple[int, ...] | None = None
 
-    def _read(self, path: Path) -> None:
-        header, *rows = [cells for _, cells in read_table(path)] or [self.columns]
-        header = [name.lower() for name in header]
-        if rows and header[-1] == "setup" and (len(rows[-1]) < len(header) or len(rows[-1][-1]) < len(self._setup)):
-            rows.pop()  # cut short by a crash
-        found = [dict(zip(header, cells, strict=False)) for cells in rows]
-        if sorted(header) != sorted(self.columns) or any(row.get("setup") != self._setup for row in found):
-            raise InputError(
-                f"{path}: holds something else, or a sweep of another machine, workload or keys. "
-                "Name another file, or add --fresh to replace it."
+    def open(self, fresh: bool) -> None:
+        """Keeps the rows that need not run again, and makes the file clean to append to."""
+        if not (path := self._path):
+            return
+        with self._locked(path):
+            distrusted = 0 if fresh else self._take_in(path)
+            self._write(path, self.rows)
+        if distrusted:
+            warnings.warn(
+                f"{path}: {distrusted} of its rows will run again. They were changed, perhaps rounded by a "
+                "spreadsheet, or a file that they name was.",
+                stacklevel=4,
             )
-        for row in found:
-            try:
-                for key in (key for key in SCALARS if key != "bound" and row[key]):
-                    float(row[key])
-            except ValueError:
-                raise InputError(
-                    f"{path}: {key} is {row[key]!r}. Save it with a point for decimals, or add --fresh."
-                ) from None
-            self.rows[tuple(row[key].removeprefix("'") for key in self._keys)] = row
-
-    def needs(self, point: Point) -> bool:
-        return self.rows.get(point, {"status": "crashed"})["status"] == "crashed"
-
-    def open(self, points: Iterable[Point]) -> None:
-        """Makes the file clean to append to."""
-        for point in filter(self.needs, points):
-            self.rows.pop(point, None)
-        self.write(self.rows)
+        if older := sum(f"-{code_digest()}-" not in row["setup"] for row in self.rows.values()):
+            warnings.warn(
+                f"{path}: {older} of its rows are kept from another version of archsim. Figures such as energy, area "
+                "and LPDDR timing have been corrected, so they may not compare with new rows, on the Pareto front "
+                "too. The column setup tells them apart. Add --fresh to run them again.",
+                stacklevel=4,
+            )
 
     def add(self, point: Point, row: Row) -> None:
-        cells: dict[str, Any] = dict(zip(self._keys, point, strict=True)) | row | {"pareto": None, "setup": self._setup}
-        self.rows[point] = {key: "" if cell is None else str(as_text(cell)) for key, cell in cells.items()}
-        if self._path and self._path.is_file():
-            size = self._path.stat().st_size
-            try:
-                with self._path.open("ab") as file:
-                    file.write(self.text([point], with_header=False).encode())
-            except OSError as error:
-                os.truncate(self._path, size)
-                raise InputError(
-                    f"{self._path}: cannot be written ({error.strerror}). Make room, and run this again."
-                ) from None
+        cells = dict(zip(self.keys, point, strict=True))
+        cells |= {key: "" if row[key] is None else str(row[key]) for key in ("status", "reason", *SCALARS)}
+        mark = self._setup.mark(point, checked_cells(cells, self.keys))
+        self.rows[point] = cells | {"pareto": "", "setup": str(mark)}
+        if not (path := self._path):
+            return
+        with self._locked(path):
+            if stamp(path) == self._stamp_as_left:
+                self._append(path, point)
+            else:
+                self._take_in(path)
+                self._write(path, self.rows)
 
-    def write(self, order: Iterable[Point]) -> None:
-        """Rows that an earlier sweep left, of points that are not in `order`, stay at the end."""
-        if self._path:
-            write_files({self._path: self.text(dict.fromkeys([*order, *self.rows])).encode()})
+    def close(self, on_front: Mapping[Point, bool]) -> None:
+        """Puts the grid's rows in order. Those of other points stay, at the end."""
+        if path := self._path:
+            with self._locked(path):
+                if stamp(path) != self._stamp_as_left:
+                    self._take_in(path)
+                self._finish(path, on_front)
+        elif self._stream:
+            self._finish(self._stream, on_front)
 
     def text(self, points: Iterable[Point], with_header: bool = True) -> str:
-        writer = csv.DictWriter(buffer := io.StringIO(), self.columns, lineterminator="\n")
+        writer = csv.DictWriter(buffer := io.StringIO(), columns(self.keys), lineterminator="\n")
         if with_header:
             writer.writeheader()
-        writer.writerows(self.rows[point] for point in points)
+        writer.writerows({key: as_text(cell) for key, cell in self.rows[point].items()} for point in points)
         return buffer.getvalue()
+
+    @contextmanager
+    def _locked(self, path: Path) -> Iterator[None]:
+        real = Path(os.path.realpath(path))
+        lock_file = real.with_name(f".{real.name}.lock")
+        try:
+            real.parent.mkdir(parents=True, exist_ok=True)
+            with FileLock(lock_file, timeout=_LOCK_SECONDS), unrecorded():
+                try:
+                    yield
+                    self._stamp_as_left = stamp(path)
+                finally:
+                    with suppress(OSError):  # Windows cannot remove an open file
+                        lock_file.unlink()
+        except TimeoutError:
+            raise InputError(f"{path}: another sweep has kept it locked. Stop that one, and run this again.") from None
+        except OSError as error:
+            raise InputError(f"{path}: cannot be written ({error.strerror}). Mend that, and run this again.") from None
+
+    def _take_in(self, path: Path) -> int:
+        """Adds the file's rows to ours. Returns how many of them cannot be trusted."""
+        if not path.is_file():
+            return 0
+        saved, distrusted = read_rows(path, self._grid, self._setup)
+        for point in self._grid:
+            if point in saved and is_unfinished(saved[point]):
+                del saved[point]
+        self.rows = saved | {
+            point: row for point, row in self.rows.items() if point not in saved or not is_unfinished(row)
+        }
+        return distrusted
+
+    def _append(self, path: Path, point: Point) -> None:
+        size = path.stat().st_size
+        try:
+            with path.open("ab") as file:
+                file.write(self.text([point], with_header=False).encode(errors="replace"))
+        except OSError:
+            os.truncate(path, size)
+            raise
+
+    def _finish(self, path: Path, on_front: Mapping[Point, bool]) -> None:
+        for point, row in self.rows.items():
+            row["pareto"] = str(on_front.get(point, ""))
+        self._write(path, dict.fromkeys([*self._grid, *self.rows]))
+
+    def _write(self, path: Path, points: Iterable[Point]) -> None:
+        write_files({path: self.text(points).encode(errors="replace")})

@@ -5,6 +5,7 @@ import inspect
 import json
 from importlib import import_module
 
+import pytest
 import typer
 
 import archsim
@@ -70,13 +71,14 @@ def test_what_format_version_1_stored_still_opens(tmp_path):
     (tmp_path / "sweep.csv").write_bytes((stored / "sweep.csv").read_bytes())
     saved, ran = archsim.load(stored / "result.json"), []
 
-    rows = archsim.sweep(
-        stored / "machine.yaml",
-        "gemm",
-        {"m": [4, 8]},
-        output=tmp_path / "sweep.csv",
-        progress=lambda *each: ran.append(each),
-    )
+    with pytest.warns(UserWarning, match="another version"):
+        rows = archsim.sweep(
+            stored / "machine.yaml",
+            "gemm",
+            {"m": [4, 8]},
+            output=tmp_path / "sweep.csv",
+            progress=lambda *each: ran.append(each),
+        )
 
     assert (len(rows), ran) == (2, [])
     assert saved.layers["cycles"].sum() == saved.cycles == json.loads((stored / "result.json").read_text())["cycles"]

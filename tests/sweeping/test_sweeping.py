@@ -10,7 +10,7 @@ import pytest
 from distributed import Client, LocalCluster
 
 import archsim
-from archsim.sweeping.points import Job
+from archsim.sweeping.job import Job
 
 VARY = {"mxu.rows": [8, 16, 300], "spm_a.size": "16KiB,256KiB", "m": "8..32:8"}
 PARAMS = {"k": 48, "n": 40}

@@ -1,0 +1,3 @@
+base: kea1
+name: mine
+mxu: {rows: 8}
