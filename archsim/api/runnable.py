@@ -161,11 +161,4 @@ def _top_classes(outputs: Mapping[str, np.ndarray]) -> list[list[int]] | None:
 
 
 def _host_operations(graph: Graph) -> list[int]:
-    """For each node its MACs, or else the elements that it reads and writes."""
-    passes_over_result = {"reshape": 0, "slice": 2, "gather": 2}  # these read only what they keep
-    return [
-        passes_over_result[node.op] * graph.tensors[node.output].size
-        if node.op in passes_over_result
-        else operators.macs(graph, node) or sum(graph.tensors[name].size for name in (*node.inputs, node.output))
-        for node in graph.nodes
-    ]
+    return [node.operator.operations(graph.operands(node), graph.tensors[node.output]) for node in graph.nodes]

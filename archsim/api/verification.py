@@ -35,7 +35,7 @@ def _errors(graph: Graph, inputs: Values, computed: Values) -> dict[str, float]:
     for node in graph.nodes:
         makers = (graph.tensors[name].make_value for name in node.inputs)  # uncached, so that no model is held whole
         operands = [make() if make else live[name] for name, make in zip(node.inputs, makers, strict=True)]
-        live[node.output] = expected = operators.OPERATORS[node.op].reference(operands, node.attrs)
+        live[node.output] = expected = node.operator.reference(operands)
         if node.output in computed:
             gap = np.linalg.norm(computed[node.output].astype(np.float64) - expected)
             errors[node.output] = float(np.nan_to_num(gap / (np.linalg.norm(expected) or 1), nan=1))

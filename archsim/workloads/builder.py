@@ -8,8 +8,11 @@ from typing import Any
 import numpy as np
 
 from archsim.errors import InputError, suggestion
-from archsim.workloads.graph import Graph, Node, Quantisation, Shape, Tensor
-from archsim.workloads.operators import OPERATORS
+from archsim.workloads.attributes import from_attributes
+from archsim.workloads.dtypes import DType, Quant
+from archsim.workloads.graph import Graph, Node, Operator, Shape, Tensor
+from archsim.workloads.operators import operator_classes
+from archsim.workloads.operators.layout import Reshape
 
 MOST_ELEMENTS = 2**40
 
@@ -22,21 +25,21 @@ class GraphBuilder:
         self._nodes: list[Node] = []
         self._inputs: list[str] = []
 
-    def input(self, name: str, shape: Shape, dtype: str, quantisation: Quantisation | None = None) -> str:
+    def input(self, name: str, shape: Shape, dtype: str, quantisation: Quant | None = None) -> str:
         self._inputs.append(name)
-        return self._add(Tensor(name, shape, dtype, quantisation))
+        return self._add(Tensor(name, shape, DType.of(dtype), quantisation))
 
     def constant(self, name: str, shape: Shape, dtype: str, make_value: Callable[[], np.ndarray]) -> str:
-        return self._add(Tensor(name, shape, dtype, make_value=make_value))
+        return self._add(Tensor(name, shape, DType.of(dtype), make_value=make_value))
 
     def zeros(self, name: str, size: int) -> str:
-        return self._add(Tensor(name, (size,), "float32", None, lambda: np.zeros(size, np.float32), is_zero=True))
+        return self._add(Tensor(name, (size,), DType.FLOAT32, None, lambda: np.zeros(size, np.float32), is_zero=True))
 
     def literal(self, name: str, value: np.ndarray) -> str:
         """A constant that exists already."""
         return self.constant(self.fresh(name), value.shape, value.dtype.name, lambda: value)
 
-    def derive(self, op: str, name: str, inputs: Sequence[str], /, **attrs: Any) -> str:
+    def derive(self, op: Operator | str, name: str, inputs: Sequence[str], /, **attrs: Any) -> str:
         """A node whose output is called `name`, or something like it if that is taken."""
         return self.node(op, self.fresh(name), inputs, **attrs)
 
@@ -50,21 +53,25 @@ class GraphBuilder:
     def shape(self, name: str) -> Shape:
         return self.tensors[name].shape
 
-    def node(self, op: str, output: str, inputs: Sequence[str], name: str | None = None, /, **attrs: Any) -> str:
+    def node(
+        self, op: Operator | str, output: str, inputs: Sequence[str], name: str | None = None, /, **attrs: Any
+    ) -> str:
         place = f"{self.origin}: node {name or output}"
-        if op not in OPERATORS:
-            raise InputError(f"{place} has the unknown operator {op}. {suggestion(op, OPERATORS)}")
+        if isinstance(op, str) and op not in operator_classes():
+            raise InputError(f"{place} has the unknown operator {op}. {suggestion(op, operator_classes())}")
         for operand in inputs:
             if operand not in self.tensors:
                 raise InputError(f"{place} reads {operand}, which no earlier node writes. Check the node order.")
         try:
-            shape, dtype = OPERATORS[op].result([self.tensors[operand] for operand in inputs], attrs)
+            operator = from_attributes(op, attrs) if isinstance(op, str) else op
+            shape, dtype = operator.result_type([self.tensors[operand] for operand in inputs])
         except ValueError as error:
-            raise InputError(f"{place} ({op}) {error}. Correct the model or its parameters.") from None
-        self._nodes.append(Node(op, name or output, tuple(inputs), output, attrs))
+            kind = op if isinstance(op, str) else op.kind
+            raise InputError(f"{place} ({kind}) {error}. Correct the model or its parameters.") from None
+        self._nodes.append(Node(operator, name or output, tuple(inputs), output))
         return self._add(Tensor(output, shape, dtype))
 
-    def describe(self, name: str, quantisation: Quantisation | None) -> None:
+    def describe(self, name: str, quantisation: Quant | None) -> None:
         """Record what a tensor's stored values mean."""
         self.tensors[name] = replace(self.tensors[name], quantisation=quantisation)
 
@@ -73,7 +80,7 @@ class GraphBuilder:
         names: dict[str, str] = {}
         for name, made in outputs.items():
             if made in self._inputs or made in names or self.tensors[made].is_constant:
-                made = self.derive("reshape", name, [made], new_shape=list(self.shape(made)))
+                made = self.derive(Reshape(self.shape(made)), name, [made])
             names[made] = self.fresh(name) if name in self._inputs else name
         published = list(names.values())
         names |= {name: self.fresh(f"{name}.inner") for name in published if name in self.tensors and name not in names}

@@ -1,35 +1,31 @@
 """The one form that every model takes."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from math import prod
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
+from archsim.workloads.dtypes import DType, Quant
 from archsim.workloads.transformer import Transformer
 
 Shape = tuple[int, ...]
 Attrs = Mapping[str, Any]
-
-
-class Quantisation(NamedTuple):
-    """A stored q means `scale * (q - zero_point)`."""
-
-    scale: Any
-    zero_point: int
+Quantisation = Quant
 
 
 @dataclass(frozen=True, eq=False)
 class Tensor:
     name: str
     shape: Shape
-    dtype: str
-    quantisation: Quantisation | None = None
-    """What its stored values mean; nodes carry the integers that they compute with.
+    dtype: DType
+    quantisation: Quant | None = None
+    """What its stored values mean; operators carry the integers that they compute with.
 
-    On a float tensor it tells the quantiser which scale to use. For weights, that may be one for each channel.
+    On a float tensor it tells the quantiser which scale to use.
     """
     make_value: Callable[[], np.ndarray] | None = None
     """Set for constants. Called on first use, so a model can be timed without its weights existing."""
@@ -41,6 +37,14 @@ class Tensor:
         return prod(self.shape)
 
     @property
+    def nbytes(self) -> int:
+        """What it takes in a machine's memory: its elements, packed, and the scales that are stored with them."""
+        elements = self.dtype.nbytes(self.size)
+        if self.quantisation is None or self.dtype is DType.FLOAT32:
+            return elements
+        return elements + self.quantisation.nbytes
+
+    @property
     def is_constant(self) -> bool:
         return self.make_value is not None
 
@@ -50,12 +54,50 @@ class Tensor:
         return self.make_value()
 
 
+class TensorType(NamedTuple):
+    shape: Shape
+    dtype: DType
+
+
+class Operator(ABC):
+    """One kind of computation. Each subclass is a frozen dataclass in `operators/`, whose fields are its attributes."""
+
+    kind: ClassVar[str]
+    """Its name in files, reports and messages."""
+
+    @abstractmethod
+    def result_type(self, inputs: Sequence[Tensor]) -> TensorType:
+        """Check the operands and attributes. A fault is a ValueError that continues the sentence "node N ..."."""
+
+    @abstractmethod
+    def reference(self, inputs: Sequence[np.ndarray]) -> np.ndarray:
+        """The right result: exact on integers, and plainly computed on float32."""
+
+    def macs(self, inputs: Sequence[Tensor], result: Tensor) -> int:
+        """The multiply-accumulates that the model asks for, without any padding that a machine adds."""
+        return 0
+
+    def operations(self, inputs: Sequence[Tensor], result: Tensor) -> int:
+        """The work for a plain processor: the MACs, or else the elements that it reads and writes."""
+        return self.macs(inputs, result) or sum(tensor.size for tensor in (*inputs, result))
+
+
 class Node(NamedTuple):
-    op: str
+    operator: Operator
     name: str
     inputs: tuple[str, ...]
     output: str
-    attrs: Attrs
+
+    @property
+    def op(self) -> str:
+        """The operator's name, to show. To tell operators apart, test the class of `operator`."""
+        return self.operator.kind
+
+    @property
+    def attrs(self) -> Attrs:
+        from archsim.workloads.attributes import to_attributes
+
+        return to_attributes(self.operator)
 
 
 class Decoder(NamedTuple):
@@ -84,7 +126,7 @@ class Graph:
     @property
     def is_float(self) -> bool:
         """Whether it is still to be quantised. A quantised graph may keep float operators for the host."""
-        return not self.quantised and any(self.tensors[node.output].dtype == "float32" for node in self.nodes)
+        return not self.quantised and any(self.tensors[node.output].dtype.is_float for node in self.nodes)
 
     @cached_property
     def readers(self) -> dict[str, list[Node]]:
@@ -97,6 +139,9 @@ class Graph:
     @cached_property
     def writer(self) -> dict[str, Node]:
         return {node.output: node for node in self.nodes}
+
+    def operands(self, node: Node) -> list[Tensor]:
+        return [self.tensors[name] for name in node.inputs]
 
     def sole_reader(self, name: str) -> Node | None:
         """The node that alone needs this tensor, if there is one."""

@@ -11,24 +11,17 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from archsim._files import json_bytes, read_bytes, read_json
 from archsim.config.validation import validated
-from archsim.errors import InputError
+from archsim.errors import InputError, suggestion
+from archsim.workloads.attributes import from_attributes, to_attributes
 from archsim.workloads.builder import GraphBuilder
-from archsim.workloads.graph import Graph, Quantisation, Tensor
+from archsim.workloads.dtypes import DType, Quant
+from archsim.workloads.graph import Graph, Operator, Tensor
+from archsim.workloads.operators import operator_classes
 
 SUFFIX = ".kgraph.json"
 _VERSION = "1.0"
-_SCALING_OPS = ("rescale", "avg_pool2d", "global_avg_pool")
-_WINDOW_DEFAULTS = {"pad": [0, 0, 0, 0], "stride": [1, 1]}
-_DEFAULTS: dict[str, dict[str, Any]] = {
-    "conv2d": {**_WINDOW_DEFAULTS, "dilation": [1, 1], "weight_zp": 0},
-    "depthwise_conv2d": {**_WINDOW_DEFAULTS, "dilation": [1, 1], "weight_zp": 0},
-    "fully_connected": {"weight_zp": 0},
-    "avg_pool2d": {"pad": _WINDOW_DEFAULTS["pad"], "out_dtype": "int8"},
-    "max_pool2d": {"pad": _WINDOW_DEFAULTS["pad"]},
-    "global_avg_pool": {"out_dtype": "int8"},
-    "softmax": {"frac_bits": 15},
-    "layernorm": {"axis": -1, "frac_bits": 15},
-}
+_NEEDED_FOR_INTEGERS = ("input_zp", "a_zp", "b_zp", "pad_const", "offset")
+"""Attributes that a float operator does without, and that a file must give for an integer one."""
 
 
 class _Entry(BaseModel):
@@ -49,9 +42,9 @@ class _Tensor(_Entry):
     quant: _Quant | None = None
 
     @property
-    def quantisation(self) -> Quantisation | None:
+    def quantisation(self) -> Quant | None:
         per_tensor = self.quant and len(self.quant.scale) == len(self.quant.zero_point) == 1
-        return Quantisation(self.quant.scale[0], self.quant.zero_point[0]) if self.quant and per_tensor else None
+        return Quant(self.quant.scale[0], self.quant.zero_point[0]) if self.quant and per_tensor else None
 
 
 class _Node(_Entry):
@@ -95,17 +88,29 @@ def read_kgraph(path: Path) -> Graph:
             raise InputError(f"{path}: the tensor {name} is not declared. Add it to tensors.")
     builder = GraphBuilder(file.name or path.name.removesuffix(SUFFIX), str(path))
     for name in file.inputs:
-        builder.input(name, declared[name].shape, declared[name].dtype, declared[name].quantisation)
+        tensor = declared[name]
+        builder.input(name, tensor.shape, DType.of(tensor.dtype), tensor.quantisation)
     _add_constants(builder, file, path)
-    rounding = {"double_round": file.requant.double_round if file.requant else True}
+    double_round = file.requant.double_round if file.requant else True
     for node in file.nodes:
-        attrs = _DEFAULTS.get(node.op, {}) | (rounding if node.op in _SCALING_OPS else {}) | node.attrs
-        made = builder.tensors[builder.node(node.op, node.outputs[0], node.inputs, node.name, **attrs)]
+        operator = _operator(node, declared[node.outputs[0]], double_round, path)
+        made = builder.tensors[builder.node(operator, node.outputs[0], node.inputs, node.name)]
         _check_declared(made.shape, made.dtype, declared[made.name], f"{path}: node {node.name} gives")
         builder.describe(made.name, declared[made.name].quantisation)
     ours = file.producer == "archsim" and file.metadata
     notes = validated(_Metadata, file.metadata, f"{path}: metadata").notes if ours else ()
     return builder.finish(file.outputs, notes, quantised=True)
+
+
+def _operator(node: _Node, result: _Tensor, double_round: bool, path: Path) -> Operator:
+    place = f"{path}: node {node.name}"
+    if node.op not in operator_classes():
+        raise InputError(f"{place} has the unknown operator {node.op}. {suggestion(node.op, operator_classes())}")
+    needed = () if DType.of(result.dtype).is_float else _NEEDED_FOR_INTEGERS
+    try:
+        return from_attributes(node.op, {"double_round": double_round, **node.attrs}, needed)
+    except ValueError as error:
+        raise InputError(f"{place} ({node.op}) {error}. Correct the model or its parameters.") from None
 
 
 def _check_declared(shape: tuple[int, ...], dtype: str, declared: _Tensor, source: str) -> None:
@@ -133,7 +138,7 @@ def _add_constants(builder: GraphBuilder, file: _File, path: Path) -> None:
         if (key := tensor.const_key or tensor.name) not in arrays:
             raise InputError(f"{weights}: has no array {key}. Use the weights that belong to {path.name}.")
         _check_declared(arrays[key].shape, arrays[key].dtype.name, tensor, f"{weights}: {key} is")
-        builder.constant(tensor.name, tensor.shape, tensor.dtype, arrays[key].view)
+        builder.constant(tensor.name, tensor.shape, DType.of(tensor.dtype), arrays[key].view)
 
 
 def kgraph_files(graph: Graph, path: Path) -> dict[Path, bytes]:
@@ -167,8 +172,8 @@ def kgraph_files(graph: Graph, path: Path) -> dict[Path, bytes]:
         "outputs": graph.outputs,
         "tensors": [entry(tensor) for tensor in graph.tensors.values()],
         "nodes": [
-            {"op": op, "name": name, "inputs": inputs, "outputs": [output], "attrs": dict(attrs)}
-            for op, name, inputs, output, attrs in graph.nodes
+            {"op": operator.kind, "name": name, "inputs": inputs, "outputs": [output], "attrs": to_attributes(operator)}
+            for operator, name, inputs, output in graph.nodes
         ],
     }
     return {path: json_bytes(content), weights: archive.getvalue()}

@@ -18,7 +18,8 @@ def resized(graph: Graph, batch: int | None, resolution: int | None) -> Graph:
         if resolution and len(rest) == 3:
             rest[:2] = resolution, resolution
         builder.input(tensor.name, (batch or first, *rest), tensor.dtype, tensor.quantisation)
-    for op, name, inputs, output, old_attrs in graph.nodes:
+    for node in graph.nodes:
+        op, name, inputs, output, old_attrs = node.op, node.name, node.inputs, node.output, node.attrs
         attrs, was, now = dict(old_attrs), graph.tensors[inputs[0]].shape, builder.tensors[inputs[0]].shape
         if op == "reshape" and attrs["new_shape"][0] == was[0]:
             attrs["new_shape"] = [now[0], *attrs["new_shape"][1:]]

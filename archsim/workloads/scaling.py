@@ -1,8 +1,50 @@
 """TOSA's 32-bit rescale: a real factor as a multiplier and a shift."""
 
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
 import numpy as np
 
+from archsim.workloads.dtypes import DType
+
 LEAST_SHIFT, MOST_SHIFT = 2, 62
+
+
+@dataclass(frozen=True, kw_only=True)
+class Scaling:
+    """Turns x into `((x - input_zp) << left_shift) * multiplier / 2**shift + output_zp`, rounded and saturated.
+
+    There is one multiplier and one shift for the whole tensor, or one of each for every channel of its last axis.
+    """
+
+    multiplier: tuple[int, ...]
+    shift: tuple[int, ...]
+    input_zp: int
+    output_zp: int
+    out_dtype: DType = DType.INT8
+    double_round: bool = True
+    left_shift: int = 0
+
+    @classmethod
+    def by(
+        cls, factors: float | Sequence[float] | np.ndarray, input_zp: int, output_zp: int, out_dtype: DType = DType.INT8
+    ) -> Self:
+        """The scaling that comes closest to real factors."""
+        multiplier, shift = split_factor(np.ravel(factors))
+        return cls(
+            multiplier=tuple(multiplier.tolist()),
+            shift=tuple(shift.tolist()),
+            input_zp=input_zp,
+            output_zp=output_zp,
+            out_dtype=out_dtype,
+        )
+
+    def apply(self, centred: np.ndarray) -> np.ndarray:
+        """`centred` has had `input_zp` taken off already, so it may be a sum of several inputs."""
+        widened = centred.astype(np.int64) << self.left_shift
+        scaled = apply_scale(widened, np.array(self.multiplier), np.array(self.shift), self.double_round)
+        return self.out_dtype.saturate(scaled + np.int32(self.output_zp))
 
 
 def split_factor(factor: np.ndarray | float) -> tuple[np.ndarray, np.ndarray]:
@@ -23,5 +65,4 @@ def apply_scale(values: np.ndarray, multiplier: np.ndarray, shift: np.ndarray, d
 
 
 def saturate(values: np.ndarray, dtype: str) -> np.ndarray:
-    limits = np.iinfo(dtype)
-    return values.clip(limits.min, limits.max).astype(dtype)
+    return DType.of(dtype).saturate(values)

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from archsim.workloads.graph import Graph, Node, Tensor
+from archsim.workloads.operators.products import Convolution
 
 SUMMED_AXES = {"conv2d": (1, 2, 3), "depthwise_conv2d": (0, 1), "fully_connected": (1,)}
 """The axes of each operator's weights that one output adds up."""
@@ -50,11 +51,12 @@ def fold_padding(graph: Graph) -> Graph:
     nodes = []
     for node in graph.nodes:
         source = graph.writer.get(node.inputs[0])
-        if node.op in ("conv2d", "depthwise_conv2d") and source and source.op == "pad":
+        if isinstance(node.operator, Convolution) and source and source.op == "pad":
             batch, rows, columns, channels = source.attrs["padding"]
             if not any([*batch, *channels]) and source.attrs["pad_const"] == node.attrs.get("input_zp", 0):
                 pad = [own + more for own, more in zip(node.attrs["pad"], [*rows, *columns], strict=True)]
-                node = node._replace(inputs=(*source.inputs, *node.inputs[1:]), attrs={**node.attrs, "pad": pad})
+                padded = replace(node.operator, pad=tuple(pad))
+                node = node._replace(operator=padded, inputs=(*source.inputs, *node.inputs[1:]))
         nodes.append(node)
     return replace(graph, nodes=tuple(nodes))
 

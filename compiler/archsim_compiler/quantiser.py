@@ -167,6 +167,7 @@ class _Quantiser:
     def _weighted(self, node: Node, weights: Tensor, bias: Tensor) -> None:
         (x, source), builder = self._as_int8(node.inputs[0]), self._builder
         scales, zero_point = weights.quantisation or (self._weight_scales(node, weights, bias, source), 0)
+        assert isinstance(scales, np.ndarray)
         sum_scales = source.scale * scales.ravel()
         room = max(2**31 - 1 - 255**2 * weights.size // bias.size, 2**30)  # some models saturate a dead channel's bias
         w = builder.constant(
@@ -196,7 +197,7 @@ class _Quantiser:
         shapes = {self._graph.tensors[name].shape for name in node.inputs}
         if len(shapes) > 1 or len(node.inputs) > 2 or not self._made_as_int8.issuperset(node.inputs):
             return False
-        finer, coarser = sorted(self._int8[name][1].scale for name in node.inputs)
+        finer, coarser = sorted(float(self._int8[name][1].scale) for name in node.inputs)
         return coarser < finer * 2**12
 
     def _add(self, node: Node) -> None:

@@ -7,10 +7,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from archsim import InputError
-from archsim.workloads import kernels
 from archsim.workloads.builder import GraphBuilder
+from archsim.workloads.dtypes import DType
 from archsim.workloads.kgraph import read_kgraph
 from archsim.workloads.operators import evaluate
+from archsim.workloads.operators.pools import MaxPool2d
+from archsim.workloads.operators.products import Conv2d, DepthwiseConv2d, FullyConnected
 from archsim.workloads.scaling import apply_scale, split_factor
 from reference import FULL, REAL_GRAPH, needs_full_data
 
@@ -32,7 +34,7 @@ def test_convolutions_equal_their_definition(depthwise):
     rng = np.random.default_rng(0)
     x, bias = rng.integers(-128, 128, (2, 7, 9, 3), np.int8), rng.integers(-999, 999, 6, np.int32)
     w = rng.integers(-128, 128, (2, 3, 3, 2) if depthwise else (6, 2, 3, 3), np.int8)
-    attrs = {"pad": [1, 0, 2, 3], "stride": [2, 1], "dilation": [1, 2], "input_zp": -7, "weight_zp": 3}
+    attrs = {"pad": (1, 0, 2, 3), "stride": (2, 1), "dilation": (1, 2), "input_zp": -7, "weight_zp": 3}
 
     expected = np.tile(bias, (2, 4, 10, 1))
     for n, y, column, o, i, j, k in np.ndindex(*expected.shape, 2, 3, 3):
@@ -41,14 +43,14 @@ def test_convolutions_equal_their_definition(depthwise):
             weight = w[i, j, k, o % 2] if depthwise else w[o, i, j, k]
             expected[n, y, column, o] += (int(x[n, row, col, k]) + 7) * (int(weight) - 3)
 
-    kernel = kernels.depthwise_conv2d if depthwise else kernels.conv2d
-    assert np.array_equal(kernel([x, w, bias], attrs), expected)
+    operator = DepthwiseConv2d(**attrs) if depthwise else Conv2d(**attrs)
+    assert np.array_equal(operator.reference([x, w, bias]), expected)
 
 
 def test_a_max_pool_ignores_its_padding():
     x = np.array([[-9, -5], [-7, -8]], np.int8).reshape(1, 2, 2, 1)
 
-    pooled = kernels.max_pool2d([x], {"kernel": [2, 2], "stride": [1, 1], "pad": [1, 0, 1, 0]})
+    pooled = MaxPool2d(kernel=(2, 2), stride=(1, 1), pad=(1, 0, 1, 0)).reference([x])
 
     assert pooled.ravel().tolist() == [-9, -5, -7, -5]
 
@@ -64,9 +66,9 @@ def test_a_single_rounding_sends_ties_up(value, factor):
 
 def test_a_sum_beyond_int32_is_an_error():
     builder = GraphBuilder("big")
-    w = builder.constant("w", (1, 1), "int8", lambda: np.ones((1, 1), np.int8))
-    b = builder.constant("b", (1,), "int32", lambda: np.array([2**31 - 1], np.int32))
-    y = builder.node("fully_connected", "y", [builder.input("x", (1, 1), "int8"), w, b], input_zp=0, weight_zp=0)
+    w = builder.constant("w", (1, 1), DType.INT8, lambda: np.ones((1, 1), np.int8))
+    b = builder.constant("b", (1,), DType.INT32, lambda: np.array([2**31 - 1], np.int32))
+    y = builder.node(FullyConnected(), "y", [builder.input("x", (1, 1), DType.INT8), w, b])
 
     with pytest.raises(InputError, match="in node y, a sum does not fit int32"):
         evaluate(builder.finish([y]), {"x": np.ones((1, 1), np.int8)})

@@ -9,7 +9,7 @@ from archsim.config.cent import BANKS_PER_GROUP
 from archsim.isa.cent import instructions as isa
 from archsim.isa.cent.hardware import ROUTINES, CentHardwareSpec
 from archsim.isa.cent.program import Constants, Preload, Values
-from archsim.workloads.functions import FUNCTIONS
+from archsim.workloads.operators.functions import FUNCTIONS
 
 
 def to_bf16(values: np.ndarray) -> np.ndarray:
@@ -81,7 +81,7 @@ class DeviceState:
                 dram.write(channel, row)[:, column] = slots[source.slot]
             case isa.ApplyActivation(chosen, _, register):
                 picked = list(chosen.channels), register
-                registers[picked] = FUNCTIONS["sigmoid"](registers[picked].astype(np.float64), {})
+                registers[picked] = FUNCTIONS["sigmoid"](registers[picked].astype(np.float64))
             case isa.ElementwiseMultiply(chosen, size, row, column):
                 for channel in chosen.channels:
                     banks = dram.write(channel, row)[:, self._columns(column, size)]

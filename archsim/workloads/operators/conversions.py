@@ -1,0 +1,100 @@
+"""From one number format or scale to another."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from archsim.workloads.dtypes import DType, Quant
+from archsim.workloads.graph import Operator, Tensor, TensorType
+from archsim.workloads.operators.checks import (
+    axis_of,
+    only,
+    require,
+    scaled_type,
+    zero_points,
+)
+from archsim.workloads.scaling import Scaling
+
+
+def _check_quant(scale: float, zero_point: int) -> None:
+    require(isinstance(scale, float) and 1e-38 < scale < 1e38, "needs a positive scale")
+    zero_points(zero_point=zero_point)
+
+
+@dataclass(frozen=True)
+class Rescale(Operator):
+    """From integers of one scale to integers of another."""
+
+    kind = "rescale"
+
+    scaling: Scaling
+    channel_axis: int = -1
+
+    def result_type(self, inputs: Sequence[Tensor]) -> TensorType:
+        x = only(inputs)
+        if isinstance(self.scaling.multiplier, tuple) and len(self.scaling.multiplier) > 1:
+            is_last = axis_of(x, self.channel_axis, "channel_axis") == len(x.shape) - 1
+            require(is_last, "needs channel_axis to be the last axis")
+            return TensorType(x.shape, scaled_type(self.scaling, channels=x.shape[-1]))
+        return TensorType(x.shape, scaled_type(self.scaling))
+
+    def reference(self, inputs: Sequence[np.ndarray]) -> np.ndarray:
+        return self.scaling.apply(inputs[0].astype(np.int64) - self.scaling.input_zp)
+
+
+@dataclass(frozen=True)
+class Quantize(Operator):
+    """From float32 to int8. ONNX rounds ties to even, and TFLite away from zero."""
+
+    kind = "quantize"
+
+    scale: float
+    zero_point: int
+    ties: Literal["even", "away"]
+
+    def result_type(self, inputs: Sequence[Tensor]) -> TensorType:
+        x = only(inputs, DType.FLOAT32)
+        require(self.ties in ("even", "away"), "needs ties to be even or away")
+        _check_quant(self.scale, self.zero_point)
+        return TensorType(x.shape, DType.INT8)
+
+    def reference(self, inputs: Sequence[np.ndarray]) -> np.ndarray:
+        steps = (inputs[0] / np.float32(self.scale)).astype(np.float64)
+        rounded = np.round(steps) if self.ties == "even" else np.trunc(steps + np.copysign(0.5, steps))
+        return DType.INT8.saturate(rounded + self.zero_point)
+
+
+@dataclass(frozen=True)
+class Dequantize(Operator):
+    """From int8 to float32."""
+
+    kind = "dequantize"
+
+    scale: float
+    zero_point: int
+
+    def result_type(self, inputs: Sequence[Tensor]) -> TensorType:
+        x = only(inputs, DType.INT8)
+        _check_quant(self.scale, self.zero_point)
+        return TensorType(x.shape, DType.FLOAT32)
+
+    def reference(self, inputs: Sequence[np.ndarray]) -> np.ndarray:
+        return Quant(self.scale, self.zero_point).real(inputs[0]).astype(np.float32)
+
+
+@dataclass(frozen=True)
+class FlipSign(Operator):
+    """Between uint8 and int8, whose stored values lie 128 apart."""
+
+    kind = "flip_sign"
+
+    def result_type(self, inputs: Sequence[Tensor]) -> TensorType:
+        x = only(inputs, DType.INT8, DType.UINT8)
+        return TensorType(x.shape, DType.UINT8 if x.dtype is DType.INT8 else DType.INT8)
+
+    def reference(self, inputs: Sequence[np.ndarray]) -> np.ndarray:
+        (x,) = inputs
+        flipped = x.view(np.uint8) ^ 0x80
+        return flipped.view(np.uint8 if x.dtype == np.int8 else np.int8)

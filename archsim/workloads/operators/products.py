@@ -1,0 +1,152 @@
+"""Sums of products. On int8 operands the result is int32, which a Rescale then narrows."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from math import prod
+from typing import ClassVar
+
+import numpy as np
+
+from archsim.workloads.dtypes import DType
+from archsim.workloads.graph import Operator, Shape, Tensor, TensorType
+from archsim.workloads.operators.checks import (
+    POSITIVE,
+    operands,
+    require,
+    same,
+    whole,
+    zero_points,
+)
+from archsim.workloads.operators.sums import Window, as_sums, centred
+
+
+def _sum_type(x: Tensor) -> DType:
+    return DType.FLOAT32 if x.dtype is DType.FLOAT32 else DType.INT32
+
+
+@dataclass(frozen=True, kw_only=True)
+class Weighted(Operator):
+    """Takes activations, weights, and a bias for each output channel."""
+
+    summed_axes: ClassVar[tuple[int, ...]]
+    """The axes of the weights that one output adds up."""
+
+    input_zp: int = 0
+    weight_zp: int = 0
+
+    def macs(self, inputs: Sequence[Tensor], result: Tensor) -> int:
+        return result.size * prod(inputs[1].shape[axis] for axis in self.summed_axes)
+
+    def _checked(self, inputs: Sequence[Tensor], input_rank: int | None, weight_rank: int) -> Sequence[Tensor]:
+        zero_points(input_zp=self.input_zp, weight_zp=self.weight_zp)
+        return operands(inputs, (DType.INT8, input_rank), (DType.INT8, weight_rank), (DType.INT32, 1))
+
+    def _centred(self, inputs: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        x, weights, bias = inputs
+        return centred(x, self.input_zp), centred(weights, self.weight_zp), bias
+
+
+@dataclass(frozen=True, kw_only=True)
+class Convolution(Weighted):
+    """Over an NHWC image. `pad` is top, bottom, left and right; the pairs are down, then across."""
+
+    pad: tuple[int, ...] = (0, 0, 0, 0)
+    stride: tuple[int, ...] = (1, 1)
+    dilation: tuple[int, ...] = (1, 1)
+
+    def _window(self, kernel: Shape) -> Window:
+        return Window(kernel, self.pad, self.stride, self.dilation)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Conv2d(Convolution):
+    """Weights are [outputs, height, width, inputs of one group]."""
+
+    kind = "conv2d"
+    summed_axes = (1, 2, 3)
+
+    groups: int = 1
+
+    def result_type(self, inputs: Sequence[Tensor]) -> TensorType:
+        x, weights, bias = self._checked(inputs, input_rank=4, weight_rank=4)
+        outputs, height, width, group_inputs = weights.shape
+        whole("groups", self.groups, POSITIVE)
+        same("input channels", x.shape[3], group_inputs * self.groups)
+        require(outputs % self.groups == 0, f"cannot divide {outputs} outputs into {self.groups} groups")
+        same("output channels", outputs, bias.size)
+        return TensorType((*self._window((height, width)).positions(x), outputs), _sum_type(x))
+
+    def reference(self, inputs: Sequence[np.ndarray]) -> np.ndarray:
+        x, weights, total = self._centred(inputs)
+        _, height, width, group_inputs = weights.shape
+        for row, column, seen in self._window((height, width)).taps(x):
+            # One matrix product for each group: [pixels, inputs] by [inputs, outputs].
+            pixels = seen.reshape(-1, self.groups, group_inputs).swapaxes(0, 1)
+            tap = np.ascontiguousarray(weights[:, row, column]).reshape(self.groups, -1, group_inputs)
+            products = pixels @ tap.swapaxes(1, 2)
+            total = total + products.swapaxes(0, 1).reshape(*seen.shape[:3], -1)
+        return as_sums(total)
+
+
+@dataclass(frozen=True, kw_only=True)
+class DepthwiseConv2d(Convolution):
+    """Weights are [height, width, channels, outputs of each channel]."""
+
+    kind = "depthwise_conv2d"
+    summed_axes = (0, 1)
+
+    def result_type(self, inputs: Sequence[Tensor]) -> TensorType:
+        x, weights, bias = self._checked(inputs, input_rank=4, weight_rank=4)
+        height, width, channels, multiplier = weights.shape
+        same("input channels", x.shape[3], channels)
+        same("output channels", channels * multiplier, bias.size)
+        return TensorType((*self._window((height, width)).positions(x), bias.size), _sum_type(x))
+
+    def reference(self, inputs: Sequence[np.ndarray]) -> np.ndarray:
+        x, weights, total = self._centred(inputs)
+        for row, column, seen in self._window(weights.shape[:2]).taps(x):
+            total = total + (seen[..., None] * weights[row, column]).reshape(*seen.shape[:3], -1)
+        return as_sums(total)
+
+
+@dataclass(frozen=True, kw_only=True)
+class FullyConnected(Weighted):
+    """Over the last axis. Weights are [outputs, inputs]."""
+
+    kind = "fully_connected"
+    summed_axes = (1,)
+
+    def result_type(self, inputs: Sequence[Tensor]) -> TensorType:
+        x, weights, bias = self._checked(inputs, input_rank=None, weight_rank=2)
+        outputs, terms = weights.shape
+        same("input channels", x.shape[-1], terms)
+        same("output channels", outputs, bias.size)
+        return TensorType((*x.shape[:-1], outputs), _sum_type(x))
+
+    def reference(self, inputs: Sequence[np.ndarray]) -> np.ndarray:
+        x, weights, bias = self._centred(inputs)
+        return as_sums(x @ weights.T + bias)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Matmul(Operator):
+    """[batch, M, K] by [batch, K, N]. Both may be activations."""
+
+    kind = "matmul"
+
+    a_zp: int = 0
+    b_zp: int = 0
+
+    def result_type(self, inputs: Sequence[Tensor]) -> TensorType:
+        a, b = operands(inputs, (DType.INT8, 3), (DType.INT8, 3))
+        zero_points(a_zp=self.a_zp, b_zp=self.b_zp)
+        batch, rows, terms = a.shape
+        same("batch and inner sizes", (batch, terms), b.shape[:2])
+        return TensorType((batch, rows, b.shape[2]), _sum_type(a))
+
+    def reference(self, inputs: Sequence[np.ndarray]) -> np.ndarray:
+        a, b = inputs
+        return as_sums(centred(a, self.a_zp) @ centred(b, self.b_zp))
+
+    def macs(self, inputs: Sequence[Tensor], result: Tensor) -> int:
+        return result.size * inputs[0].shape[2]
