@@ -1,21 +1,14 @@
-"""Finds the parts of each kind of machine through entry points, and imports one only when it is used."""
+"""Finds the Target of each kind of machine through entry points, and imports one only when it is used."""
 
 from functools import cache
-from importlib import metadata
-from importlib.metadata import EntryPoints, entry_points
-from typing import Any, Literal
+from importlib import import_module, metadata
+from importlib.metadata import EntryPoint
+from typing import TYPE_CHECKING
 
-from archsim.errors import InputError
+if TYPE_CHECKING:
+    from archsim.target import AnyTarget
 
-Role = Literal["machines", "systems", "formats", "executors", "backends"]
-
-
-@cache
-def _installed() -> EntryPoints:
-    # Python 3.11 groups the entry points in a dict, later versions do not.
-    found: Any = entry_points()
-    groups = found.groups
-    return EntryPoints(point for group in groups if group.startswith("archsim.") for point in found.select(group=group))
+_TARGETS, _PLUGIN_MACHINES = "archsim.targets", "archsim.machines"
 
 
 @cache
@@ -23,17 +16,22 @@ def version() -> str:
     return metadata.version("archsim")
 
 
-def kinds(role: Role = "machines") -> list[str]:
-    return sorted(_installed().select(group=f"archsim.{role}").names)
+@cache
+def group(name: str) -> dict[str, EntryPoint]:
+    """Its entry points, by kind of machine."""
+    return {point.name: point for point in metadata.entry_points(group=name)}
 
 
-def suffixes(kind: str) -> tuple[str, ...]:
-    """Of the programs that this kind of machine reads and writes, if it has any."""
-    return part("formats", kind).SUFFIXES if kind in kinds("formats") else ()
+def kinds() -> list[str]:
+    return sorted(group(_TARGETS) | group(_PLUGIN_MACHINES))
+
+
+def is_kind(kind: str) -> bool:
+    return kind in group(_TARGETS) or kind in group(_PLUGIN_MACHINES)
 
 
 @cache
-def part(role: Role, kind: str) -> Any:
-    for point in _installed().select(group=f"archsim.{role}", name=kind):
-        return point.load()
-    raise InputError(f"Machines of kind {kind} have no entry in archsim.{role}. Install the package that provides one.")
+def target(kind: str) -> "AnyTarget":
+    if kind in group(_TARGETS):
+        return group(_TARGETS)[kind].load()()
+    return import_module("archsim.machines.plugin").PluginTarget(kind)

@@ -5,8 +5,7 @@ from archsim.isa.program import TimingOnly
 from archsim.kernel.timeline import BUSY, Resource, Timeline, from_rows
 from archsim.memory.fifo_port import FifoPort
 from archsim.memory.port import SharedPort
-from archsim.plan import Layer
-from archsim.plan import Plan as Compiled
+from archsim.plan import Compiled, Layer
 from archsim.workloads.graph import Graph
 from archsim.workloads.operators import macs
 

@@ -53,8 +53,8 @@ class HostStep(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Plan:
-    """Steps run one after another, and hand tensors on by name."""
+class Compiled:
+    """What a back end makes of a model. Steps run one after another, and hand tensors on by name."""
 
     name: str
     machine: Machine

@@ -3,7 +3,12 @@ import os
 import subprocess
 import sys
 import tomllib
+from types import SimpleNamespace
 
+from archsim.extend import Section, macs
+from archsim.machines.plugin import PluginTarget
+from archsim.plan import CompileOptions
+from models import quantised
 from reference import ROOT
 
 EXAMPLE = ROOT / "examples" / "streamer"
@@ -27,3 +32,20 @@ def test_another_package_adds_a_machine_that_gets_every_report(tmp_path):
     assert sum(row["cycles"] for row in found["critical_path"]) == found["cycles"]
     assert found["what_if"][0]["resource"] == "engines"
     assert (tmp_path / "out" / "report.html").exists()
+
+
+def test_a_plugin_sees_operators_as_names_with_plain_attributes(monkeypatch, kea1):
+    seen = []
+    backend = SimpleNamespace(Params=Section, compile_graph=lambda graph, *_: seen.append(graph))
+    point = SimpleNamespace(load=lambda: backend)
+    monkeypatch.setattr("archsim._registry.group", lambda name: {"mine": point})
+    graph = quantised("conv", resolution=4, in_channels=2, out_channels=3)
+
+    PluginTarget("mine").backend.compile(graph, kea1, CompileOptions(), None, Section())
+
+    (flat,) = seen
+    op, _, _, output, attrs = conv = flat.nodes[0]
+    assert (op, attrs["pad"], attrs["stride"], flat.tensors[output].dtype) == ("conv2d", [1] * 4, [1, 1], "int32")
+    assert macs(flat, conv) == 4 * 4 * 3 * (3 * 3 * 2)
+    assert (flat.nodes[1].op, len(flat.nodes[1].attrs["multiplier"])) == ("rescale", 3)
+    assert flat.readers[output] == [flat.nodes[1]]

@@ -10,7 +10,7 @@ from functools import partial
 import pytest
 
 import archsim
-from archsim import _registry
+from archsim.api.plan_files import is_program
 from archsim.config.loader import load_machine
 from archsim.isa.kea1 import keaf
 from archsim.isa.kea1.formats import files
@@ -116,7 +116,7 @@ def outcome(read, path):
         assert str(error).strip()  # noqa: PT017
         return "refused"
     result.summary()
-    if path.suffix in _registry.suffixes(result.machine.kind) and path.suffix != ".yaml":
+    if is_program(path, result.machine.kind) and path.suffix != ".yaml":
         plan = archsim.compile(result.machine, path)
         (again, *_) = plan.save(path.parent / "again" / path.name)
         assert (read(again).status, read(again).cycles) == (result.status, result.cycles)

@@ -11,6 +11,7 @@ from archsim.api.tensors import Inputs, Preprocessing
 from archsim.config.machine import Machine
 from archsim.config.validation import validated
 from archsim.errors import InputError
+from archsim.isa.program import Program
 from archsim.plan import CompileOptions, Progress
 
 
@@ -32,43 +33,50 @@ def lower_keys(params: Mapping[str, Any] | None) -> dict[str, Any]:
 def check_names(machine: Machine, request: Request) -> None:
     """Reads the workload and its parameters, and compiles nothing."""
     path, params = plan_files.resolve(Path(request.workload)), lower_keys(request.params)
-    if path.suffix.lower() in _registry.suffixes(machine.kind):
+    target = _registry.target(machine.kind)
+    if target.formats and plan_files.is_program(path, machine.kind):
         models.only_params(params, Preprocessing)
-        _registry.part("formats", machine.kind).load(path)
-    elif plan_files.is_manifest(path) or _named(machine, path):
+        target.formats.load(path, None, None)
+    elif plan_files.is_manifest(path) or _named_program(machine, path):
         models.only_params(params, Preprocessing)
     else:
-        models.load_model(path, params, _registry.part("backends", machine.kind).Params)
-
-
-def _named(machine: Machine, path: Path) -> Any:
-    formats: Any = _registry.suffixes(machine.kind) and _registry.part("formats", machine.kind)
-    return formats.named(path.as_posix()) if hasattr(formats, "named") and not path.exists() else None
+        models.load_model(path, params, target.backend.params)
 
 
 def load_plan(machine: Machine, request: Request, needs_values: bool) -> Plan:
     options, params = validated(CompileOptions, dict(request.options), "options"), lower_keys(request.params)
-    path = plan_files.resolve(Path(request.workload))
-    is_program = path.suffix.lower() in _registry.suffixes(machine.kind)
-    has_sides = is_program and getattr(_registry.part("formats", machine.kind), "HAS_SIDE_FILES", False)
-    if not has_sides and (request.map_file or request.const_file):
+    path, formats = plan_files.resolve(Path(request.workload)), _registry.target(machine.kind).formats
+    is_program = plan_files.is_program(path, machine.kind)
+    if (request.map_file or request.const_file) and not (is_program and formats and formats.has_side_files):
         raise InputError(f"{path}: only a KEA-1 program takes --map or --const. Leave them out.")
-    if named := _named(machine, path):
+    if named := _named_program(machine, path):
         models.only_params(params, models.NoParams)
         return Plan(plan_files.of_program(named, path, machine), Preprocessing())
-    if is_program or plan_files.is_manifest(path):
-        preprocessing = models.only_params(params, Preprocessing)
-        if options != CompileOptions():
-            raise InputError(f"{path}: this is compiled already. Leave out the compiler's options.")
-        sides = [Path(side) if side else None for side in (request.map_file, request.const_file)]
-        ready = plan_files.read_program(path, machine, *sides) if is_program else plan_files.read(path, machine)
-        return Plan(ready, preprocessing)
-    backend = _registry.part("backends", machine.kind)
-    own = models.own_params(params, backend.Params)
-    model = models.load_model(path, params, backend.Params)
+    if not (is_program or plan_files.is_manifest(path)):
+        return _compiled_model(machine, path, request, options, needs_values)
+    preprocessing = models.only_params(params, Preprocessing)
+    if options != CompileOptions():
+        raise InputError(f"{path}: this is compiled already. Leave out the compiler's options.")
+    if not is_program:
+        return Plan(plan_files.read(path, machine), preprocessing)
+    map_file, const_file = (Path(side) if side else None for side in (request.map_file, request.const_file))
+    return Plan(plan_files.read_program(path, machine, map_file, const_file), preprocessing)
+
+
+def _named_program(machine: Machine, path: Path) -> Program | None:
+    formats = _registry.target(machine.kind).formats
+    return formats.named(path.as_posix()) if formats and formats.named and not path.exists() else None
+
+
+def _compiled_model(
+    machine: Machine, path: Path, request: Request, options: CompileOptions, needs_values: bool
+) -> Plan:
+    backend, params = _registry.target(machine.kind).backend, lower_keys(request.params)
+    own_params = models.own_params(params, backend.params)
+    model = models.load_model(path, params, backend.params)
     graph = model.graph
-    if hasattr(backend, "check_size"):  # before any time goes on quantising
-        backend.check_size(graph)
+    if backend.check_size:
+        backend.check_size(graph, machine)
     if graph.is_float and machine.integer_only:
         graph = models.quantised(model, needs_values, request.inputs)
-    return Plan(backend.compile_graph(graph, machine, options, request.progress, own), model.preprocessing)
+    return Plan(backend.compile(graph, machine, options, request.progress, own_params), model.preprocessing)

@@ -13,7 +13,7 @@ from pydantic import BeforeValidator
 
 from archsim import _registry
 from archsim._files import read_bytes, read_json
-from archsim.api import tensors
+from archsim.api import plan_files, tensors
 from archsim.api.tensors import Inputs, Preprocessing
 from archsim.config.machine import Section
 from archsim.config.quantities import Count
@@ -97,8 +97,7 @@ def _graph(path: Path, params: Mapping[str, Any], others: type[Section]) -> Grap
         sizes = settings(_Resizing)
         graph = {".json": kgraph.read_kgraph, ".tflite": tflite.read_tflite, ".mlir": tosa.read_tosa}[suffix](path)
         return resize.resized(graph, sizes.batch, sizes.resolution) if sizes.batch or sizes.resolution else graph
-    kinds = _registry.kinds("formats") if path.is_file() else []
-    if kinds := [kind for kind in kinds if suffix in _registry.suffixes(kind)]:
+    if path.is_file() and (kinds := [kind for kind in _registry.kinds() if plan_files.is_program(path, kind)]):
         raise InputError(f"{path}: this is a program for a machine of kind {' or '.join(kinds)}. Run it on one.")
     if path.is_file():
         raise InputError(

@@ -10,7 +10,8 @@ from archsim.config.machine import Machine, Section
 from archsim.config.validation import validated
 from archsim.errors import InputError
 from archsim.isa.program import Endpoint, Program
-from archsim.plan import HostStep, Layer, Plan
+from archsim.plan import Compiled, HostStep, Layer
+from archsim.target import Formats
 
 SUFFIX = ".plan.json"
 
@@ -45,16 +46,26 @@ def resolve(path: Path) -> Path:
     return path.with_suffix(SUFFIX) if replaced else path
 
 
-def check_suffix(path: Path, machine: Machine) -> None:
-    if not (suffixes := _registry.suffixes(machine.kind)):
+def is_program(path: Path, kind: str) -> bool:
+    formats = _registry.target(kind).formats
+    return formats is not None and path.suffix.lower() in formats.suffixes
+
+
+def formats_to_write(path: Path, machine: Machine) -> Formats[Machine, Program]:
+    formats = _formats(path, machine)
+    if path.suffix.lower() not in formats.suffixes:
+        raise InputError(f"{path}: the suffix chooses the format. End the name with {' or '.join(formats.suffixes)}.")
+    return formats
+
+
+def _formats(path: Path, machine: Machine) -> Formats[Machine, Program]:
+    if not (formats := _registry.target(machine.kind).formats):
         raise InputError(f"{path}: {machine.name} has no form of program to save. Use `archsim run`.")
-    if path.suffix.lower() not in suffixes:
-        raise InputError(f"{path}: the suffix chooses the format. End the name with {' or '.join(suffixes)}.")
+    return formats
 
 
-def files(plan: Plan, path: Path) -> dict[Path, bytes]:
-    check_suffix(path, plan.machine)
-    formats = _registry.part("formats", plan.machine.kind)
+def files(plan: Compiled, path: Path) -> dict[Path, bytes]:
+    formats = formats_to_write(path, plan.machine)
     if len(plan.steps) == len(plan.programs) == plan.copies == 1:
         (program,) = plan.programs
         has_table = "layer_runs" in program.metadata
@@ -80,32 +91,32 @@ def files(plan: Plan, path: Path) -> dict[Path, bytes]:
 
 
 def _program(path: Path, machine: Machine) -> Program:
-    formats = _registry.part("formats", machine.kind)
-    program = formats.load(path)
+    formats = _formats(path, machine)
+    program = formats.load(path, None, None)
     formats.validate(program, machine)
     return program
 
 
-def read_program(path: Path, machine: Machine, map_file: Path | None, const_file: Path | None) -> Plan:
-    return of_program(_registry.part("formats", machine.kind).load(path, map_file, const_file), path, machine)
+def read_program(path: Path, machine: Machine, map_file: Path | None, const_file: Path | None) -> Compiled:
+    return of_program(_formats(path, machine).load(path, map_file, const_file), path, machine)
 
 
-def of_program(program: Program, path: Path, machine: Machine) -> Plan:
-    formats = _registry.part("formats", machine.kind)
+def of_program(program: Program, path: Path, machine: Machine) -> Compiled:
+    formats = _formats(path, machine)
     formats.validate(program, machine)
     if program.metadata.get("cores", 1) > 1:
         raise InputError(f"{path}: this is one step of a plan for several cores. Run its {SUFFIX}.")
-    if hasattr(formats, "bind"):
+    if formats.bind:
         program = formats.bind(program, machine)
     if "layers" in program.metadata:
         layers = validated(_LayerTable, {"layers": program.metadata["layers"]}, str(path)).layers
     else:
         program = program.annotated(layer_runs=None) if "layer_runs" in program.metadata else program
         layers = tuple(Layer(name, "", None) for name in program.region_names())
-    return Plan(path.stem, machine, (program,), layers, program.inputs, program.outputs)
+    return Compiled(path.stem, machine, (program,), layers, program.inputs, program.outputs)
 
 
-def read(path: Path, machine: Machine) -> Plan:
+def read(path: Path, machine: Machine) -> Compiled:
     from archsim.workloads.kgraph import read_kgraph
 
     manifest = validated(_Manifest, read_json(path), str(path))
@@ -117,12 +128,12 @@ def read(path: Path, machine: Machine) -> Plan:
         else HostStep(read_kgraph(path.parent / step.file), step.first_layer)
         for step in manifest.steps
     )
-    plan = Plan(manifest.name, machine, steps, manifest.layers, manifest.inputs, manifest.outputs)
+    plan = Compiled(manifest.name, machine, steps, manifest.layers, manifest.inputs, manifest.outputs)
     _check_hand_overs(plan, path)
     return replace(plan, notes=manifest.notes)
 
 
-def _check_hand_overs(plan: Plan, path: Path) -> None:
+def _check_hand_overs(plan: Compiled, path: Path) -> None:
     def of_one_core(ends: tuple[Endpoint, ...]) -> tuple[Endpoint, ...]:
         return tuple(
             replace(end, shape=(*(-(-n // plan.copies) for n in end.shape[:1]), *end.shape[1:])) for end in ends

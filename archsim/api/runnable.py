@@ -6,16 +6,20 @@ from pathlib import Path
 
 import numpy as np
 
-from archsim import _registry, plan
+from archsim import _registry
 from archsim._files import write_files
 from archsim.api import plan_files, tensors
 from archsim.api.tensors import Inputs, Preprocessing
 from archsim.api.verification import compare
+from archsim.config.machine import Machine
 from archsim.errors import InputError
-from archsim.kernel.timeline import Timeline, in_sequence
-from archsim.plan import HostStep
+from archsim.isa.program import Program
+from archsim.kernel.sequence import in_sequence
+from archsim.kernel.timeline import Timeline
+from archsim.plan import Compiled, HostStep
 from archsim.reports.measured import Measured
 from archsim.reports.result import Outcome, Result
+from archsim.target import Executor
 from archsim.units.host import run_on_host
 from archsim.workloads import operators
 from archsim.workloads.graph import Graph
@@ -26,7 +30,7 @@ _TOP_CLASSES = 5
 class Plan:
     """A compiled workload. It is timed and checked for races once, however often it runs."""
 
-    def __init__(self, compiled: plan.Plan, preprocessing: Preprocessing) -> None:
+    def __init__(self, compiled: Compiled, preprocessing: Preprocessing) -> None:
         self._plan = compiled
         self._preprocessing = preprocessing
 
@@ -66,7 +70,7 @@ class Plan:
         if checked.status != "ok":
             return checked
         computed = self._execute(staged)
-        tolerance = getattr(_registry.part("executors", self._plan.machine.kind), "RELATIVE_TOLERANCE", None)
+        tolerance = self._executor.relative_tolerance
         mismatches, error = compare(graph, staged, computed, tolerance) if verify and graph else ((), None)
         outputs = {end.name: computed[end.name] for end in self._plan.outputs}
         classes = _top_classes(outputs) if inputs is not None else None
@@ -92,7 +96,13 @@ class Plan:
 
     @property
     def _computes(self) -> bool:
-        return self._plan.machine.kind in _registry.kinds("executors")
+        return _registry.target(self._plan.machine.kind).executor is not None
+
+    @property
+    def _executor(self) -> Executor[Machine, Program]:
+        executor = _registry.target(self._plan.machine.kind).executor
+        assert executor
+        return executor
 
     def _timed(self) -> Result:
         timeline = self._timeline
@@ -111,7 +121,7 @@ class Plan:
                 [self._plan.copies * count for count in _host_operations(step.graph)], step.first_layer, machine
             )
             if isinstance(step, HostStep)
-            else _registry.part("systems", machine.kind).simulate(step, machine)
+            else _registry.target(machine.kind).simulate(step, machine)
             for step in self._plan.steps
         ]
 
@@ -123,7 +133,7 @@ class Plan:
     def _findings(self) -> tuple[tuple[str, ...], tuple[str, ...]]:
         machine = self._plan.machine
         found = [
-            _registry.part("executors", machine.kind).inspect(step, machine, timeline)
+            self._executor.inspect(step, machine, timeline)
             for step, timeline in zip(self._plan.steps, self._step_timelines, strict=True)
             if not isinstance(step, HostStep)
         ]
@@ -147,7 +157,7 @@ class Plan:
             if isinstance(step, HostStep):
                 values |= operators.evaluate(step.graph, values)
             else:
-                values |= _registry.part("executors", machine.kind).execute(step, machine, timeline, values)
+                values |= self._executor.execute(step, machine, timeline, values)
         return values
 
 

@@ -62,8 +62,8 @@ def list_() -> None:
     for name, builtin in BUILTINS.items():
         print(f"  {name:16}{builtin.build.__doc__}\n  {'':16}{_defaults(builtin.params)}")
     print("\nfurther parameters, by kind of machine")
-    for kind in _registry.kinds("backends"):
-        if defaults := _defaults(_registry.part("backends", kind).Params):
+    for kind in _registry.kinds():
+        if defaults := _defaults(_registry.target(kind).backend.params):
             print(textwrap.fill(defaults, 100, initial_indent=f"  {kind:16}", subsequent_indent=" " * 18))
 
 

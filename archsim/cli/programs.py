@@ -28,7 +28,7 @@ def compile_(
 ) -> None:
     """Compile a model to a .keaf or .kasm (kea1), a .cent or .trace (cent), or a .yaml (xdna2)."""
     loaded = load_machine(machine, settings(sets, "--set"))
-    plan_files.check_suffix(target, loaded)
+    plan_files.formats_to_write(target, loaded)
     switches = {"effort": effort, "fusion": fusion, "prefetch": prefetch, "overlap": overlap}
     with progress_bar("Compiling") as progress:
         plan = load_plan(loaded, Request(workload, settings(params, "--param"), switches, progress), True)
@@ -65,8 +65,7 @@ def asm(
 ) -> None:
     """Assemble text into a .keaf."""
     loaded = load_machine(machine, settings(sets, "--set"))
-    plan_files.check_suffix(target, loaded)
-    formats = _registry.part("formats", loaded.kind)
+    formats = plan_files.formats_to_write(target, loaded)
     program = formats.load(source, map_file, const_file)
     formats.validate(program, loaded)
     write_files(files := formats.files(program, target))
@@ -81,12 +80,12 @@ def disasm(
     map_file: Annotated[Path | None, Option("--map", metavar="FILE", help="A map to take symbols from.")] = None,
 ) -> None:
     """Print a program as canonical assembly."""
-    every = [_registry.part("formats", kind) for kind in _registry.kinds("formats")]
-    formats = next((each for each in every if source.suffix.lower() in each.SUFFIXES), None)
+    every = [formats for kind in _registry.kinds() if (formats := _registry.target(kind).formats)]
+    formats = next((each for each in every if source.suffix.lower() in each.suffixes), None)
     if formats is None:
-        suffixes = " or ".join(suffix for each in every for suffix in each.SUFFIXES)
+        suffixes = " or ".join(suffix for each in every for suffix in each.suffixes)
         raise InputError(f"{source}: this is not a program. Give a {suffixes}.")
-    program = formats.load(source, map_file)
+    program = formats.load(source, map_file, None)
     if target is None:
         print(formats.disassemble(program), end="")
     else:

@@ -44,12 +44,12 @@ def restored(settings: Mapping[str, Any], origin: str) -> Machine:
 
 def _checked(data: dict[str, Any], place: Callable[[str], str]) -> Machine:
     kind = data["kind"] = str(data.get("kind", "")).lower()
-    if kind not in _registry.kinds():
+    if not _registry.is_kind(kind):
         cause = f"unknown kind of machine {kind!r}" if kind else "the key kind is missing"
         raise InputError(f"{place('kind')}: {cause}. {suggestion(kind, _registry.kinds())}")
     if isinstance(data.get("version"), int) and data["version"] > 1:
         raise InputError(f"{place('version')}: version {data['version']} needs a newer archsim. Upgrade it.")
-    return validated(_registry.part("machines", kind), data, place)
+    return validated(_registry.target(kind).settings, data, place)
 
 
 def _read(source: str | Path, folder: Path, places: dict[str, str], bases: int = 0) -> dict[str, Any]:

@@ -17,9 +17,11 @@ class Intervals:
         if not len(kept):
             return Intervals(start[:0], end[:0])
         kept = kept[np.argsort(start[kept], kind="stable")]
-        start, reach = start[kept], np.maximum.accumulate(end[kept])
-        breaks = start[1:] > reach[:-1]
-        return Intervals(start[np.r_[True, breaks]], reach[np.r_[breaks, True]])
+        start, latest_end = start[kept], np.maximum.accumulate(end[kept])
+        # A gap follows an interval if the next one starts after all so far have ended.
+        gap_follows = start[1:] > latest_end[:-1]
+        opens, closes = np.r_[True, gap_follows], np.r_[gap_follows, True]
+        return Intervals(start[opens], latest_end[closes])
 
     @property
     def length(self) -> int:

@@ -1,9 +1,7 @@
 """The record that every machine leaves, and from which every report is made."""
 
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from itertools import accumulate
 from typing import Any, Literal, NamedTuple, Protocol
 
 import numpy as np
@@ -12,6 +10,8 @@ NO_LAYER = -1
 
 BUSY, ISSUE, SYNC = "busy", "issue", "sync"
 """The states of a resource. A sync state may name its cause, as in `sync: DMA0`."""
+
+Status = Literal["ok", "deadlock", "fault"]
 
 SPAN = np.dtype(
     [
@@ -49,7 +49,7 @@ class Region(NamedTuple):
     end: int
 
 
-class Flow(NamedTuple):
+class Release(NamedTuple):
     """One unit releasing another."""
 
     sender: str
@@ -61,7 +61,7 @@ class Flow(NamedTuple):
 class Views(Protocol):
     """What only some reports need of one program's run, worked out when they ask."""
 
-    def flows(self) -> list[Flow]: ...
+    def releases(self) -> list[Release]: ...
 
     def occupancy(self, edges: np.ndarray) -> dict[str, np.ndarray]:
         """For each scratchpad, the mean share of it that holds live data between one tick and the next."""
@@ -78,13 +78,16 @@ class Tokens(NamedTuple):
 
 @dataclass(frozen=True)
 class Timeline:
-    """Spans by resource and state. Where they overlap, busy outranks sync, and sync outranks issue."""
+    """Spans by resource and state. Where they overlap, busy outranks sync, and sync outranks issue.
+
+    Plug-ins build it, so the order of its fields is fixed. `sequence.py` says how each is joined.
+    """
 
     ticks: int
     spans: dict[Resource, dict[str, np.ndarray]]
     counters: dict[str, int] = field(default_factory=dict)
     regions: tuple[Region, ...] = ()
-    status: Literal["ok", "deadlock", "fault"] = "ok"
+    status: Status = "ok"
     errors: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
@@ -107,45 +110,6 @@ class Timeline:
     """For a single program, what its executor must know of the order of events."""
 
 
-def in_sequence(timelines: Sequence[Timeline]) -> Timeline:
-    """The timelines, one after another."""
-    if len(timelines) == 1:
-        return timelines[0]
-    offsets = [0, *accumulate(timeline.ticks for timeline in timelines[:-1])]
-    tables: dict[Resource, dict[str, list[np.ndarray]]] = {}
-    critical: dict[str, list[np.ndarray]] = {}
-    energy: dict[str, dict[int, float]] = {}
-    counters: Counter[str] = Counter()
-    regions: list[Region] = []
-    for timeline, offset in zip(timelines, offsets, strict=True):
-        for resource, states in timeline.spans.items():
-            for state, table in states.items():
-                tables.setdefault(resource, {}).setdefault(state, []).append(shifted(table, offset))
-        for cause, table in timeline.critical.items():
-            critical.setdefault(cause, []).append(shifted(table, offset))
-        for part, by_layer in timeline.energy.items():
-            sums = energy.setdefault(part, {})
-            sums |= {layer: sums.get(layer, 0.0) + joules for layer, joules in by_layer.items()}
-        counters.update(timeline.counters)
-        regions += [Region(name, start + offset, end + offset) for name, start, end in timeline.regions]
-    failed = next((timeline for timeline in timelines if timeline.status != "ok"), timelines[0])
-    return Timeline(
-        offsets[-1] + timelines[-1].ticks,
-        {resource: _joined(states) for resource, states in tables.items()},
-        dict(counters),
-        tuple(regions),
-        failed.status,
-        failed.errors,
-        warnings=tuple(dict.fromkeys(text for timeline in timelines for text in timeline.warnings)),
-        notes=tuple(dict.fromkeys(text for timeline in timelines for text in timeline.notes)),
-        critical=_joined(critical),
-        energy=energy,
-        views=tuple(
-            (offset + at, view) for each, offset in zip(timelines, offsets, strict=True) for at, view in each.views
-        ),
-    )
-
-
 def shifted(table: np.ndarray, ticks: int) -> np.ndarray:
     moved = table.copy()
     moved["start"] += ticks
@@ -153,14 +117,14 @@ def shifted(table: np.ndarray, ticks: int) -> np.ndarray:
     return moved
 
 
-def _joined(parts: dict[str, list[np.ndarray]]) -> dict[str, np.ndarray]:
-    return {name: np.concatenate(tables, dtype=SPAN) for name, tables in parts.items()}
-
-
 def from_rows(rows: Sequence[tuple[int, ...]]) -> np.ndarray:
     """Spans from tuples of their first columns: start, end, layer, bytes read, bytes written and MACs."""
-    start, end, *others = np.array(rows, np.int64).T if rows else ((), ())
-    return spans(start, end, **dict(zip((SPAN.names or ())[2:], others, strict=False)))
+    if not rows:
+        return spans([], [])
+    start, end, *others = np.array(rows, np.int64).T
+    return spans(
+        start, end, **dict(zip(("layer", "read_bytes", "written_bytes", "macs", "scale"), others, strict=False))
+    )
 
 
 def flattened(table: np.ndarray) -> np.ndarray:
@@ -170,10 +134,13 @@ def flattened(table: np.ndarray) -> np.ndarray:
     first, last = np.searchsorted(edges, table["start"]), np.searchsorted(edges, table["end"])
 
     def between_edges(rates: np.ndarray) -> np.ndarray:
-        return np.cumsum(np.bincount(first, rates, len(edges)) - np.bincount(last, rates, len(edges)))[:-1]
+        """For each gap between edges, the sum of the rates of the spans that cover it."""
+        changes = np.bincount(first, rates, len(edges)) - np.bincount(last, rates, len(edges))
+        return np.cumsum(changes)[:-1]
 
     covered, moved = between_edges(np.ones(len(table))) > 0, {}
     for column in ("read_bytes", "written_bytes"):
         amounts = between_edges(table[column] / (table["end"] - table["start"])) * np.diff(edges)
-        moved[column] = np.diff(np.r_[0, np.cumsum(amounts[covered]).round()])
+        # Rounding the running total keeps the sum equal to the whole.
+        moved[column] = np.diff(np.cumsum(amounts[covered]).round(), prepend=0)
     return spans(edges[:-1][covered], edges[1:][covered], **moved)

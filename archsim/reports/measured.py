@@ -9,7 +9,7 @@ import numpy as np
 from archsim.kernel.critical import walk_back
 from archsim.kernel.timeline import BUSY, ISSUE, SYNC, Resource, Timeline, Tokens
 from archsim.memory.load_counter import LoadCounter
-from archsim.plan import Plan
+from archsim.plan import Compiled
 from archsim.reports import metrics
 from archsim.reports.metrics import IDLE, Row
 
@@ -26,7 +26,7 @@ _LOW_USE = 0.15
 
 
 class Measured:
-    def __init__(self, plan: Plan, timeline: Timeline) -> None:
+    def __init__(self, plan: Compiled, timeline: Timeline) -> None:
         self.plan, self.timeline, self._machine = plan, timeline, plan.machine
         self._finished = timeline.status == "ok"
         self._cycles_per_tick = plan.machine.clock / plan.machine.ticks_per_second

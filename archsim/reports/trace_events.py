@@ -40,7 +40,7 @@ def _events(run: Measured) -> Iterator[dict[str, Any]]:
     for cause, table in timeline.critical.items():
         for start, end, layer, *_ in table[table["end"] > table["start"]].tolist():
             yield on("critical path", start, end, name=cause, cat="critical", args={"layer": names.get(layer)})
-    flows = ((offset, flow) for offset, view in timeline.views for flow in view.flows())
+    flows = ((offset, flow) for offset, view in timeline.views for flow in view.releases())
     for number, (offset, (sender, sent, receiver, received)) in enumerate(flows):
         for track, tick, name, phase in ((sender, sent, "SIGNAL", "s"), (receiver, received, "WAIT", "f")):
             yield on(track, offset + tick, offset + tick, name=name, cat="sync")

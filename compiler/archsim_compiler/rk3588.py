@@ -9,7 +9,7 @@ from archsim.config.quantities import Count
 from archsim.config.rk3588 import Rk3588
 from archsim.errors import CompileError
 from archsim.isa.rk3588 import Job, Script, validate
-from archsim.plan import CompileOptions, Layer, Plan, Progress
+from archsim.plan import Compiled, CompileOptions, Layer, Progress
 from archsim.workloads.graph import Graph
 
 
@@ -23,7 +23,7 @@ class Params(Section):
 
 def compile_graph(
     graph: Graph, machine: Rk3588, options: CompileOptions, progress: Progress | None, params: Params
-) -> Plan:
+) -> Compiled:
     options.require_defaults(machine)
     share = {"npu": 1, "cpu": 0, "split": params.npu_share}[params.engine]
     stages, layers = [], []
@@ -60,4 +60,4 @@ def compile_graph(
         if others
         else ()
     )
-    return Plan(graph.name, machine, (script,), tuple(layers), (), (), graph, notes)
+    return Compiled(graph.name, machine, (script,), tuple(layers), (), (), graph, notes)

@@ -1,4 +1,4 @@
-"""KEA-1 programs as files: the registry's entry for loading, saving and validating them."""
+"""KEA-1 programs as files: loading and saving them."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -15,7 +15,6 @@ from archsim.isa.kea1.validate import validate
 __all__ = ["SUFFIXES", "disassemble", "files", "load", "validate"]
 
 SUFFIXES = (".keaf", ".kasm")
-HAS_SIDE_FILES = True
 
 
 def load(path: Path, map_path: Path | None = None, const_path: Path | None = None) -> Kea1Program:

@@ -10,7 +10,8 @@ from archsim.config.cent import Cent
 from archsim.isa.cent import instructions as isa
 from archsim.isa.cent.skeleton import Skeleton
 from archsim.isa.cent.trace import Trace
-from archsim.kernel.timeline import BUSY, Resource, Timeline, Tokens, from_rows, in_sequence, spans
+from archsim.kernel.sequence import in_sequence
+from archsim.kernel.timeline import BUSY, Resource, Timeline, Tokens, from_rows, spans
 from archsim.machines.cent.energy import joules
 from archsim.machines.cent.record import CAUSES, port_of
 from archsim.units.pnm import occupancy

@@ -13,7 +13,8 @@ from archsim.isa.cent.formats import AnyProgram
 from archsim.isa.cent.program import Code, Stage, SystemProgram
 from archsim.isa.cent.skeleton import Skeleton
 from archsim.isa.cent.trace import Trace
-from archsim.kernel.timeline import Resource, Timeline, Tokens, in_sequence
+from archsim.kernel.sequence import in_sequence
+from archsim.kernel.timeline import Resource, Timeline, Tokens
 from archsim.machines.cent import paper
 from archsim.machines.cent.record import record
 from archsim.memory.aim_rules import Rules

@@ -12,7 +12,7 @@ from archsim.isa.kea1 import table as isa
 from archsim.isa.kea1.program import Kea1Program
 from archsim.isa.kea1.table import Unit
 from archsim.kernel.intervals import Intervals
-from archsim.kernel.timeline import BUSY, ISSUE, SYNC, Flow, Region, Resource, Timeline, spans
+from archsim.kernel.timeline import BUSY, ISSUE, SYNC, Region, Release, Resource, Timeline, spans
 from archsim.machines.kea1.accesses import Accesses
 from archsim.machines.kea1.core import Core
 from archsim.machines.kea1.critical_path import Times, critical_path
@@ -47,11 +47,11 @@ class Record:
         times = Times(self._dispatched, self._start, self._free, self._retired)
         return critical_path(self._code, self._machine, times, self.work, self._releases)
 
-    def flows(self) -> list[Flow]:
+    def releases(self) -> list[Release]:
         waits = np.flatnonzero(self._releases >= 0)
         names, signals = np.array([unit.name + self._suffix for unit in Unit])[self._code.units], self._releases[waits]
         columns = names[signals], self._start[signals], names[waits], self._start[waits]
-        return list(map(Flow, *(column.tolist() for column in columns)))
+        return list(map(Release, *(column.tolist() for column in columns)))
 
     def occupancy(self, edges: np.ndarray) -> dict[str, np.ndarray]:
         shares = self._accesses.occupancy(self._start, self._free, edges)

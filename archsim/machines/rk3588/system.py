@@ -9,7 +9,8 @@ from simpy import Environment, Event
 from archsim.config.rk3588 import PS_PER_NS, Client, Rk3588
 from archsim.isa.rk3588 import Job, Script
 from archsim.kernel.events import Process, now
-from archsim.kernel.timeline import BUSY, ISSUE, Region, Resource, Timeline, in_sequence
+from archsim.kernel.sequence import in_sequence
+from archsim.kernel.timeline import BUSY, ISSUE, Region, Resource, Timeline
 from archsim.machines.rk3588.record import Phase, Record, stretched
 from archsim.memory.loaded_port import LoadedPort
 from archsim.units.bus_client import transfer

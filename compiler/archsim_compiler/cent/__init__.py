@@ -9,7 +9,7 @@ from archsim.errors import CompileError
 from archsim.isa.cent.formats import validate
 from archsim.isa.cent.hardware import hardware_of
 from archsim.isa.cent.program import Constants, SystemProgram
-from archsim.plan import CompileOptions, Layer, Plan, Progress, endpoints
+from archsim.plan import Compiled, CompileOptions, Layer, Progress, endpoints
 from archsim.workloads.graph import Graph
 from archsim_compiler.cent import block, paper
 from archsim_compiler.cent.mapping import Params, map_blocks
@@ -23,7 +23,7 @@ _MOST_PAPER_SCORES = 2**23
 
 def compile_graph(
     graph: Graph, machine: Cent, options: CompileOptions, progress: Progress | None, params: Params
-) -> Plan:
+) -> Compiled:
     options.require_defaults(machine)
     if not graph.decoder:
         raise CompileError(f"{graph.name}: {machine.name} runs only the decode step of a Llama-family model.")
@@ -39,14 +39,14 @@ def compile_graph(
         *blocks, embedding, sampling = skeleton.region_names()
         rows = [Layer(name, "block", sum(each.macs or 0 for each in block.layers_of(model, name))) for name in blocks]
         rows += [Layer(embedding, "embedding", config.hidden_size * config.vocab_size), Layer(sampling, "host", 0)]
-        return Plan(graph.name, machine, (skeleton,), tuple(rows), (), (), graph)
+        return Compiled(graph.name, machine, (skeleton,), tuple(rows), (), (), graph)
     lowering = Lowering(model, mapping)
     layers, ends = tuple(lowering.layers()), (endpoints(graph, graph.inputs), endpoints(graph, graph.outputs))
     constants = Constants(config.hidden_size, config.rms_norm_eps, context)
     names = tuple(layer.name for layer in layers)
     program = SystemProgram(graph.name, tuple(lowering.stages()), names, constants, mapping.requests, *ends)
     validate(program, machine)
-    return Plan(graph.name, machine, (program,), layers, *ends, graph, graph.notes, left_to_host=("embedding",))
+    return Compiled(graph.name, machine, (program,), layers, *ends, graph, graph.notes, left_to_host=("embedding",))
 
 
 def _model(graph: Graph, machine: Cent) -> Model:

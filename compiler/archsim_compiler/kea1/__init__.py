@@ -7,7 +7,7 @@ from archsim.config.kea1 import Kea1
 from archsim.config.machine import Section
 from archsim.errors import CompileError
 from archsim.isa.program import Program
-from archsim.plan import CompileOptions, HostStep, Plan, Progress, endpoints
+from archsim.plan import Compiled, CompileOptions, HostStep, Progress, endpoints
 from archsim.workloads.graph import Graph
 from archsim.workloads.operators import macs
 from archsim_compiler.kea1 import refine, search
@@ -35,7 +35,7 @@ def check_size(graph: Graph) -> None:
 
 def compile_graph(
     graph: Graph, machine: Kea1, options: CompileOptions, progress: Progress | None = None, params: Params | None = None
-) -> Plan:
+) -> Compiled:
     simplified, copies = part_for_each(graph, machine.cores)
     one_core, items = (
         machine.model_validate(machine.model_dump() | {"cores": 1}),
@@ -67,4 +67,4 @@ def compile_graph(
     if copies < machine.cores:
         notes = [*notes, f"{copies} of the {machine.cores} cores work: this batch cannot be divided further"]
     ends = endpoints(graph, graph.inputs), endpoints(graph, graph.outputs)
-    return Plan(graph.name, machine, tuple(steps), tuple(table), *ends, graph, (*graph.notes, *notes))
+    return Compiled(graph.name, machine, tuple(steps), tuple(table), *ends, graph, (*graph.notes, *notes))

@@ -3,7 +3,7 @@
 from archsim.config.xdna2 import Xdna2
 from archsim.errors import CompileError
 from archsim.isa.xdna2 import DispatchList, Listing, validate
-from archsim.plan import CompileOptions, Layer, Plan, Progress
+from archsim.plan import Compiled, CompileOptions, Layer, Progress
 from archsim.workloads.graph import Graph
 from archsim_compiler.xdna2 import decoder, encoder
 from archsim_compiler.xdna2.levers import DecoderLevers, EncoderLevers, Params
@@ -13,7 +13,7 @@ __all__ = ["Params", "compile_graph"]
 
 def compile_graph(
     graph: Graph, machine: Xdna2, options: CompileOptions, progress: Progress | None, params: Params
-) -> Plan:
+) -> Compiled:
     options.require_defaults(machine)
     decodes = bool(graph.state or graph.decoder)
     lowered = (decoder if decodes else encoder).lower(graph, machine, params)
@@ -32,4 +32,4 @@ def compile_graph(
     program = DispatchList(listing, graph.name)
     validate(program, machine)
     layers = tuple(lowered.layers.get(name, Layer(name, "host", 0)) for name in program.region_names())
-    return Plan(graph.name, machine, (program,), layers, (), (), graph, tuple(notes), tuple(lowered.on_host))
+    return Compiled(graph.name, machine, (program,), layers, (), (), graph, tuple(notes), tuple(lowered.on_host))

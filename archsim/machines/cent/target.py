@@ -1,0 +1,38 @@
+"""The kind `cent`: compiled, timed, computed in BF16, and stored as .cent or as an AiM trace."""
+
+from typing import TYPE_CHECKING
+
+from archsim.config.cent import Cent
+from archsim.isa.cent import formats
+from archsim.isa.cent.formats import AnyProgram
+from archsim.kernel.timeline import Timeline
+from archsim.machines.cent import system
+from archsim.target import Backend, Executor, Formats, Target
+
+if TYPE_CHECKING:
+    from archsim_compiler.cent import Params
+
+
+class CentTarget(Target[Cent, AnyProgram, "Params"]):
+    settings = Cent
+
+    @property
+    def backend(self) -> Backend[Cent, "Params"]:
+        from archsim_compiler import cent
+
+        return Backend(cent.Params, cent.compile_graph)
+
+    def simulate(self, program: AnyProgram, machine: Cent) -> Timeline:
+        return system.simulate(program, machine)
+
+    @property
+    def executor(self) -> Executor[Cent, AnyProgram]:
+        from archsim.machines.cent import values
+
+        return Executor(values.inspect, values.execute, values.RELATIVE_TOLERANCE)
+
+    @property
+    def formats(self) -> Formats[Cent, AnyProgram]:
+        return Formats(
+            formats.SUFFIXES, formats.load, formats.validate, formats.files, formats.disassemble, bind=formats.bind
+        )

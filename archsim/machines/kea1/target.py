@@ -1,0 +1,39 @@
+"""The kind `kea1`: compiled, timed, computed bit for bit, and stored as .keaf or .kasm."""
+
+from typing import TYPE_CHECKING
+
+from archsim.config.kea1 import Kea1
+from archsim.isa.kea1.program import Kea1Program
+from archsim.kernel.timeline import Timeline
+from archsim.machines.kea1 import system
+from archsim.target import Backend, Executor, Formats, Target
+
+if TYPE_CHECKING:
+    from archsim_compiler.kea1 import Params
+
+
+class Kea1Target(Target[Kea1, Kea1Program, "Params"]):
+    settings = Kea1
+
+    @property
+    def backend(self) -> Backend[Kea1, "Params"]:
+        from archsim_compiler import kea1
+
+        return Backend(kea1.Params, kea1.compile_graph, lambda graph, machine: kea1.check_size(graph))
+
+    def simulate(self, program: Kea1Program, machine: Kea1) -> Timeline:
+        return system.simulate(program, machine)
+
+    @property
+    def executor(self) -> Executor[Kea1, Kea1Program]:
+        from archsim.machines.kea1 import values
+
+        return Executor(values.inspect, values.execute)
+
+    @property
+    def formats(self) -> Formats[Kea1, Kea1Program]:
+        from archsim.isa.kea1 import formats
+
+        return Formats(
+            formats.SUFFIXES, formats.load, formats.validate, formats.files, formats.disassemble, has_side_files=True
+        )

@@ -1,0 +1,24 @@
+"""The kind `rk3588`: timed only, from a model or a mix of jobs."""
+
+from archsim.config.rk3588 import Rk3588
+from archsim.isa import rk3588 as isa
+from archsim.isa.rk3588 import Script
+from archsim.kernel.timeline import Timeline
+from archsim.machines.rk3588 import system
+from archsim.target import Backend, Formats, Target
+from archsim_compiler.rk3588 import Params, compile_graph
+
+
+class Rk3588Target(Target[Rk3588, Script, Params]):
+    settings = Rk3588
+
+    @property
+    def backend(self) -> Backend[Rk3588, Params]:
+        return Backend(Params, compile_graph)
+
+    def simulate(self, program: Script, machine: Rk3588) -> Timeline:
+        return system.simulate(program, machine)
+
+    @property
+    def formats(self) -> Formats[Rk3588, Script]:
+        return Formats(isa.SUFFIXES, isa.load, isa.validate, isa.files, isa.disassemble, named=isa.named)

@@ -1,0 +1,89 @@
+"""A Target is all that the rest of archsim knows about a kind of machine."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Generic, TypeVar
+
+import numpy as np
+
+from archsim.config.machine import Machine, Section
+from archsim.isa.program import Program
+from archsim.kernel.timeline import Timeline
+from archsim.plan import Compiled, CompileOptions, Progress
+from archsim.workloads.graph import Graph
+
+MachineT = TypeVar("MachineT", bound=Machine)
+ProgramT = TypeVar("ProgramT", bound=Program)
+ParamsT = TypeVar("ParamsT", bound=Section)
+
+
+@dataclass(frozen=True)
+class Backend(Generic[MachineT, ParamsT]):
+    """Turns a Graph into programs."""
+
+    params: type[ParamsT]
+    """The `--param` keys that belong to this kind of machine."""
+    compile: Callable[[Graph, MachineT, CompileOptions, Progress | None, ParamsT], Compiled]
+    check_size: Callable[[Graph, MachineT], None] | None = None
+    """Refuses a model that is too large, before any time goes on quantising it."""
+
+
+@dataclass(frozen=True)
+class Executor(Generic[MachineT, ProgramT]):
+    """Computes a program's values, in the order that its timed run found."""
+
+    inspect: Callable[[ProgramT, MachineT, Timeline], tuple[Sequence[str], Sequence[str]]]
+    """Gives the races, and then the warnings."""
+    execute: Callable[[ProgramT, MachineT, Timeline, Mapping[str, np.ndarray]], dict[str, np.ndarray]]
+    relative_tolerance: float | None = None
+    """How far an output may be from the reference. None means bit for bit."""
+
+
+@dataclass(frozen=True)
+class Formats(Generic[MachineT, ProgramT]):
+    """Reads, checks and writes program files."""
+
+    suffixes: tuple[str, ...]
+    load: Callable[[Path, Path | None, Path | None], ProgramT]
+    """From the program's path, and those of its map and its constants if the user named them."""
+    validate: Callable[[ProgramT, MachineT], None]
+    files: Callable[[ProgramT, Path], dict[Path, bytes]]
+    disassemble: Callable[[ProgramT], str]
+    has_side_files: bool = False
+    named: Callable[[str], ProgramT | None] | None = None
+    """Builds a program that has a name and no file, such as gemv3_npu."""
+    bind: Callable[[ProgramT, MachineT], ProgramT] | None = None
+    """Gives a program from a file the inputs and outputs that it has on this machine."""
+
+
+class Target(ABC, Generic[MachineT, ProgramT, ParamsT]):
+    """A subclass is named in the entry-point group `archsim.targets`, under the `kind` that machine files give.
+
+    The parts are properties so that each can import its code when it is first used.
+    """
+
+    settings: type[MachineT]
+    """Its fields are the keys of a machine file."""
+
+    @property
+    @abstractmethod
+    def backend(self) -> Backend[MachineT, ParamsT]: ...
+
+    @abstractmethod
+    def simulate(self, program: ProgramT, machine: MachineT) -> Timeline: ...
+
+    @property
+    def executor(self) -> Executor[MachineT, ProgramT] | None:
+        """None for a machine that is only timed."""
+        return None
+
+    @property
+    def formats(self) -> Formats[MachineT, ProgramT] | None:
+        """None for a machine without program files."""
+        return None
+
+
+AnyTarget = Target[Machine, Program, Section]
+"""A target of whatever kind. It is only ever given the machines, programs and parameters that it made itself."""
