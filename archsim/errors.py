@@ -14,6 +14,10 @@ class CompileError(InputError):
     """A well-formed model that this machine cannot run."""
 
 
+class CallError(InputError, TypeError):
+    """An argument of a Python call that is unknown, missing or of the wrong type."""
+
+
 class UnknownNameError(InputError):
     """A workload or parameter that does not exist, which no other setting could mend."""
 

@@ -2,9 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
+from archsim._calls import public
 from archsim._files import write_files
+from archsim._ledger import reserve_outputs
 from archsim.api import exploring, models
 from archsim.api.loading import Request, load_plan, lower_keys
 from archsim.api.runnable import Plan
@@ -14,6 +16,7 @@ from archsim.config.loader import load_machine, restored
 from archsim.config.machine import Machine
 from archsim.errors import InputError
 from archsim.plan import Progress
+from archsim.reports.records import Row
 from archsim.reports.result import Outcome, Result
 from archsim.reports.saved import FILE_NAME, read_saved
 
@@ -21,12 +24,13 @@ if TYPE_CHECKING:
     import pandas as pd
 
 
+@public
 def compile(
     machine: str | Path | Machine,
     workload: str | Path,
     *,
-    overrides: Mapping[str, Any] | None = None,
-    params: Mapping[str, Any] | None = None,
+    overrides: Mapping[str, object] | None = None,
+    params: Mapping[str, object] | None = None,
     effort: int = 1,
     fusion: bool = True,
     prefetch: bool = True,
@@ -47,12 +51,13 @@ def compile(
     return load_plan(load_machine(machine, overrides), request, needs_values=True)
 
 
+@public
 def run(
     machine: str | Path | Machine,
     workload: str | Path,
     *,
-    overrides: Mapping[str, Any] | None = None,
-    params: Mapping[str, Any] | None = None,
+    overrides: Mapping[str, object] | None = None,
+    params: Mapping[str, object] | None = None,
     inputs: Inputs | None = None,
     verify: bool = False,
     values: bool = False,
@@ -71,6 +76,7 @@ def run(
     return plan.run(inputs, verify=verify, values=values)
 
 
+@public
 def load(path: str | Path) -> Result:
     """Open a saved result: a file of `Result.save` or `--json`, or a folder of `--report`."""
     file = Path(path) / FILE_NAME if Path(path).is_dir() else Path(path)
@@ -79,12 +85,13 @@ def load(path: str | Path) -> Result:
     return Result(restored(saved.figures["machine_settings"], str(file)), saved, outcome)
 
 
+@public
 def what_if(
     machine: str | Path | Machine,
     workload: str | Path,
     *,
-    overrides: Mapping[str, Any] | None = None,
-    params: Mapping[str, Any] | None = None,
+    overrides: Mapping[str, object] | None = None,
+    params: Mapping[str, object] | None = None,
 ) -> "pd.DataFrame":
     """Compile and run again with each main resource doubled. A row for each, the largest speed-up first."""
     import pandas as pd
@@ -95,12 +102,13 @@ def what_if(
     return pd.DataFrame(exploring.doubled(loaded, request, base, watch))
 
 
+@public
 def compare(
     workload: str | Path,
     machines: Sequence[str | Path | Machine],
     *,
-    overrides: Mapping[str, Any] | None = None,
-    params: Mapping[str, Any] | None = None,
+    overrides: Mapping[str, object] | None = None,
+    params: Mapping[str, object] | None = None,
 ) -> "pd.DataFrame":
     """One workload on several machines, a row for each. A key such as `cent:devices` is for that machine alone."""
     import pandas as pd
@@ -108,13 +116,14 @@ def compare(
     return pd.DataFrame(exploring.compared(workload, machines, overrides or {}, params or {}))
 
 
+@public
 def estimate(
     machine: str | Path | Machine,
     workload: str | Path,
     *,
-    overrides: Mapping[str, Any] | None = None,
-    params: Mapping[str, Any] | None = None,
-) -> dict[str, Any]:
+    overrides: Mapping[str, object] | None = None,
+    params: Mapping[str, object] | None = None,
+) -> Row:
     """Lower bounds on cycles for a model of any size, without compiling it: what `archsim estimate --json` prints."""
     from archsim.reports import estimate as bounds
     from archsim.workloads.importers.scalesim import read_rows
@@ -127,7 +136,8 @@ def estimate(
     return bounds.estimate(graph.name, list(bounds.graph_products(graph)), loaded)
 
 
-def quantize(model: str | Path, path: str | Path, *, params: Mapping[str, Any] | None = None) -> dict[str, Any]:
+@public
+def quantize(model: str | Path, path: str | Path, *, params: Mapping[str, object] | None = None) -> Row:
     """Quantise a float model, calibrated on `params["calibration"]`, and save it as a .kgraph.json.
 
     Returns the `files`, any `notes`, and the `layers`, each with its cosine and error against the float model.
@@ -137,6 +147,7 @@ def quantize(model: str | Path, path: str | Path, *, params: Mapping[str, Any] |
 
     if not str(path).endswith(kgraph.SUFFIX):
         raise InputError(f"{path}: the quantised model is a kgraph. End the name with {kgraph.SUFFIX}.")
+    reserve_outputs([Path(path), Path(str(path).removesuffix(kgraph.SUFFIX) + ".npz")])
     loaded = models.load_model(Path(model), lower_keys(params))
     if not loaded.graph.is_float:
         raise InputError(f"{model}: this is quantised already. Run it as it is.")
@@ -146,14 +157,15 @@ def quantize(model: str | Path, path: str | Path, *, params: Mapping[str, Any] |
     return {"files": list(map(str, files)), "layers": layers, "notes": list(graph.notes)}
 
 
+@public
 def fit(
     machine: str | Path | Machine,
     measurements: str | Path,
     keys: Sequence[str] = (),
     *,
-    overrides: Mapping[str, Any] | None = None,
+    overrides: Mapping[str, object] | None = None,
     save_as: str | Path | None = None,
-) -> dict[str, Any]:
+) -> Row:
     """Fit `keys` of an RK3588-like board to a CSV of measurements; with no keys, only compare.
 
     Returns the `fitted` values, and the `rows` of the CSV with `simulated` added. `save_as` names a YAML to write.
@@ -162,6 +174,7 @@ def fit(
 
     from archsim.api import fitting
 
+    reserve_outputs([Path(save_as)] if save_as else [])
     loaded, rows = load_machine(machine, overrides), fitting.read_measurements(Path(measurements))
     fitted = dict(fitting.fitted(rows, loaded, list(dict.fromkeys(keys)))) if keys else {}
     loaded = load_machine(loaded, fitted)

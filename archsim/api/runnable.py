@@ -7,7 +7,9 @@ from pathlib import Path
 import numpy as np
 
 from archsim import _registry
+from archsim._calls import Product, public
 from archsim._files import write_files
+from archsim._ledger import inputs_so_far
 from archsim.api import plan_files, tensors
 from archsim.api.tensors import Inputs, Preprocessing
 from archsim.api.verification import compare
@@ -27,12 +29,13 @@ from archsim.workloads.graph import Graph
 _TOP_CLASSES = 5
 
 
-class Plan:
+class Plan(Product):
     """A compiled workload. It is timed and checked for races once, however often it runs."""
 
     def __init__(self, compiled: Compiled, preprocessing: Preprocessing) -> None:
         self._plan = compiled
         self._preprocessing = preprocessing
+        self._files_read = inputs_so_far()
 
     def __repr__(self) -> str:
         return f"<Plan of {self._plan.name} for {self._plan.machine.name}>"
@@ -47,6 +50,7 @@ class Plan:
         """The shape and dtype of each output, by name."""
         return {end.name: (end.shape, end.dtype) for end in self._plan.outputs}
 
+    @public
     def run(self, inputs: Inputs | None = None, *, verify: bool = False, values: bool = False) -> Result:
         """Time the plan, and compute its outputs if given `inputs`, `verify` or `values`.
 
@@ -78,6 +82,7 @@ class Plan:
         outcome = Outcome("mismatch" if mismatches else "ok", verified, error, classes, checked.warnings, mismatches)
         return Result(self._plan.machine, self._measured, outcome, outputs)
 
+    @public
     def check(self) -> Result:
         """Time the plan and look for deadlocks, races and unwritten reads, without computing values."""
         if self._timeline.status != "ok" or not self._computes:
@@ -88,6 +93,7 @@ class Plan:
             self._plan.machine, self._measured, Outcome("race" if races else "ok", errors=races, warnings=warnings)
         )
 
+    @public
     def save(self, path: str | Path) -> list[Path]:
         """Write the format that the suffix names. Returns the files; the first is the one to run."""
         files = plan_files.files(self._plan, Path(path))

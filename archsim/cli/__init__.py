@@ -5,10 +5,12 @@ import os
 import signal
 import sys
 from contextlib import suppress
+from typing import NoReturn, TextIO
 
+from archsim._ledger import recording
 from archsim.errors import InputError
 
-_BAD_INPUT, _INTERRUPTED = 2, 130
+_BAD_INPUT, _INTERRUPTED, _PIPE_CLOSED = 2, 130, 141
 
 
 def main() -> None:
@@ -22,25 +24,46 @@ def main() -> None:
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="backslashreplace")
     try:
-        from archsim.cli.commands import app
-
-        try:
-            app(prog_name="archsim")
-        finally:
-            sys.stdout.flush()
+        _run_command()
     except KeyboardInterrupt:
         sys.exit(_INTERRUPTED)
+    except BrokenPipeError:
+        _close_quietly(sys.stdout)
+        sys.exit(_PIPE_CLOSED)
     except OSError as error:
-        if not isinstance(error, BrokenPipeError):
-            print(f"{error.filename or 'The output'}: {error.strerror}. Check the path and the disk.", file=sys.stderr)
-        with suppress(OSError):
-            sys.stdout.close()  # or Python would try what is left in it again
-        sys.exit(_BAD_INPUT)
+        _close_quietly(sys.stdout)
+        _refuse(f"{error.filename or 'The output'}: {error.strerror}. Check the path and the disk.")
     except InputError as error:
-        print(error, file=sys.stderr)
-        sys.exit(_BAD_INPUT)
+        _refuse(str(error))
     except MemoryError:
-        print("This run needs more memory than there is. Make the model or machine smaller.", file=sys.stderr)
-        sys.exit(_BAD_INPUT)
+        _refuse("This run needs more memory than there is. Make the model or machine smaller.")
     finally:
         gc.freeze()  # spares the interpreter a last collection on its way out
+
+
+def _run_command() -> None:
+    from archsim.cli.commands import app
+
+    try:
+        with recording():
+            app(prog_name="archsim")
+    except SystemExit as stop:
+        if isinstance(stop.__context__, BrokenPipeError):  # typer and rich make it status 1, which is a failed program
+            raise stop.__context__ from None
+        raise
+    finally:
+        sys.stdout.flush()
+
+
+def _refuse(message: str) -> NoReturn:
+    try:
+        print(message, file=sys.stderr)
+    except OSError:
+        _close_quietly(sys.stderr)
+    sys.exit(_BAD_INPUT)
+
+
+def _close_quietly(stream: TextIO) -> None:
+    """Otherwise Python would try what is left in it again, and complain."""
+    with suppress(OSError):
+        stream.close()

@@ -9,6 +9,7 @@ from typer import Argument, Option
 
 import archsim
 from archsim._files import write_files
+from archsim._ledger import reserve_outputs
 from archsim.api.exploring import compared
 from archsim.cli import options as shared
 from archsim.cli.options import printed_warnings, progress_bar, settings, wrote
@@ -16,6 +17,7 @@ from archsim.errors import InputError
 from archsim.reports.summary import labelled, scaled, table
 
 _MOST_ROWS = 30
+_COMPARISON_TABLE, _COMPARISON_PLOT = "compare.csv", "compare.png"
 
 
 def sweep(
@@ -83,6 +85,7 @@ def compare(
     as_json: shared.AsJson = False,
 ) -> None:
     """Run one workload on several machines."""
+    reserve_outputs([report / _COMPARISON_TABLE, report / _COMPARISON_PLOT] if report else [])
     with progress_bar("Comparing"):
         rows = compared(workload, machines, settings(sets, "--set"), settings(params, "--param"))
     files = _comparison_files(rows, Path(workload).name, report) if report else {}
@@ -109,7 +112,7 @@ def _comparison_files(rows: Sequence[Mapping[str, Any]], title: str, folder: Pat
 
     found = pd.DataFrame(rows)
     picture = plots.png(design_plots.comparison(title, found))
-    return {folder / "compare.csv": cells.csv_bytes(found), folder / "compare.png": picture}
+    return {folder / _COMPARISON_TABLE: cells.csv_bytes(found), folder / _COMPARISON_PLOT: picture}
 
 
 def gains(rows: Sequence[Mapping[str, Any]]) -> str:

@@ -7,6 +7,7 @@ from typer import Argument, Option
 
 from archsim import _registry
 from archsim._files import write_files
+from archsim._ledger import reserve_outputs
 from archsim.api import plan_files
 from archsim.api.loading import Request, load_plan
 from archsim.cli import options as shared
@@ -29,6 +30,7 @@ def compile_(
     """Compile a model to a .keaf or .kasm (kea1), a .cent or .trace (cent), or a .yaml (xdna2)."""
     loaded = load_machine(machine, settings(sets, "--set"))
     plan_files.formats_to_write(target, loaded)
+    reserve_outputs([target])
     switches = {"effort": effort, "fusion": fusion, "prefetch": prefetch, "overlap": overlap}
     with progress_bar("Compiling") as progress:
         plan = load_plan(loaded, Request(workload, settings(params, "--param"), switches, progress), True)
@@ -66,6 +68,7 @@ def asm(
     """Assemble text into a .keaf."""
     loaded = load_machine(machine, settings(sets, "--set"))
     formats = plan_files.formats_to_write(target, loaded)
+    reserve_outputs([target])
     program = formats.load(source, map_file, const_file)
     formats.validate(program, loaded)
     write_files(files := formats.files(program, target))

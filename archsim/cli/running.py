@@ -7,6 +7,7 @@ from typer import Argument, Option
 
 import archsim
 from archsim._files import write_files
+from archsim._ledger import reserve_outputs
 from archsim.api import tensors
 from archsim.api.exploring import doubled
 from archsim.api.loading import Request, load_plan
@@ -16,6 +17,7 @@ from archsim.cli import options as shared
 from archsim.cli.options import finish, progress_bar, settings, wrote
 from archsim.config.loader import load_machine
 from archsim.errors import InputError
+from archsim.reports.result import report_paths
 
 
 def run(
@@ -44,6 +46,8 @@ def run(
         raise InputError(f"{report}: this is a file. Give --report a folder.")
     for entry in outputs or ():
         tensors.check_output_suffix(Path(entry))
+    named_outputs = [trace, *(report_paths(report) if report else ())]
+    reserve_outputs([*named_outputs, *(Path(entry) for entry in outputs or () if "=" not in entry)])
     switches = {"effort": effort, "fusion": fusion, "prefetch": prefetch, "overlap": overlap}
     needs_values = bool(inputs or outputs or verify)
     with progress_bar("Compiling") as progress:
@@ -54,6 +58,7 @@ def run(
         watch = Watch.of(loaded, request) if what_if else None
         plan = load_plan(loaded, request, needs_values)
     targets = tensors.named_files(outputs or (), plan.outputs, "output")
+    reserve_outputs([*named_outputs, *(path for _, path in targets)])
     with progress_bar("Running"):
         result = plan.run(inputs or None, verify=verify, values=needs_values)
     files = {path: tensors.output_bytes(result.outputs[name], path) for name, path in targets if result.outputs}

@@ -1,6 +1,7 @@
 """Every figure of a run, derived from its Timeline. docs/reports.md defines each."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -30,6 +31,11 @@ class Measured:
         self.plan, self.timeline, self._machine = plan, timeline, plan.machine
         self._finished = timeline.status == "ok"
         self._cycles_per_tick = plan.machine.clock / plan.machine.ticks_per_second
+
+    def __getstate__(self) -> dict[str, object]:
+        """Once the figures are known the model is not needed, and it may be large."""
+        known = {"figures": self.figures, "plan": replace(self.plan, graph=None, steps=())}
+        return vars(self) | known
 
     @cached_property
     def figures(self) -> dict[str, Any]:

@@ -9,11 +9,14 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from archsim._calls import Product, public
 from archsim._files import json_bytes, write_files
+from archsim._ledger import inputs_so_far, is_input, reserve_outputs
 from archsim._registry import version
 from archsim.config.machine import Machine
 from archsim.errors import InputError
 from archsim.kernel.timeline import BUSY, SYNC
+from archsim.reports.glossary import OF_A_PLOT
 from archsim.reports.measured import LAYER_COLUMNS, Measured
 from archsim.reports.saved import FILE_NAME, FORMAT_VERSION, Saved, Status
 
@@ -35,7 +38,7 @@ class Outcome(NamedTuple):
     errors: tuple[str, ...] = ()
 
 
-class Result:
+class Result(Product):
     """One run. docs/reports.md defines every figure; totals are None if the run did not reach its end."""
 
     def __init__(
@@ -50,6 +53,7 @@ class Result:
         self.machine = machine
         self.outputs = dict(outputs or {})
         self._source, self._outcome = source, outcome
+        self._files_read = inputs_so_far()
 
     def __repr__(self) -> str:
         workload = self._source.figures["workload"]
@@ -94,13 +98,16 @@ class Result:
         """The share of each scratchpad that holds live data, in the same windows. Empty if the machine has none."""
         return _frame(self._source.occupancy)
 
+    @public
     def sample_bus(self, period_seconds: float) -> pd.DataFrame:
         """`bus` at a period of your choice, as one would poll a DRAM controller's load counter."""
-        period, ticks = period_seconds * self.machine.ticks_per_second, self._measured.timeline.ticks
-        if not period * _MOST_BUS_WINDOWS >= ticks:
+        ticks = self._measured.timeline.ticks
+        period = min(period_seconds * self.machine.ticks_per_second, ticks + 1)
+        if period * _MOST_BUS_WINDOWS < ticks:
             raise InputError(f"A period of {period_seconds} s gives over {_MOST_BUS_WINDOWS:,} samples. Raise it.")
         return _frame(self._measured.sampled(np.r_[np.arange(0, ticks, period), ticks]))
 
+    @public
     def to_dict(self) -> dict[str, Any]:
         """What `--json` prints."""
         outcome = {
@@ -110,28 +117,39 @@ class Result:
         settings = self.machine.model_dump(mode="json")
         return first | deepcopy(self._source.figures) | outcome | {"machine_settings": settings}
 
+    @public
     def summary(self) -> str:
         """What `archsim run` prints."""
         from archsim.reports.summary import summary
 
         return summary(self.to_dict(), self.machine, self._source.unit_states, self._source.headlines)
 
+    @public
     def plot_roofline(self, axes: Axes) -> None:
         """Draw the roofline of `--report` on your own matplotlib axes."""
         from archsim.reports.plots import draw_roofline
 
+        if self.cycles is None:
+            raise InputError(f"The run ended in a {self.status}, so it has no roofline. See its errors.")
         draw_roofline(axes, self.to_dict(), self.machine)
 
+    @public
     def save(self, path: str | Path) -> Path:
         """Write all figures and tables as one JSON file, which `archsim.load` opens."""
         write_files({Path(path): self._saved()})
         return Path(path)
 
+    @public
     def report(self, folder: str | Path) -> list[Path]:
         """Write the tables as CSV, the plots as PNG, one HTML page, and what `save` does. Returns the files."""
-        write_files(files := self._report_files(Path(folder)))
+        saved = Path(folder) / FILE_NAME
+        is_drawn_again = isinstance(self._source, Saved) and is_input(saved)
+        reserve_outputs(path for path in report_paths(Path(folder)) if not (is_drawn_again and path == saved))
+        files = self._report_files(Path(folder))
+        write_files({path: data for path, data in files.items() if not (is_drawn_again and path == saved)})
         return list(files)
 
+    @public
     def trace(self, path: str | Path) -> Path:
         """Write the timeline as Trace Event JSON, which Perfetto opens."""
         write_files({Path(path): self._trace()})
@@ -158,6 +176,13 @@ class Result:
         if isinstance(self._source, Saved):
             raise InputError("A saved result has its tables, but no timeline. Run the workload again.")
         return self._source
+
+
+def report_paths(folder: Path) -> list[Path]:
+    """Every file that a report may have."""
+    tables = (f"{name}.csv" for name in ("layers", "units", "critical_path", "bus", "occupancy"))
+    plots = (f"{name}.png" for name in OF_A_PLOT)
+    return [folder / name for name in (FILE_NAME, *tables, *plots, "report.html")]
 
 
 def _frame(rows: Any, **options: Any) -> pd.DataFrame:

@@ -8,6 +8,7 @@ from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from archsim._calls import public
 from archsim._files import write_files
 from archsim._ledger import reserve_outputs
 from archsim.api.loading import Request, lower_keys
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 
+@public
 def sweep(
     machine: str | Path | Machine,
     workload: str | Path,
