@@ -1,53 +1,34 @@
-"""KEA-1's instructions, gathered for the compiler."""
+"""KEA-1's instruction set: those of all its units, gathered for the readers of programs and for the compiler."""
 
-from archsim.isa.kea1.costs import dma_bytes as transfer_bytes
-from archsim.isa.kea1.costs import unit_depth as pipeline_depth
-from archsim.isa.kea1.table import (
-    ADD_RECORD_BYTES,
-    BEGIN,
-    DMA_LD,
-    DMA_ST,
-    DWCONV,
-    DWCONV_KERNELS,
-    DWCONV_STRIDES,
-    END,
-    HALT,
-    LOAD_W,
-    MATMUL,
-    NOP,
-    OPS,
-    QUANT_RECORD_BYTES,
-    SIGNAL,
-    TRACE,
-    VADD,
-    VCOPY,
-    VPOOL,
-    VQUANT,
-    WAIT,
-)
+from operator import attrgetter
+
+from archsim.config.kea1 import Kea1
+from archsim.isa.kea1 import control
+from archsim.isa.kea1.control import BEGIN, END, HALT, NOP, TRACE
+from archsim.isa.kea1.op import Op, Unit
+from archsim.units.dma import DMA_LD, DMA_ST, DmaEngine, transfer_bytes
+from archsim.units.dwu import DWCONV, DWCONV_KERNELS, DWCONV_STRIDES, Dwu
+from archsim.units.mxu import LOAD_W, MATMUL, Mxu
+from archsim.units.semaphore import SIGNAL, WAIT, Semaphore
+from archsim.units.vpu import ADD_RECORD_BYTES, QUANT_RECORD_BYTES, VADD, VCOPY, VPOOL, VQUANT, Vpu
 
 __all__ = [
-    "ADD_RECORD_BYTES",
-    "BEGIN",
-    "DMA_LD",
-    "DMA_ST",
-    "DWCONV",
-    "DWCONV_KERNELS",
-    "DWCONV_STRIDES",
-    "END",
-    "HALT",
-    "LOAD_W",
-    "MATMUL",
-    "NOP",
-    "OPS",
-    "QUANT_RECORD_BYTES",
-    "SIGNAL",
-    "TRACE",
-    "VADD",
-    "VCOPY",
-    "VPOOL",
-    "VQUANT",
-    "WAIT",
-    "pipeline_depth",
-    "transfer_bytes",
+    "ADD_RECORD_BYTES", "BEGIN", "DMA_LD", "DMA_ST", "DWCONV", "DWCONV_KERNELS", "DWCONV_STRIDES", "END", "HALT",
+    "LOAD_W", "MATMUL", "NOP", "OPS", "QUANT_RECORD_BYTES", "SIGNAL", "TRACE", "VADD", "VCOPY", "VPOOL", "VQUANT",
+    "WAIT", "pipeline_depth", "transfer_bytes",
+]  # fmt: skip
+
+_BY_OWNER: list[Op] = [
+    *control.INSTRUCTIONS,
+    *Semaphore.instructions,
+    *DmaEngine.instructions,
+    *Mxu.instructions,
+    *Dwu.instructions,
+    *Vpu.instructions,
 ]
+OPS = tuple(sorted(_BY_OWNER, key=attrgetter("opcode")))
+
+
+def pipeline_depth(unit: Unit, machine: Kea1) -> int:
+    """The most cycles that a unit may take to drain, once its resources are free."""
+    return max(op.depth(machine) for op in OPS if unit in op.units)

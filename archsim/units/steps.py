@@ -1,30 +1,62 @@
-"""Instructions as units see them, and the cycles that units write down."""
+"""Instructions as units see them, and the cycles that units write down.
+
+Both are plain lists by pc, because building an object for each instruction would cost as much as simulating it.
+"""
 
 from dataclasses import dataclass
 from typing import Final
 
-WORK: Final = 0
-TRANSFER: Final = 1
-SIGNAL: Final = 2
-WAIT: Final = 3
-MARK: Final = 4
+import numpy as np
 
-Step = tuple[int, int, int, int, int]
-"""Kind and four integers. Plain tuples, because building objects would cost as much as simulating.
+from archsim.config.kea1 import Kea1
+from archsim.isa.kea1.code import Code
+from archsim.isa.kea1.footprints import footprints
+from archsim.isa.kea1.op import Action
+from archsim.units.semaphore import events_and_amounts
 
-WORK      occupancy, pipeline depth, and the two parts of the unit that it holds (which may be the same)
-TRANSFER  set-up cycles, bytes, whether it writes to the port, unused
-SIGNAL    event, increment, unused, unused
-WAIT      event, threshold, unused, unused
-MARK      nothing: it takes a slot and no more
-"""
+# The units' loops compare with these, which is faster than looking them up in the enum.
+WORK, TRANSFER, GIVE, TAKE = Action.WORK, Action.TRANSFER, Action.GIVE, Action.TAKE
 
 NOT_YET: Final = -1
 
 
 @dataclass(frozen=True)
+class Steps:
+    """What the definitions say of each instruction of a program, on one machine."""
+
+    action: list[Action]
+    cycles: list[int]
+    depth: list[int]
+    resource: list[int]
+    other_resource: list[int]
+    event: list[int]
+    amount: list[int]
+    dram_bytes: list[int]
+    writes_dram: list[bool]
+
+    @staticmethod
+    def of(code: Code, machine: Kea1) -> "Steps":
+        resource, other_resource = np.zeros((2, len(code)), np.int64)
+        for op, (pcs, operands) in code.columns.items():
+            resource[pcs], other_resource[pcs] = op.holds(operands)
+        events, amounts = events_and_amounts(code)
+        read_bytes, written_bytes = footprints(code, machine).dram_bytes(len(code))
+        return Steps(
+            action=code.by_pc(lambda op, operands: op.action, object).tolist(),
+            cycles=code.by_pc(lambda op, operands: op.cycles(operands, machine)).tolist(),
+            depth=code.by_pc(lambda op, operands: op.depth(machine)).tolist(),
+            resource=resource.tolist(),
+            other_resource=other_resource.tolist(),
+            event=events.tolist(),
+            amount=amounts.tolist(),
+            dram_bytes=(read_bytes + written_bytes).tolist(),
+            writes_dram=(written_bytes > 0).tolist(),
+        )
+
+
+@dataclass(frozen=True)
 class Log:
-    """By pc: when each instruction entered its queue, started, and freed what it held."""
+    """When each instruction entered its queue, started, and freed what it held."""
 
     dispatched: list[int]
     start: list[int]

@@ -1,61 +1,82 @@
-"""A unit behind an in-order queue: MXU, DWU, VPU or DMA engine."""
+"""What the units of an NPU core have in common, and the process of the MXU, the DWU and the VPU."""
 
+from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Sequence
+from typing import ClassVar, NamedTuple
 
-from simpy import Environment, Event
+from simpy import Environment
 
+from archsim.config.kea1 import Kea1
+from archsim.isa.kea1.op import Op, Unit
 from archsim.kernel.events import Process, now
 from archsim.memory.scratchpad import Banks
-from archsim.units.dma import DmaEngine
 from archsim.units.queue import Queue
 from archsim.units.semaphore import Semaphore
-from archsim.units.steps import NOT_YET, SIGNAL, TRANSFER, WAIT, WORK, Log, Step
+from archsim.units.steps import GIVE, NOT_YET, TAKE, WORK, Log, Steps
 
 
-def run_unit(
-    env: Environment,
-    rank: int,
-    queue: Queue,
-    steps: Sequence[Step],
-    semaphores: Sequence[Semaphore],
-    log: Log,
-    engine: DmaEngine | None = None,
-    banks: Banks | None = None,
-) -> Process:
-    """Start at most one instruction a cycle, each once the parts that it holds are free."""
-    dispatched, started, free = log.dispatched, log.start, log.free
-    free_at: defaultdict[int, int] = defaultdict(int)
-    start = drained = 0
-    in_flight: Event | None = None
-    for pc in queue.pcs:
-        if dispatched[pc] == NOT_YET:
-            yield queue.sleep()
-        start = (start if start > dispatched[pc] else dispatched[pc]) + 1  # `max` costs a call
-        kind, first, second, part, other_part = steps[pc]
-        if in_flight and kind in (WORK, TRANSFER, SIGNAL):  # a WAIT passes in the middle of a transfer
-            drained = yield in_flight
-            start, in_flight = max(start, drained), None
-        if kind == WORK:
-            start = max(start, free_at[part], free_at[other_part])
-            if banks:  # they are shared, so wait for the clock
-                yield env.timeout(start - now(env))
-                first = banks.claim(pc, start, first)
-            free[pc] = free_at[part] = free_at[other_part] = start + first
-            if start + first + second > drained:
-                drained = start + first + second
-        elif kind == SIGNAL:
-            free[pc] = start = max(start, drained)
-            semaphores[first].give(second, at=start)
-        elif kind == WAIT:
-            free[pc] = start = yield from semaphores[first].take(second, at=start, rank=rank)
-        elif kind == TRANSFER and engine:
-            start = max(start, drained)
-            in_flight = engine.transfer(pc, data_from=start + first, size=second, writes=bool(part))
-        else:
-            free[pc] = start
-        started[pc] = start
-        if queue.sleeper:
-            queue.wake()
-    if in_flight:
-        yield in_flight
+class Shared(NamedTuple):
+    """What all the units of one core reach."""
+
+    env: Environment
+    machine: Kea1
+    steps: Steps
+    log: Log
+    semaphores: Sequence[Semaphore]
+    banks: Banks | None
+    """Of the scratchpads, where their conflicts are modelled."""
+
+
+class QueuedUnit(ABC):
+    """A unit behind an in-order queue. It starts at most one instruction a cycle."""
+
+    instructions: ClassVar[tuple[Op, ...]]
+    """Its own. Every unit also takes NOP, TRACE, SIGNAL and WAIT."""
+
+    def __init__(self, unit: Unit, queue: Queue, shared: Shared) -> None:
+        self.rank = int(unit)  # among the waiters on a semaphore
+        self.queue = queue
+        self.env, self.machine, self.steps, self.log, self.semaphores, self.banks = shared
+
+    @property
+    @abstractmethod
+    def width(self) -> int:
+        """Its peak, in MACs, elements or bytes a cycle."""
+
+    @abstractmethod
+    def run(self) -> Process:
+        """Starts each instruction of its queue, and writes the cycles in the log."""
+
+
+class ComputeUnit(QueuedUnit):
+    """No other unit uses its resources, so each is just the cycle at which it falls free."""
+
+    def run(self) -> Process:
+        env, steps, log, queue = self.env, self.steps, self.log, self.queue
+        free_at: defaultdict[int, int] = defaultdict(int)
+        start = drained = 0  # this unit's own cycles, which may be ahead of the clock
+        for pc in queue.pcs:
+            if log.dispatched[pc] == NOT_YET:
+                yield queue.sleep()
+            dispatched = log.dispatched[pc]
+            start = (start if start > dispatched else dispatched) + 1  # `max` costs a call
+            action, cycles = steps.action[pc], steps.cycles[pc]
+            if action is WORK:
+                resource, other_resource = steps.resource[pc], steps.other_resource[pc]
+                start = max(start, free_at[resource], free_at[other_resource])
+                if self.banks:  # they are shared, so wait for the clock
+                    yield env.timeout(start - now(env))
+                    cycles = self.banks.claim(pc, start, cycles)
+                free_at[resource] = free_at[other_resource] = start + cycles
+                retired = start + cycles + steps.depth[pc]
+                if retired > drained:
+                    drained = retired
+            elif action is GIVE:
+                start = max(start, drained)
+                self.semaphores[steps.event[pc]].give(steps.amount[pc], at=start)
+            elif action is TAKE:
+                start = yield from self.semaphores[steps.event[pc]].take(steps.amount[pc], start, self.rank)
+            log.start[pc], log.free[pc] = start, start + cycles
+            if queue.sleeper:
+                queue.wake()

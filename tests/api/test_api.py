@@ -39,7 +39,7 @@ def test_a_timing_run_computes_nothing(plan):
 
 
 def test_verify_notices_a_wrong_value(plan, monkeypatch):
-    monkeypatch.setattr("archsim.machines.kea1.core_values.arithmetic.mulhi", lambda values, multiplier: values * 0)
+    monkeypatch.setattr("archsim.isa.kea1.arithmetic.mulhi", lambda values, multiplier: values * 0)
 
     result = plan.run(verify=True)
 

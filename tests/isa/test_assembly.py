@@ -9,8 +9,6 @@ from hypothesis import strategies as st
 from archsim import InputError
 from archsim.isa.kea1 import formats
 from archsim.isa.kea1.assembly import assemble, disassemble
-from archsim.isa.kea1.code import Code
-from archsim.isa.kea1.fields import Choice
 from archsim.isa.kea1.keaf import read_keaf, write_keaf
 from archsim.units import instruction_set as isa
 from programs import program
@@ -21,39 +19,36 @@ LOAD_W = "MXU LOAD_W w_addr=w:32, w_row_stride=16, k_rows=3, n_cols=16, bank=1, 
 
 
 def loaded(path):
-    return formats.load(path, *SIDES.values())
+    return formats.load(isa.OPS, path, *SIDES.values())
 
 
 @pytest.mark.parametrize("path", sorted(CONFORMANCE.glob("*.kasm")), ids=lambda path: path.stem)
 def test_canonical_text_survives_assembly_and_disassembly(path):
-    assert disassemble(read_keaf(write_keaf(loaded(path)), "x.keaf")) == path.read_text()
+    assert disassemble(read_keaf(write_keaf(loaded(path)), isa.OPS, "x.keaf")) == path.read_text()
 
 
 @pytest.mark.parametrize("name", ["exec_000", "exec_001", "sync_000"])
 def test_our_code_equals_the_reference_assemblers(name):
     theirs, ours = (CONFORMANCE / f"{name}.keaf").read_bytes(), loaded(CONFORMANCE / f"{name}.kasm")
 
-    assert ours.code.words.tobytes() == theirs[64 : 64 + 32 * len(ours)]
-    assert disassemble(formats.load(CONFORMANCE / f"{name}.keaf", SIDES["map_file"])) == disassemble(ours)
+    assert ours.code.to_bytes() == theirs[64 : 64 + 32 * len(ours)]
+    assert disassemble(formats.load(isa.OPS, CONFORMANCE / f"{name}.keaf", SIDES["map_file"])) == disassemble(ours)
 
 
 @st.composite
 def instructions(draw):
     op = draw(st.sampled_from(isa.OPS))
-    ranges = {
-        field.name: range(len(field.spellings)) if isinstance(field, Choice) else field.range for field in op.fields
-    }
     return (
         draw(st.sampled_from(op.units)),
         op,
-        {name: draw(st.integers(each[0], each[-1])) for name, each in ranges.items()},
+        {field.name: draw(st.integers(field.range[0], field.range[-1])) for field in op.fields},
     )
 
 
 @given(st.lists(instructions(), max_size=10))
 def test_any_instruction_survives_both_forms(stream):
-    assert Code.from_instructions(stream).instructions() == stream
-    assert assemble(disassemble(program(*stream)), MAP).code.instructions()[:-1] == stream
+    assert read_keaf(write_keaf(program(*stream)), isa.OPS, "x.keaf").code.instructions()[:-1] == stream
+    assert assemble(disassemble(program(*stream)), isa.OPS, MAP).code.instructions()[:-1] == stream
 
 
 def test_comments_continuations_labels_hex_and_case():
@@ -67,11 +62,11 @@ def test_comments_continuations_labels_hex_and_case():
               k_rows=+3, w_row_stride=16b, w_addr=w:0x20
     """
 
-    made = assemble(text, MAP)
+    made = assemble(text, isa.OPS, MAP)
 
-    assert made.code.instructions()[1] == assemble(LOAD_W, MAP).code.instructions()[0]
+    assert made.code.instructions()[1] == assemble(LOAD_W, isa.OPS, MAP).code.instructions()[0]
     assert (made.entry_pc, made.events, made.labels, made.lines) == (1, {3: "ready; #1"}, {"main": 1}, [4, 6])
-    assert disassemble(assemble(disassemble(made), MAP)) == disassemble(made)
+    assert disassemble(assemble(disassemble(made), isa.OPS, MAP)) == disassemble(made)
 
 
 @pytest.mark.parametrize(
@@ -109,7 +104,7 @@ def test_text_as_editors_save_it(save, tmp_path):
 )
 def test_a_typo_is_named_with_its_line(line, message):
     with pytest.raises(InputError, match=f"^f.kasm:2: .*{re.escape(message)}"):
-        assemble(f"CTRL NOP cycles=1\n{line}\n", MAP, origin="f.kasm")
+        assemble(f"CTRL NOP cycles=1\n{line}\n", isa.OPS, MAP, origin="f.kasm")
 
 
 @settings(max_examples=300)
@@ -118,5 +113,5 @@ def test_damaged_text_is_assembled_faithfully_or_refused(at, removed, inserted):
     original = loaded(SAMPLE / "sync_000.kasm")
     text = disassemble(original)
     with contextlib.suppress(InputError):
-        made = assemble(text[:at] + inserted + text[at + removed :], original.map)
-        assert assemble(disassemble(made), original.map).code.instructions() == made.code.instructions()
+        made = assemble(text[:at] + inserted + text[at + removed :], isa.OPS, original.map)
+        assert assemble(disassemble(made), isa.OPS, original.map).code.instructions() == made.code.instructions()

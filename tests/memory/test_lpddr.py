@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from simpy import Environment
 
 from archsim.config.loader import load_machine
-from archsim.isa.kea1.table import Unit
+from archsim.isa.kea1.op import Unit
 from archsim.machines.kea1.system import simulate
 from archsim.memory.lpddr import LpddrPort
 from programs import load, program, store

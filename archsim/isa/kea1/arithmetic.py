@@ -1,9 +1,12 @@
-"""The VPU's rounding steps, and int4 packing. The executor and the compiler share them."""
+"""KEA-1's integer arithmetic: the VPU's rounding steps, and int4 packing. The executor and the compiler share them."""
 
 import struct
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
+
+Ints = TypeVar("Ints", int, np.ndarray)
+"""An integer of one instruction, or a column with one for each of many."""
 
 INT32_MAX = 2**31 - 1
 ADD_LEFT_SHIFT = 20
@@ -11,7 +14,7 @@ ADD_RECORD = struct.Struct("<3i3bx3bx")
 """The multipliers, the shifts and the zero points, each of a, b and the output."""
 
 
-def ceil_div(amount: Any, step: Any) -> Any:
+def ceil_div(amount: Ints, step: Ints | int) -> Ints:
     return -(-amount // step)
 
 
@@ -20,13 +23,16 @@ def wrap32(values: np.ndarray) -> np.ndarray:
 
 
 def mulhi(values: np.ndarray, multiplier: np.ndarray | int) -> np.ndarray:
+    """Multiply by the fraction multiplier / 2**31, to the nearest integer."""
     return np.minimum((values * multiplier + 2**30) >> 31, INT32_MAX)
 
 
 def rshift(values: np.ndarray, shift: np.ndarray | int) -> np.ndarray:
     """Divide by 2**shift, rounding half away from zero. A shift below 1 does nothing."""
     bits = np.clip(shift, 0, 62)
-    return (values + (1 << bits >> 1) - ((values < 0) & (bits > 0))) >> bits
+    half = (1 << bits) >> 1
+    tie_goes_down = (values < 0) & (bits > 0)
+    return (values + half - tie_goes_down) >> bits
 
 
 def requantise(sums: np.ndarray, bias: np.ndarray, multiplier: np.ndarray, shift: np.ndarray) -> np.ndarray:
@@ -47,10 +53,13 @@ def add_result(total: np.ndarray, multiplier: int, shift: int, zero_point: int) 
 
 
 def unpack_int4(packed: np.ndarray, count: int) -> np.ndarray:
-    pairs = np.stack([packed << 4 >> 4, packed >> 4], axis=-1)
+    """The first `count` elements of each row of int8 bytes. The low half of a byte comes first."""
+    low, high = (packed << 4) >> 4, packed >> 4  # shifting right keeps the sign
+    pairs = np.stack([low, high], axis=-1)
     return pairs.reshape(*packed.shape[:-1], -1)[..., :count]
 
 
 def pack_int4(values: np.ndarray) -> np.ndarray:
     values = np.pad(values, ((0, 0), (0, values.shape[1] % 2)))
-    return values[:, 0::2] & 0xF | values[:, 1::2] << 4
+    low, high = values[:, 0::2], values[:, 1::2]
+    return (low & 0xF) | (high << 4)

@@ -2,20 +2,19 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 from archsim.errors import InputError, suggestion
-from archsim.isa.kea1 import table as isa
-from archsim.isa.kea1.code import Instruction, encode
+from archsim.isa.kea1.code import Code, Instruction
 from archsim.isa.kea1.fields import parse_integer
 from archsim.isa.kea1.memory_map import MemoryMap
+from archsim.isa.kea1.op import ARCH, ISA_REVISION, Op, Unit
 from archsim.isa.kea1.program import Kea1Program
-from archsim.isa.kea1.table import Unit
 
 _BEFORE_COMMENT = re.compile(r'(?:[^;#"]+|"(?:[^"\\]|\\.)*"?)*')
 _LABEL = re.compile(r"([A-Za-z_.][\w./]*):\s*")
-_NUMBER_AND_NAME = re.compile(r'(\S+?)\s*,\s*(".*")')
+_NUMBER_AND_NAME = re.compile(r'(?P<number>\S+?)\s*,\s*(?P<quoted>".*")')
 _DIRECTIVES = (".arch", ".isa_revision", ".entry", ".event", ".region")
 
 
@@ -29,29 +28,41 @@ class _Listing:
     entry: tuple[int, str] | None = None  # line, text
 
 
-def assemble(text: str, memory_map: MemoryMap, constants: bytes = b"", origin: str = "program") -> Kea1Program:
-    listing = _Listing()
+def assemble(
+    text: str, ops: Iterable[Op], memory_map: MemoryMap, constants: bytes = b"", origin: str = "program"
+) -> Kea1Program:
+    listing, by_name = _Listing(), {op.name: op for op in ops}
     line = 0
     try:
         for line, statement in _statements(text):
-            _add(listing, line, statement, memory_map)
+            _add(listing, line, statement, by_name, memory_map)
         if listing.entry:
             line, entry = listing.entry
             memory_map = memory_map.model_copy(update={"entry_pc": _entry_pc(entry, listing.labels)})
     except ValueError as error:
         raise InputError(f"{origin}:{line}: {error}") from None
-    names = listing.events, listing.regions, listing.labels
-    return Kea1Program(encode(listing.instructions), memory_map, lambda: constants, *names, origin, listing.lines)
+    return Kea1Program(
+        Code.from_instructions(listing.instructions),
+        memory_map,
+        lambda: constants,
+        events=listing.events,
+        regions=listing.regions,
+        labels=listing.labels,
+        origin=origin,
+        lines=listing.lines,
+    )
 
 
 def _statements(text: str) -> Iterator[tuple[int, str]]:
     """Each statement with its first line, without comments and with continued lines joined."""
-    first, parts = 0, list[str]()
+    first = 0
+    parts: list[str] = []
     for number, line in enumerate(text.split("\n"), 1):
         if (";" in line or "#" in line) and (code := _BEFORE_COMMENT.match(line)):
             line = code[0]
         if line := line.strip():
-            first = first if parts else number
+            if not parts:
+                first = number
             parts.append(line)
             if not line.endswith(","):
                 yield first, " ".join(parts)
@@ -60,7 +71,7 @@ def _statements(text: str) -> Iterator[tuple[int, str]]:
         yield first, " ".join(parts)
 
 
-def _add(listing: _Listing, line: int, statement: str, memory_map: MemoryMap) -> None:
+def _add(listing: _Listing, line: int, statement: str, ops: Mapping[str, Op], memory_map: MemoryMap) -> None:
     while label := _LABEL.match(statement):
         if label[1] in listing.labels:
             raise ValueError(f"the label {label[1]} is defined twice. Rename one.")
@@ -69,30 +80,46 @@ def _add(listing: _Listing, line: int, statement: str, memory_map: MemoryMap) ->
     if statement.startswith("."):
         _directive(listing, line, statement)
     elif statement:
-        listing.instructions.append(_instruction(statement, memory_map))
+        listing.instructions.append(_instruction(statement, ops, memory_map))
         listing.lines.append(line)
 
 
 def _directive(listing: _Listing, line: int, statement: str) -> None:
-    name, rest, *_ = *statement.split(None, 1), ""
+    name, rest = _first_word(statement)
     match name.lower():
         case ".arch":
-            if rest.strip('"').upper() != isa.ARCH:
-                raise ValueError(f"this program is for {rest}, not {isa.ARCH}. Use that machine's assembler.")
+            if rest.strip('"').upper() != ARCH:
+                raise ValueError(f"this program is for {rest}, not {ARCH}. Use that machine's assembler.")
         case ".isa_revision":
-            if _number(name, rest) != isa.ISA_REVISION:
-                raise ValueError(f"ISA revision {rest} is not known. Write for revision {isa.ISA_REVISION}.")
+            if _number(name, rest) != ISA_REVISION:
+                raise ValueError(f"ISA revision {rest} is not known. Write for revision {ISA_REVISION}.")
         case ".entry":
             listing.entry = line, rest
-        case ".event" | ".region":
-            try:
-                number, quoted = _NUMBER_AND_NAME.fullmatch(rest).groups()  # type: ignore[union-attr]
-                text = json.loads(quoted, strict=False)
-            except (AttributeError, ValueError):
-                raise ValueError(f'{name} is malformed. Write {name} NUMBER, "name".') from None
-            (listing.events if name.lower() == ".event" else listing.regions)[_number(name, number)] = text
+        case ".event":
+            event, text = _number_and_name(name, rest)
+            listing.events[event] = text
+        case ".region":
+            tag, text = _number_and_name(name, rest)
+            listing.regions[tag] = text
         case _:
             raise ValueError(f"unknown directive {name}. {suggestion(name, _DIRECTIVES)}")
+
+
+def _first_word(text: str) -> tuple[str, str]:
+    """And the rest. Either may be empty."""
+    words = text.split(None, 1)
+    return (words[0], words[1]) if len(words) == 2 else (text, "")
+
+
+def _number_and_name(directive: str, text: str) -> tuple[int, str]:
+    malformed = ValueError(f'{directive} is malformed. Write {directive} NUMBER, "name".')
+    if not (match := _NUMBER_AND_NAME.fullmatch(text)):
+        raise malformed
+    try:
+        name = json.loads(match["quoted"], strict=False)
+    except ValueError:
+        raise malformed from None
+    return _number(directive, match["number"]), name
 
 
 def _number(directive: str, text: str) -> int:
@@ -113,12 +140,13 @@ def _entry_pc(text: str, labels: dict[str, int]) -> int:
     return _number(".entry", text)
 
 
-def _instruction(statement: str, memory_map: MemoryMap) -> Instruction:
-    unit_name, mnemonic, rest, *_ = *statement.split(None, 2), "", ""
+def _instruction(statement: str, ops: Mapping[str, Op], memory_map: MemoryMap) -> Instruction:
+    unit_name, rest = _first_word(statement)
+    mnemonic, rest = _first_word(rest)
     if (unit := Unit.__members__.get(unit_name.upper())) is None:
         raise ValueError(f"unknown unit {unit_name[:40]}. {suggestion(unit_name, Unit.__members__)}")
-    if (op := isa.BY_NAME.get(mnemonic.upper())) is None:
-        raise ValueError(f"unknown instruction {mnemonic[:40]}. {suggestion(mnemonic, isa.BY_NAME)}")
+    if (op := ops.get(mnemonic.upper())) is None:
+        raise ValueError(f"unknown instruction {mnemonic[:40]}. {suggestion(mnemonic, ops)}")
     texts = {}
     for pair in rest.split(",") if rest else ():
         name, equals, text = pair.partition("=")
@@ -145,7 +173,7 @@ def _instruction(statement: str, memory_map: MemoryMap) -> Instruction:
 
 def disassemble(program: Kea1Program) -> str:
     """The canonical text."""
-    lines = [f'.arch "{isa.ARCH}"', f".isa_revision {isa.ISA_REVISION}", f".entry {program.entry_pc}", ""]
+    lines = [f'.arch "{ARCH}"', f".isa_revision {ISA_REVISION}", f".entry {program.entry_pc}", ""]
     for directive, names in ((".event", program.events), (".region", program.regions)):
         lines += [f"{directive} {key}, {json.dumps(names[key], ensure_ascii=False)}" for key in sorted(names)]
     if program.events or program.regions:

@@ -1,6 +1,8 @@
-"""Machine code, encoded and decoded a whole column at a time."""
+"""A program's instructions, held as columns so that NumPy can work on all those of one opcode at once."""
 
-from collections.abc import Iterable
+import zlib
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from operator import itemgetter
@@ -8,8 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from archsim.config.kea1 import INSTRUCTION_BYTES
-from archsim.isa.kea1.table import OPS, Op, Unit
+from archsim.isa.kea1.fields import Operands
+from archsim.isa.kea1.op import Columns, Op, Unit
+from archsim.isa.kea1.words import encode
 
 
 class Instruction(NamedTuple):
@@ -18,46 +21,47 @@ class Instruction(NamedTuple):
     operands: dict[str, int]
 
 
-class Columns(NamedTuple):
-    """All the instructions of one opcode."""
-
-    pcs: np.ndarray
-    operands: dict[str, np.ndarray]
-
-
 @dataclass(frozen=True, eq=False)
 class Code:
-    words: np.ndarray
-    """A row of bytes for each instruction."""
+    """Operands are 64-bit integers here, however narrow their fields are in a word."""
+
+    units: np.ndarray
+    """The unit of each instruction, by pc."""
+    columns: Mapping[Op, Columns]
+    """For each opcode that occurs."""
 
     @staticmethod
-    def from_instructions(instructions: Iterable[tuple[int, Op, dict[str, int]]]) -> "Code":
-        return encode(instructions)
+    def from_instructions(instructions: Iterable[tuple[int, Op, Operands[int]]]) -> "Code":
+        units = []
+        pcs_of: defaultdict[Op, list[int]] = defaultdict(list)
+        operands_of: defaultdict[Op, list[Operands[int]]] = defaultdict(list)
+        for pc, (unit, op, operands) in enumerate(instructions):
+            units.append(unit)
+            pcs_of[op].append(pc)
+            operands_of[op].append(operands)
+        columns = {}
+        for op, pcs in pcs_of.items():
+            in_field_order = itemgetter(*op.field)
+            rows = np.array(list(map(in_field_order, operands_of[op])), np.int64).reshape(len(pcs), -1)
+            columns[op] = Columns(np.array(pcs), dict(zip(op.field, rows.T.copy(), strict=True)))
+        return Code(np.array(units, np.uint8), columns)
 
     def __len__(self) -> int:
-        return len(self.words)
-
-    @property
-    def opcodes(self) -> np.ndarray:
-        return self.words[:, 0]
-
-    @property
-    def units(self) -> np.ndarray:
-        return self.words[:, 1]
-
-    @cached_property
-    def columns(self) -> dict[Op, Columns]:
-        """The decoded operands of each opcode that occurs."""
-        found = {}
-        for op in OPS:
-            if len(pcs := np.flatnonzero(self.opcodes == op.code)):
-                words = self.words[pcs]
-                found[op] = Columns(pcs, {field.name: field.read(words) for field in op.fields})
-        return found
+        return len(self.units)
 
     def of(self, op: Op) -> Columns:
         nothing = np.zeros(0, np.int64)
         return self.columns.get(op) or Columns(nothing, dict.fromkeys(op.field, nothing))
+
+    def op_at(self, pc: int) -> Op:
+        return next(op for op, columns in self.columns.items() if pc in columns.pcs)
+
+    def by_pc(self, figure: Callable[[Op, Operands[np.ndarray]], object], dtype: type = np.int64) -> np.ndarray:
+        """A figure for each instruction, from a function that gives it for all those of one opcode."""
+        figures: np.ndarray = np.zeros(len(self), dtype)
+        for op, (pcs, operands) in self.columns.items():
+            figures[pcs] = figure(op, operands)
+        return figures
 
     def instructions(self) -> list[Instruction]:
         by_pc = {}
@@ -68,27 +72,11 @@ class Code:
                 by_pc[pc] = Instruction(every_unit[unit], op, dict(zip(operands, row, strict=True)))
         return [by_pc[pc] for pc in range(len(self))]
 
+    def to_bytes(self) -> bytes:
+        """As 32-byte words."""
+        return encode(self.units, self.columns).tobytes()
 
-def encode_columns(op: Op, units: np.ndarray, operands: dict[str, np.ndarray]) -> np.ndarray:
-    words = np.zeros((len(units), INSTRUCTION_BYTES), np.uint8)
-    words[:, 0], words[:, 1] = op.code, units
-    for field in op.fields:
-        values = operands[field.name]
-        if values.min() < field.range.start or values.max() >= field.range.stop:
-            raise OverflowError(f"{op.name} cannot encode {field.name}={max(values.tolist(), key=abs)}")
-        field.write(words, values)
-    return words
-
-
-def encode(instructions: Iterable[tuple[int, Op, dict[str, int]]]) -> Code:
-    listed = list(instructions)
-    pcs_of: dict[Op, list[int]] = {}
-    for pc, (_, op, _) in enumerate(listed):
-        pcs_of.setdefault(op, []).append(pc)
-    units = np.array([unit for unit, _, _ in listed], np.uint8)
-    words = np.zeros((len(listed), INSTRUCTION_BYTES), np.uint8)
-    for op, pcs in pcs_of.items():
-        values = itemgetter(*op.field)
-        table = np.array([values(listed[pc][2]) for pc in pcs], np.int64).reshape(len(pcs), -1)
-        words[pcs] = encode_columns(op, units[pcs], dict(zip(op.field, table.T, strict=True)))
-    return Code(words)
+    @cached_property
+    def checksum(self) -> int:
+        """What a program's metadata keeps, to tell whether the code was edited since."""
+        return zlib.crc32(self.to_bytes())

@@ -1,29 +1,19 @@
-"""The memory that each instruction touches, for the validator and the race and unwritten-read checks."""
+"""The footprints of all of a program's instructions, as one table."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cached_property
-from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from archsim.config.kea1 import Kea1
-from archsim.isa.kea1 import table as isa
+from archsim.config.kea1 import WORD_BYTES, Kea1
 from archsim.isa.kea1.code import Code
-from archsim.isa.kea1.costs import dwconv_kernel, packed_bytes
-from archsim.isa.kea1.fields import Address, Operands
-from archsim.isa.kea1.table import Op
-
-_Dimension = tuple[Any, Any]  # count, stride
-_Touch = tuple[Any, ...]
-_ONCE = (1, 0)
-_COLUMNS = ("pc", "space", "reads", "writes", "base", "run", "count1", "stride1", "count2", "stride2")
+from archsim.isa.kea1.fields import Space
 
 
 @dataclass(frozen=True)
 class Footprints:
-    """A row for each operand: `count2` by `count1` runs of `run` addresses, from `base`. Sorted by pc."""
+    """A row for each Touch, sorted by pc."""
 
     pc: np.ndarray
     space: np.ndarray
@@ -31,133 +21,79 @@ class Footprints:
     writes: np.ndarray
     base: np.ndarray
     run: np.ndarray
-    count1: np.ndarray
-    stride1: np.ndarray
-    count2: np.ndarray
-    stride2: np.ndarray
+    inner_count: np.ndarray
+    inner_stride: np.ndarray
+    outer_count: np.ndarray
+    outer_stride: np.ndarray
 
     @cached_property
     def low(self) -> np.ndarray:
-        return self.base + sum(np.minimum(reach, 0) for reach in self._reaches)
+        inner, outer = self._reaches
+        return self.base + np.minimum(inner, 0) + np.minimum(outer, 0)
 
     @cached_property
     def high(self) -> np.ndarray:
         """One past the last address."""
-        return self.base + self.run + sum(np.maximum(reach, 0) for reach in self._reaches)
+        inner, outer = self._reaches
+        return self.base + self.run + np.maximum(inner, 0) + np.maximum(outer, 0)
 
     @cached_property
-    def _reaches(self) -> list[np.ndarray]:
-        # Clipped far outside any memory, so that the sums above cannot wrap.
-        reaches = (self.count1 - 1) * self.stride1, (self.count2 - 1) * self.stride2
-        return [reach.clip(-(2**60), 2**60) for reach in reaches]
+    def _reaches(self) -> tuple[np.ndarray, np.ndarray]:
+        """From the first run to the last in each dimension, clipped far outside any memory so that sums cannot wrap."""
+        inner = (self.inner_count - 1) * self.inner_stride
+        outer = (self.outer_count - 1) * self.outer_stride
+        return inner.clip(-(2**60), 2**60), outer.clip(-(2**60), 2**60)
 
-    def run_starts(self, row: int) -> np.ndarray:
-        inner = np.arange(self.count1[row] if self.stride1[row] else 1) * self.stride1[row]
-        outer = np.arange(self.count2[row] if self.stride2[row] else 1) * self.stride2[row]
+    @property
+    def run_count(self) -> np.ndarray:
+        return self.inner_count * self.outer_count
+
+    @property
+    def moved_bytes(self) -> np.ndarray:
+        """In each direction that the row has."""
+        return self.run * self.run_count * np.where(self.space == Space.ACC, WORD_BYTES, 1)
+
+    def dram_bytes(self, instructions: int) -> tuple[np.ndarray, np.ndarray]:
+        """What each instruction reads from DRAM, and what it writes there."""
+        rows = np.flatnonzero(self.space == Space.DRAM)
+        moved = self.moved_bytes[rows]
+        read, written = np.zeros((2, instructions), np.int64)
+        read[self.pc[rows]] = moved * self.reads[rows]
+        written[self.pc[rows]] = moved * self.writes[rows]
+        return read, written
+
+    def run_starts(self, row: int, *, repeats: bool) -> np.ndarray:
+        """Where each run of a row starts, in order. Without `repeats`, a dimension whose stride is 0 counts once."""
+
+        def steps(count: int, stride: int) -> np.ndarray:
+            return np.arange(count if stride or repeats else 1) * stride
+
+        inner = steps(self.inner_count[row], self.inner_stride[row])
+        outer = steps(self.outer_count[row], self.outer_stride[row])
         return (self.base[row] + outer[:, None] + inner).ravel()
 
 
-def _read(field: str, run: Any, inner: _Dimension = _ONCE, outer: _Dimension = _ONCE, when: Any = 1) -> _Touch:
-    return field, when, 0, run, *inner, *outer
-
-
-def _write(field: str, run: Any, inner: _Dimension = _ONCE, outer: _Dimension = _ONCE, adds: Any = 0) -> _Touch:
-    return field, adds, 1, run, *inner, *outer
-
-
-def _dma_side(o: Operands, side: str) -> tuple[str, Any, _Dimension, _Dimension]:
-    return f"{side}_addr", o["len0"], (o["n1"], o[f"{side}_s1"]), (o["n2"], o[f"{side}_s2"])
-
-
-def _dma_ld(o: Operands, m: Kea1) -> Iterator[_Touch]:
-    yield _read(*_dma_side(o, "dram"))
-    yield _write(*_dma_side(o, "spm"))
-
-
-def _dma_st(o: Operands, m: Kea1) -> Iterator[_Touch]:
-    yield _read(*_dma_side(o, "spm"))
-    yield _write(*_dma_side(o, "dram"))
-
-
-def _load_w(o: Operands, m: Kea1) -> Iterator[_Touch]:
-    yield _read("w_addr", packed_bytes(o["n_cols"], o["dtype"]), (o["k_rows"], o["w_row_stride"]))
-
-
-def _matmul(o: Operands, m: Kea1) -> Iterator[_Touch]:
-    inner, outer = o["m_inner"], o["m_outer"]
-    row_bytes = packed_bytes(m.mxu.rows, o["dtype"])
-    yield _read("a_addr", row_bytes, (inner, o["a_inner_stride"]), (outer, o["a_outer_stride"]))
-    yield _write("acc_addr", m.mxu.cols, (inner, o["acc_inner_stride"]), (outer, o["acc_outer_stride"]), o["acc_mode"])
-
-
-def _dwconv(o: Operands, m: Kea1) -> Iterator[_Touch]:
-    kernel, stride, channels = dwconv_kernel(o), 1 + o["stride"], o["channels"]
-    width, height = ((o[side] - 1) * stride + kernel for side in ("out_w", "out_h"))
-    yield _read("a_addr", channels, (width, o["a_pix_stride"]), (height, o["a_row_stride"]))
-    yield _read("w_addr", kernel * kernel * channels)
-    yield _write("acc_addr", o["out_h"] * o["out_w"] * channels, adds=o["acc_mode"])
-
-
-def _vquant(o: Operands, m: Kea1) -> Iterator[_Touch]:
-    channels, pixels = o["channels"], o["num_pixels"]
-    yield _read("acc_addr", channels, (pixels, o["acc_pix_stride"]))
-    yield _read("qparam_addr", isa.QUANT_RECORD_BYTES * channels)
-    yield _write("out_addr", packed_bytes(channels, o["dtype"]), (pixels, o["out_pix_stride"]))
-
-
-def _vadd(o: Operands, m: Kea1) -> Iterator[_Touch]:
-    yield _read("a_addr", o["num_elems"])
-    yield _read("b_addr", o["num_elems"])
-    yield _read("param_addr", isa.ADD_RECORD_BYTES)
-    yield _write("out_addr", o["num_elems"])
-
-
-def _vpool(o: Operands, m: Kea1) -> Iterator[_Touch]:
-    channels, row_stride = o["channels"], o["in_row_stride"]
-    windows = (o["out_w"], o["stride_w"] * channels), (o["out_h"], o["stride_h"] * row_stride)
-    for row in range(int(o["kh"].max())):  # windows may leave gaps both ways, which takes a third dimension
-        field, *rest = _read("in_addr", o["kw"] * channels, *windows, when=row < o["kh"])
-        yield (field, row * row_stride), *rest
-    yield _write("out_addr", o["out_w"] * channels, (o["out_h"], o["out_row_stride"]))
-
-
-def _vcopy(o: Operands, m: Kea1) -> Iterator[_Touch]:
-    yield _read("src_addr", o["row_bytes"], (o["rows"], o["src_row_stride"]), when=1 - o["mode"])
-    yield _write("dst_addr", o["row_bytes"], (o["rows"], o["dst_row_stride"]))
-
-
-_TOUCHES: dict[Op, Callable[[Operands, Kea1], Iterator[_Touch]]] = {
-    isa.DMA_LD: _dma_ld,
-    isa.DMA_ST: _dma_st,
-    isa.LOAD_W: _load_w,
-    isa.MATMUL: _matmul,
-    isa.DWCONV: _dwconv,
-    isa.VQUANT: _vquant,
-    isa.VADD: _vadd,
-    isa.VPOOL: _vpool,
-    isa.VCOPY: _vcopy,
-}
-
-
+_COLUMNS = [column.name for column in fields(Footprints)]
 _KNOWN: WeakKeyDictionary[Code, tuple[Kea1, Footprints]] = WeakKeyDictionary()
 
 
 def footprints(code: Code, machine: Kea1) -> Footprints:
     """Kept while the code lives, since validating, timing and executing it each ask."""
-    if code not in _KNOWN or _KNOWN[code][0] is not machine:
-        _KNOWN[code] = machine, _footprints(code, machine)
-    return _KNOWN[code][1]
+    known_for, table = _KNOWN.get(code, (None, None))
+    if table is None or known_for is not machine:
+        table = _tabulate(code, machine)
+        _KNOWN[code] = machine, table
+    return table
 
 
-def _footprints(code: Code, machine: Kea1) -> Footprints:
+def _tabulate(code: Code, machine: Kea1) -> Footprints:
     blocks = [np.zeros((len(_COLUMNS), 0), np.int64)]
     for op, (pcs, operands) in code.columns.items():
-        for place, reads, writes, *pattern in _TOUCHES[op](operands, machine) if op in _TOUCHES else ():
-            name, offset = (place, 0) if isinstance(place, str) else place
-            field = op.field[name]
-            assert isinstance(field, Address)
-            columns = pcs, field.space_in(operands), reads, writes, operands[name] + offset, *pattern
+        for touch in op.footprint(operands, machine):
+            columns = pcs, touch.space, touch.reads, touch.writes, touch.base, touch.run, *touch.inner, *touch.outer
             blocks.append(np.array(np.broadcast_arrays(*columns), np.int64))
     table = np.concatenate(blocks, axis=1)
-    used = np.flatnonzero(table[_COLUMNS.index("reads")] | table[_COLUMNS.index("writes")])
-    return Footprints(*table.take(used[np.argsort(table[0, used], kind="stable")], axis=1))
+    unsorted = Footprints(*table)
+    used = np.flatnonzero(unsorted.reads | unsorted.writes)  # a fill, for one, has a source that it does not read
+    in_order = used[np.argsort(unsorted.pc[used], kind="stable")]
+    return Footprints(*table.take(in_order, axis=1))

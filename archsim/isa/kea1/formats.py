@@ -1,5 +1,6 @@
 """KEA-1 programs as files: loading and saving them."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,19 +10,17 @@ from archsim.errors import InputError
 from archsim.isa.kea1.assembly import assemble, disassemble
 from archsim.isa.kea1.keaf import read_keaf, write_keaf
 from archsim.isa.kea1.memory_map import DramLayout, MemoryMap
+from archsim.isa.kea1.op import Op
 from archsim.isa.kea1.program import Kea1Program
-from archsim.isa.kea1.validate import validate
-
-__all__ = ["SUFFIXES", "disassemble", "files", "load", "validate"]
 
 SUFFIXES = (".keaf", ".kasm")
 
 
-def load(path: Path, map_path: Path | None = None, const_path: Path | None = None) -> Kea1Program:
+def load(ops: Iterable[Op], path: Path, map_path: Path | None = None, const_path: Path | None = None) -> Kea1Program:
     if path.suffix.lower() == ".keaf":
         if const_path:
             raise InputError(f"{path}: a .keaf holds its own constants. Leave out --const.")
-        program = read_keaf(read_bytes(path), str(path))
+        program = read_keaf(read_bytes(path), ops, str(path))
         if map_path:  # for the symbols, which a .keaf need not keep
             given = _read_map(map_path)
             fields = program.map.model_dump() | {"symbols": given.symbols}
@@ -34,7 +33,7 @@ def load(path: Path, map_path: Path | None = None, const_path: Path | None = Non
     else:
         memory_map = MemoryMap(dram=DramLayout(total_bytes=0))
     constants = _read_constants(const_path or path.with_suffix(".weights.bin"), memory_map, bool(const_path))
-    program = assemble(text, memory_map, constants, str(path))
+    program = assemble(text, ops, memory_map, constants, str(path))
     return program if map_path or beside.exists() else _with_room_for_transfers(program)
 
 
@@ -59,8 +58,8 @@ def _read_constants(path: Path, memory_map: MemoryMap, named: bool) -> bytes:
 
 def _with_room_for_transfers(program: Kea1Program) -> Kea1Program:
     """A program without a map gets as much DRAM as its transfers start in."""
-    starts = [o["dram_addr"].max() + 1 for _, o in program.code.columns.values() if "dram_addr" in o]
-    dram = DramLayout(total_bytes=int(max(starts, default=0)))
+    last_start = program.code.by_pc(lambda op, operands: operands.get("dram_addr", -1)).max(initial=-1)
+    dram = DramLayout(total_bytes=int(last_start) + 1)
     return replace(program, map=program.map.model_copy(update={"dram": dram}))
 
 

@@ -3,9 +3,9 @@
 import json
 import struct
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from enum import IntEnum
-from typing import Any, NoReturn
+from typing import NamedTuple, NoReturn
 
 import numpy as np
 
@@ -14,9 +14,9 @@ from archsim.config.validation import validated
 from archsim.errors import InputError
 from archsim.isa.kea1 import memory_map as maps
 from archsim.isa.kea1.code import Code
+from archsim.isa.kea1.op import ISA_REVISION, Op
 from archsim.isa.kea1.program import Kea1Program
-from archsim.isa.kea1.table import ISA_REVISION
-from archsim.isa.kea1.validate import check_encoding
+from archsim.isa.kea1.words import decode
 
 _MAGIC, _MAJOR, _ALIGNMENT, _CRC_AT = b"KEA1", 1, 64, 40
 _HEADER = struct.Struct("<4sHHIQIQIIII16x")
@@ -25,7 +25,20 @@ _LAYOUT = struct.Struct("<7QI4x")
 _TENSOR = struct.Struct("<48sQQ6i4BfiI8x")
 _SPM_ENTRY = struct.Struct("<40s5I4x")
 _STAGE_TO_DRAM, _DEBUG_ONLY, _ZERO_FILL = 1, 2, 4
-_NAME_TABLES = {"regions": "tag", "events": "id", "labels": "pc"}
+
+
+class _Header(NamedTuple):
+    magic: bytes
+    major: int
+    minor: int
+    header_bytes: int
+    file_bytes: int
+    section_count: int
+    table_offset: int
+    isa_revision: int
+    flags: int
+    crc: int
+    entry_pc: int
 
 
 class _Section(IntEnum):
@@ -48,19 +61,31 @@ def write_keaf(program: Kea1Program) -> bytes:
         if payload or section in _REQUIRED:
             entry_bytes = _ENTRY_BYTES.get(section, 0)
             entries = len(payload) // entry_bytes if entry_bytes else 0
-            where = _FLAGS.get(section, 0), len(body), len(payload)
-            table.append(_TABLE_ENTRY.pack(section, *where, entries, entry_bytes, zlib.crc32(payload)))
+            flags, offset, crc = _FLAGS.get(section, 0), len(body), zlib.crc32(payload)
+            table.append(_TABLE_ENTRY.pack(section, flags, offset, len(payload), entries, entry_bytes, crc))
             body += payload + bytes(-len(payload) % _ALIGNMENT)
     table_offset = len(body)
     body += b"".join(table)
-    sizes = _HEADER.size, len(body), len(table), table_offset
-    _HEADER.pack_into(body, 0, _MAGIC, _MAJOR, 0, *sizes, ISA_REVISION, 0, 0, program.entry_pc)
+    header = _Header(
+        magic=_MAGIC,
+        major=_MAJOR,
+        minor=0,
+        header_bytes=_HEADER.size,
+        file_bytes=len(body),
+        section_count=len(table),
+        table_offset=table_offset,
+        isa_revision=ISA_REVISION,
+        flags=0,
+        crc=0,  # until it has been computed
+        entry_pc=program.entry_pc,
+    )
+    _HEADER.pack_into(body, 0, *header)
     struct.pack_into("<I", body, _CRC_AT, zlib.crc32(body))
     return bytes(body)
 
 
 def _payloads(program: Kea1Program) -> Iterator[tuple[_Section, bytes]]:
-    yield _Section.CODE, program.code.words.tobytes()
+    yield _Section.CODE, program.code.to_bytes()
     yield _Section.CONST, program.constants
     yield _Section.DRAM_LAYOUT, _LAYOUT.pack(*program.map.dram.model_dump().values())
     yield _Section.TENSORS, b"".join(map(_pack_tensor, program.map.tensors))
@@ -76,7 +101,7 @@ def _payloads(program: Kea1Program) -> Iterator[tuple[_Section, bytes]]:
 
 
 def _pack_tensor(tensor: maps.DramTensor) -> bytes:
-    shape = [*tensor.shape, *[0] * maps.MOST_RANK][: maps.MOST_RANK]
+    shape = tensor.shape + (0,) * (maps.MOST_RANK - len(tensor.shape))
     codes = maps.DTYPES.index(tensor.dtype), maps.KINDS.index(tensor.kind), maps.LAYOUTS.index(tensor.layout)
     where = tensor.name.encode(), tensor.offset, tensor.size_bytes
     return _TENSOR.pack(*where, *shape, len(tensor.shape), *codes, tensor.scale, tensor.zero_point, tensor.index)
@@ -84,11 +109,13 @@ def _pack_tensor(tensor: maps.DramTensor) -> bytes:
 
 def _pack_spm_entry(entry: maps.SpmEntry) -> bytes:
     space = maps.SPACES.index(entry.space)
-    return _SPM_ENTRY.pack(entry.name.encode()[:39], space, entry.offset, entry.size, entry.first_pc, entry.last_pc)
+    name = entry.name.encode()[:39]  # which leaves room for a NUL
+    return _SPM_ENTRY.pack(name, space, entry.offset, entry.size, entry.first_pc, entry.last_pc)
 
 
-def read_keaf(data: bytes, origin: str) -> Kea1Program:
-    entry_pc, sections = _sections(data, origin)
+def read_keaf(data: bytes, ops: Iterable[Op], origin: str) -> Kea1Program:
+    header = _header(data, origin)
+    sections = _sections(data, header, origin)
     for section in _REQUIRED:
         if section not in sections:
             _refuse(origin, f"the {section.name} section is missing")
@@ -96,15 +123,14 @@ def read_keaf(data: bytes, origin: str) -> Kea1Program:
         _refuse(origin, f"the DRAM_LAYOUT section is not {_LAYOUT.size} bytes long")
     try:
         metadata = json.loads(sections.get(_Section.METADATA, b"{}").rstrip(b"\0"))
-        regions, events, labels = (
-            [(int(row[number]), str(row["name"])) for row in metadata.pop(key, ())]
-            for key, number in _NAME_TABLES.items()
-        )
+        regions = {int(row["tag"]): str(row["name"]) for row in metadata.pop("regions", ())}
+        events = {int(row["id"]): str(row["name"]) for row in metadata.pop("events", ())}
+        labels = {str(row["name"]): int(row["pc"]) for row in metadata.pop("labels", ())}
     except (ValueError, TypeError, KeyError, AttributeError, OverflowError, RecursionError):
         _refuse(origin, "the METADATA section is malformed")
     layout = _LAYOUT.unpack(sections[_Section.DRAM_LAYOUT])
     described = {
-        "entry_pc": entry_pc,
+        "entry_pc": header.entry_pc,
         "dram": dict(zip(maps.DramLayout.model_fields, layout, strict=True)),
         "tensors": [_unpack_tensor(*row) for row in _TENSOR.iter_unpack(sections[_Section.TENSORS])],
         "spm_map": [_unpack_spm_entry(*row) for row in _SPM_ENTRY.iter_unpack(sections.get(_Section.SPM_MAP, b""))],
@@ -115,30 +141,41 @@ def read_keaf(data: bytes, origin: str) -> Kea1Program:
     constants, expected = sections.get(_Section.CONST, b""), memory_map.dram.const_bytes
     if constants and len(constants) != expected:
         _refuse(origin, f"the CONST section has {len(constants):,} bytes, but the layout says {expected:,}")
-    code = Code(np.frombuffer(sections[_Section.CODE], np.uint8).reshape(-1, INSTRUCTION_BYTES))
-    check_encoding(code, origin)
-    names = dict(events), dict(regions), {name: pc for pc, name in labels}
-    return Kea1Program(code, memory_map, lambda: constants.ljust(expected, b"\0"), *names, origin)
+    words = np.frombuffer(sections[_Section.CODE], np.uint8).reshape(-1, INSTRUCTION_BYTES)
+    code = Code(*decode(words, ops, origin))
+    return Kea1Program(code, memory_map, lambda: constants.ljust(expected, b"\0"), events, regions, labels, origin)
 
 
 def _refuse(origin: str, cause: str) -> NoReturn:
     raise InputError(f"{origin}: {cause}. Copy, assemble or compile the file again.") from None
 
 
-def _sections(data: bytes, origin: str) -> tuple[int, dict[_Section, bytes]]:
+def _header(data: bytes, origin: str) -> _Header:
     if not _MAGIC.startswith(data[: len(_MAGIC)]):
         _refuse(origin, f"this is not a .keaf file, which begins with {_MAGIC.decode()}")
     if len(data) < _HEADER.size:
         _refuse(origin, f"the file is truncated: {len(data)} bytes are less than its header")
-    _, major, _, header_bytes, file_bytes, count, table_at, revision, _, crc, entry_pc = _HEADER.unpack_from(data)
-    if (major, header_bytes, revision) != (_MAJOR, _HEADER.size, ISA_REVISION):
-        _refuse(origin, f"the header is corrupted or too new (version {major}, ISA revision {revision})")
-    if file_bytes != len(data):
-        damage = "truncated" if len(data) < file_bytes else "corrupted"
-        _refuse(origin, f"the file is {damage}: it has {len(data):,} bytes, but its header says {file_bytes:,}")
-    if crc and crc != zlib.crc32(memoryview(data)[_CRC_AT + 4 :], zlib.crc32(data[:_CRC_AT] + bytes(4))):
+    header = _Header(*_HEADER.unpack_from(data))
+    if (header.major, header.header_bytes, header.isa_revision) != (_MAJOR, _HEADER.size, ISA_REVISION):
+        versions = f"version {header.major}, ISA revision {header.isa_revision}"
+        _refuse(origin, f"the header is corrupted or too new ({versions})")
+    if header.file_bytes != len(data):
+        damage = "truncated" if len(data) < header.file_bytes else "corrupted"
+        _refuse(origin, f"the file is {damage}: it has {len(data):,} bytes, but its header says {header.file_bytes:,}")
+    if header.crc and header.crc != _file_crc(data):
         _refuse(origin, "the file is corrupted: its checksum does not match")
-    table_end = table_at + count * _TABLE_ENTRY.size
+    return header
+
+
+def _file_crc(data: bytes) -> int:
+    """With the four bytes that store it taken as zero."""
+    before, after = data[:_CRC_AT], memoryview(data)[_CRC_AT + 4 :]
+    return zlib.crc32(after, zlib.crc32(before + bytes(4)))
+
+
+def _sections(data: bytes, header: _Header, origin: str) -> dict[_Section, bytes]:
+    table_at = header.table_offset
+    table_end = table_at + header.section_count * _TABLE_ENTRY.size
     if table_end > len(data):
         _refuse(origin, "the file is corrupted: its section table lies past the end")
     sections: dict[_Section, bytes] = {}
@@ -153,7 +190,7 @@ def _sections(data: bytes, origin: str) -> tuple[int, dict[_Section, bytes]]:
         if section in _ENTRY_BYTES and (size != entries * _ENTRY_BYTES[section] or size != entries * entry_bytes):
             _refuse(origin, f"the file is corrupted: its {section.name} section has the wrong size")
         sections[section] = payload
-    return entry_pc, sections
+    return sections
 
 
 def _text(padded: bytes) -> str:
@@ -161,10 +198,11 @@ def _text(padded: bytes) -> str:
 
 
 def _named(code: int, names: tuple[str, ...]) -> str | int:
+    """An unknown code stays a number, which the map's validation then refuses."""
     return names[code] if code < len(names) else code
 
 
-def _unpack_tensor(name: bytes, offset: int, size_bytes: int, *rest: Any) -> dict[str, Any]:
+def _unpack_tensor(name: bytes, offset: int, size_bytes: int, *rest: int) -> dict[str, object]:
     *shape, rank, dtype, kind, layout, scale, zero_point, index = rest
     return {
         "name": _text(name),
@@ -180,6 +218,6 @@ def _unpack_tensor(name: bytes, offset: int, size_bytes: int, *rest: Any) -> dic
     }
 
 
-def _unpack_spm_entry(name: bytes, space: int, *numbers: int) -> dict[str, Any]:
+def _unpack_spm_entry(name: bytes, space: int, *numbers: int) -> dict[str, object]:
     values = _text(name), _named(space, maps.SPACES), *numbers
     return dict(zip(maps.SpmEntry.model_fields, values, strict=True))

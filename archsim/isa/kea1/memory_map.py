@@ -40,8 +40,9 @@ class DramLayout(_Entry):
     @model_validator(mode="after")
     def _regions_are_apart(self) -> Self:
         regions = {
-            name: range(start := getattr(self, f"{name}_offset"), start + getattr(self, f"{name}_bytes"))
-            for name in ("const", "io", "scratch")
+            "const": range(self.const_offset, self.const_offset + self.const_bytes),
+            "io": range(self.io_offset, self.io_offset + self.io_bytes),
+            "scratch": range(self.scratch_offset, self.scratch_offset + self.scratch_bytes),
         }
         used = {name: region for name, region in regions.items() if region}
         for name, region in used.items():
@@ -130,6 +131,7 @@ class MemoryMap(_Entry):
 
     @cached_property
     def _spellable(self) -> list[tuple[int, int, str]]:
+        """The start, end and name of each symbol whose name assembly can write."""
         return [
             (symbol.offset, symbol.offset + symbol.size, symbol.name)
             for symbol in self._all_symbols

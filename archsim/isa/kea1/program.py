@@ -1,6 +1,5 @@
 """A KEA-1 program: code, memory map, constants and names."""
 
-import zlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -11,9 +10,10 @@ from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt
 
 from archsim.config.validation import validated
 from archsim.errors import InputError
-from archsim.isa.kea1 import table as isa
 from archsim.isa.kea1.code import Code
+from archsim.isa.kea1.control import BEGIN, MARKER, TRACE
 from archsim.isa.kea1.memory_map import DramTensor, MemoryMap
+from archsim.isa.kea1.op import Unit
 from archsim.isa.program import Endpoint
 from archsim.kernel.timeline import NO_LAYER
 
@@ -63,19 +63,24 @@ class Kea1Program:
     def entry_pc(self) -> int:
         return self.map.entry_pc
 
+    @property
+    def cores(self) -> int:
+        """How many cores it was compiled for. Each runs all of it, on its own part of the batch."""
+        return self.metadata.get("cores", 1)
+
     @cached_property
     def metadata(self) -> Mapping[str, Any]:
         """What our compiler noted. The layer table lapses if the code was edited since."""
         if "archsim" not in self.map.metadata:
             return {}
         notes = validated(_Annotations, self.map.metadata["archsim"], f"{self.origin}: metadata")
-        current = notes.code_crc32 == zlib.crc32(self.code.words.tobytes())
+        current = notes.code_crc32 == self.code.checksum
         if current and notes.layer_runs and sum(length for _, length in notes.layer_runs) != len(self):
             raise InputError(f"{self.origin}: its layer_runs do not cover the code. Compile it again.")
         return notes.model_dump(exclude_none=True, exclude=set() if current else {"layers", "layer_runs"})
 
     def annotated(self, **metadata: Any) -> "Kea1Program":
-        ours = {**self.metadata, **metadata, "version": 1, "code_crc32": zlib.crc32(self.code.words.tobytes())}
+        ours = {**self.metadata, **metadata, "version": 1, "code_crc32": self.code.checksum}
         return replace(self, map=self.map.model_copy(update={"metadata": {**self.map.metadata, "archsim": ours}}))
 
     @property
@@ -98,8 +103,11 @@ class Kea1Program:
         return f"{self.origin}:{self.lines[pc]}" if self.lines else self.origin
 
     def describe(self, pc: int) -> str:
-        opcode, unit = self.code.words[pc, :2].tolist()
-        return f"{isa.Unit(unit).name} {isa.BY_CODE[opcode].name} at pc {pc}"
+        return f"{Unit(self.code.units[pc]).name} {self.code.op_at(pc).name} at pc {pc}"
+
+    def locate(self, pc: int) -> str:
+        """How a message about an instruction begins."""
+        return f"{self.place(pc)}: {self.describe(pc)}"
 
     def region_name(self, tag: int) -> str:
         return self.regions.get(tag, f"region {tag}")
@@ -107,14 +115,14 @@ class Kea1Program:
     @cached_property
     def brackets(self) -> list[Bracket]:
         """In order of their first pc. Ends match by unit and tag, innermost first."""
-        pcs, operands = self.code.of(isa.TRACE)
+        pcs, operands = self.code.of(TRACE)
         found: list[Bracket] = []
         opened: dict[tuple[int, int], list[int]] = {}
         columns = pcs, self.code.units[pcs], operands["kind"], operands["tag"]
         for pc, unit, kind, tag in zip(*(column.tolist() for column in columns), strict=True):
-            if pc < self.entry_pc or kind == isa.MARKER:
+            if pc < self.entry_pc or kind == MARKER:
                 continue
-            if kind == isa.BEGIN:
+            if kind == BEGIN:
                 opened.setdefault((unit, tag), []).append(len(found))
                 found.append(Bracket(unit, tag, pc, None))
             elif opened.get((unit, tag)):
@@ -129,15 +137,17 @@ class Kea1Program:
         return list(dict.fromkeys(names))
 
     def layers(self) -> np.ndarray:
+        """The layer of each instruction."""
         if "layer_runs" in self.metadata:
             layers, lengths = np.array(self.metadata["layer_runs"]).T
             return np.repeat(layers, lengths)
         # Without a table, the innermost region on an instruction's unit claims it, else any around it.
-        index = {name: layer for layer, name in enumerate(self.region_names())}
-        around, own = np.full((2, len(self)), NO_LAYER)
+        layer_named = {name: layer for layer, name in enumerate(self.region_names())}
+        by_any_unit, by_own_unit = np.full((2, len(self)), NO_LAYER)
         for unit, tag, begin_pc, end_pc in self.brackets:
             if begin_pc is not None:
-                inside, layer = slice(begin_pc, end_pc), index[self.region_name(tag)]
-                around[inside] = layer
-                own[inside][self.code.units[inside] == unit] = layer
-        return np.asarray(np.where(own == NO_LAYER, around, own))
+                inside, layer = slice(begin_pc, end_pc), layer_named[self.region_name(tag)]
+                on_unit = begin_pc + np.flatnonzero(self.code.units[inside] == unit)
+                by_any_unit[inside] = layer
+                by_own_unit[on_unit] = layer
+        return np.asarray(np.where(by_own_unit == NO_LAYER, by_any_unit, by_own_unit))

@@ -1,50 +1,36 @@
 """The static rules that make a program valid for a machine."""
 
-from collections.abc import Callable, Iterator
-from functools import partial
+from collections.abc import Iterator
+from operator import attrgetter
 
 import numpy as np
 
 from archsim.config.kea1 import Kea1
 from archsim.errors import InputError
-from archsim.isa.kea1 import table as isa
-from archsim.isa.kea1.code import Code, encode_columns
-from archsim.isa.kea1.fields import Operands, Space
+from archsim.isa.kea1.control import HALT
+from archsim.isa.kea1.fields import Address, Number, Space
 from archsim.isa.kea1.footprints import footprints
+from archsim.isa.kea1.op import Columns, Fault, Op, Unit, queued_units
 from archsim.isa.kea1.program import Kea1Program
-from archsim.isa.kea1.table import Op, Unit
 
-Fault = tuple[int, str]  # pc, cause and remedy
 _MOST_FAULTS = 8
-_INT4 = range(-8, 8)
-_SIZE_SETTINGS = ("spm_a.size", "spm_w.size", "acc.size", "dram.size")
-
-
-def check_encoding(code: Code, origin: str) -> None:
-    """Refuse bytes that no instruction encodes to."""
-    sound = np.zeros(len(code), bool)
-    for op, (pcs, operands) in code.columns.items():
-        units = code.units[pcs]
-        same = (encode_columns(op, units, operands) == code.words[pcs]).all(axis=1)
-        sound[pcs] = same & (units < len(Unit)) & (operands.get("kind", 0) <= isa.END)
-    if not sound.all():
-        pc = int(sound.argmin())
-        raise InputError(
-            f"{origin}: the bytes at pc {pc} ({code.words[pc, :4].tobytes().hex(' ')} ...) are not a "
-            f"{isa.ARCH} instruction. Assemble or compile the program again."
-        )
 
 
 def validate(program: Kea1Program, machine: Kea1) -> None:
     """Raise an InputError that lists the first faults, if there are any."""
     _check_whole(program, machine)
-    code = program.code
-    faults = [fault for op, (pcs, o) in code.columns.items() for fault in _operand_faults(program, op, pcs, o, machine)]
-    # Footprints mean little while counts are wrong.
-    faults = faults or [*_memory_faults(program, machine), *_rule_d_faults(code)]
+    faults: list[Fault] = []
+    for op, columns in program.code.columns.items():
+        faults += _unit_faults(op, columns, program, machine)
+        faults += op.faults(columns, machine)
+        for field in op.fields:
+            faults += _field_faults(field, columns, program, machine)
+    if not faults:  # footprints mean little while counts are wrong
+        faults += _memory_faults(program, machine)
+        for op in program.code.columns:
+            faults += op.faults_of_order(program.code)
     if faults:
-        lines = (f"{program.place(pc)}: {program.describe(pc)} {text}" for pc, text in sorted(faults))
-        raise InputError("\n".join(list(lines)[:_MOST_FAULTS]))
+        raise InputError("\n".join(f"{program.locate(pc)} {text}" for pc, text in sorted(faults)[:_MOST_FAULTS]))
 
 
 def _check_whole(program: Kea1Program, machine: Kea1) -> None:
@@ -61,14 +47,14 @@ def _check_whole(program: Kea1Program, machine: Kea1) -> None:
             f"{origin}: {length:,} instructions, but IMEM holds {machine.imem_instructions:,}. "
             "Split the program, or raise imem.size."
         )
-    halts = program.code.of(isa.HALT).pcs.tolist()
+    halts = program.code.of(HALT).pcs.tolist()
     if halts and halts[0] != length - 1:
         raise InputError(f"{program.place(halts[0])}: HALT at pc {halts[0]} is not last. Remove it.")
     if not halts:
         raise InputError(f"{origin}: the program has no HALT. End it with `CTRL HALT exit_code=0`.")
     if program.entry_pc >= length:
         raise InputError(f"{origin}: the entry, pc {program.entry_pc}, is past the end. Correct .entry.")
-    if (cores := program.metadata.get("cores", 1)) > machine.cores:
+    if (cores := program.cores) > machine.cores:
         raise InputError(f"{origin}: was compiled for {cores} cores. Run it with --set cores={cores}.")
     if program.map.dram.total_bytes > machine.dram.size:
         raise InputError(
@@ -77,73 +63,41 @@ def _check_whole(program: Kea1Program, machine: Kea1) -> None:
         )
 
 
-def _first(pcs: np.ndarray, broken: np.ndarray, text: Callable[[int], str]) -> Iterator[Fault]:
-    if broken.any():
-        index = int(broken.argmax())
-        yield int(pcs[index]), text(index)
+def _unit_faults(op: Op, columns: Columns, program: Kea1Program, machine: Kea1) -> Iterator[Fault]:
+    allowed = [unit for unit in (*queued_units(machine), Unit.CTRL) if unit in op.units]
+    misplaced = columns.pcs[~np.isin(program.code.units[columns.pcs], allowed)]
+    if len(misplaced):
+        yield Fault(int(misplaced[0]), f"cannot run there. Use {' or '.join(unit.name for unit in allowed)}.")
 
 
-def _operand_faults(program: Kea1Program, op: Op, pcs: np.ndarray, o: Operands, m: Kea1) -> Iterator[Fault]:
-    def rule(name: str, broken: np.ndarray, text: str) -> Iterator[Fault]:
-        return _first(pcs, broken, lambda index: f"has {name}={o[name][index]}, but {text}")
-
-    first = partial(_first, pcs)
-    allowed = [unit for unit in (*isa.queued_units(m), Unit.CTRL) if unit in op.units]
-    names = " or ".join(unit.name for unit in allowed)
-    yield from first(~np.isin(program.code.units[pcs], allowed), lambda _: f"cannot run there. Use {names}.")
-    for field in op.fields:
-        values = o[field.name]
-        if field.least is not None:
-            yield from rule(field.name, values < field.least, f"the least is {field.least}. Raise it.")
-        if field.most:
-            remedy = f"the most on {m.name} is {field.most(m)}. Lower it, or raise {field.setting} with --set."
-            yield from rule(field.name, values > field.most(m), remedy)
-        if field.multiple_of:
-            steps = np.broadcast_to(field.multiple_of(o, m), values.shape)
-            step = steps[(values % steps != 0).argmax()]
-            yield from rule(field.name, values % steps != 0, f"it must be a multiple of {step}. Align it.")
-    if "clamp_lo" in o:
-        yield from rule("clamp_lo", o["clamp_lo"] > o["clamp_hi"], "clamp_hi is lower. Swap them.")
-    if op is isa.VQUANT:
-        for name in ("clamp_lo", "clamp_hi"):
-            outside = (o["dtype"] == 1) & ~np.isin(o[name], _INT4)
-            yield from rule(name, outside, "int4 holds -8 to 7. Narrow the clamp.")
-    if op is isa.MATMUL:
-        rows = o["m_inner"] * o["m_outer"]
-        yield from first(
-            rows > m.mxu.max_rows,
-            lambda index: f"has {rows[index]} rows, but the most is {m.mxu.max_rows}. Split it in two.",
-        )
-    if op in (isa.DMA_LD, isa.DMA_ST):
+def _field_faults(field: Number, columns: Columns, program: Kea1Program, machine: Kea1) -> Iterator[Fault]:
+    name, values = field.name, columns.operands[field.name]
+    if field.least is not None:
+        yield from columns.first_fault(name, values < field.least, f"the least is {field.least}. Raise it.")
+    if key := field.at_most or field.below:
+        setting = attrgetter(key)(machine)
+        most = setting if field.at_most else setting - 1
+        reason = f"the most on {machine.name} is {most}. Lower it, or raise {key} with --set."
+        yield from columns.first_fault(name, values > most, reason)
+    if field.multiple_of:
+        steps = np.broadcast_to(field.multiple_of(columns.operands, machine), values.shape)
+        misaligned = values % steps != 0
+        reason = f"it must be a multiple of {steps[misaligned.argmax()]}. Align it."
+        yield from columns.first_fault(name, misaligned, reason)
+    if isinstance(field, Address) and field.space is Space.DRAM:
         total = program.map.dram.total_bytes
-        yield from rule("dram_addr", o["dram_addr"] > total, f"the map has {total} bytes. Raise total_bytes.")
-        for dimension in "12":
-            name = f"{'spm' if op is isa.DMA_LD else 'dram'}_s{dimension}"
-            on_itself = (o[f"n{dimension}"] > 1) & (o[name] == 0)
-            yield from rule(name, on_itself, "its runs would land on each other. Give it a stride.")
+        yield from columns.first_fault(name, values > total, f"the map has {total} bytes. Raise total_bytes.")
 
 
 def _memory_faults(program: Kea1Program, machine: Kea1) -> Iterator[Fault]:
     touched = footprints(program.code, machine)
     sizes = np.array([space.size(machine) for space in Space])[touched.space]
-
-    def text(row: int) -> str:
+    outside = (touched.low < 0) | (touched.high > sizes)
+    if outside.any():
+        row = outside.argmax()
         space = Space(touched.space[row])
-        return (
+        yield Fault(
+            int(touched.pc[row]),
             f"touches {space.name} from {touched.low[row]} to {touched.high[row] - 1}, but {machine.name} has "
-            f"0 to {sizes[row] - 1}. Move the operand, or raise {_SIZE_SETTINGS[space]} with --set."
+            f"0 to {sizes[row] - 1}. Move the operand, or raise {space.name.lower()}.size with --set.",
         )
-
-    return _first(touched.pc, (touched.low < 0) | (touched.high > sizes), text)
-
-
-def _rule_d_faults(code: Code) -> Iterator[Fault]:
-    signals, waits = code.of(isa.SIGNAL), code.of(isa.WAIT)
-    events, changes = np.full(len(code), -1), np.zeros(len(code), np.int64)
-    events[signals.pcs], changes[signals.pcs] = signals.operands["event"], signals.operands["inc"]
-    events[waits.pcs], changes[waits.pcs] = waits.operands["event"], -waits.operands["threshold"]
-    for event in set(waits.operands["event"].tolist()):
-        pcs = np.flatnonzero(events == event)
-        text = f"waits for more than event {event} has been given so far (Rule D). Move its SIGNAL above it."
-        if (overdrawn := np.cumsum(changes[pcs]) < 0).any():
-            yield int(pcs[overdrawn.argmax()]), text

@@ -1,82 +1,110 @@
 """The critical path of a KEA-1 core.
 
 Each instruction has two moments: its dispatch and its start. Each moment has one earlier moment that held it up, and
-the cycles between the two are charged to whatever did.
+the cycles between the two are charged to whatever did. In a program of n instructions, the start of the one at pc is
+moment pc, and its dispatch is moment n + pc.
 """
-
-from typing import NamedTuple
 
 import numpy as np
 
 from archsim.config.kea1 import Kea1
-from archsim.isa.kea1 import costs
-from archsim.isa.kea1 import table as isa
+from archsim.isa.kea1.arithmetic import ceil_div
 from archsim.isa.kea1.code import Code
-from archsim.isa.kea1.table import Unit
+from archsim.isa.kea1.op import Unit, queued_units
 from archsim.kernel.timeline import spans
+from archsim.machines.kea1.times import Times
+from archsim.units.dma import DmaEngine, transfer_bytes
 
-_NAMES = {unit: "dispatcher" if unit == Unit.CTRL else unit.name.rstrip("01") for unit in Unit}
-
-
-class Times(NamedTuple):
-    dispatched: np.ndarray
-    start: np.ndarray
-    free: np.ndarray
-    retired: np.ndarray
+NO_MOMENT = -1
+_NEVER = np.iinfo(np.int64).max
+_CAUSES = {
+    "MXU": [Unit.MXU],
+    "DWU": [Unit.DWU],
+    "VPU": [Unit.VPU],
+    "DMA": [Unit.DMA0, Unit.DMA1],
+    "dispatcher": [Unit.CTRL],
+}
 
 
 def critical_path(
-    code: Code, machine: Kea1, times: Times, work: np.ndarray, releases: np.ndarray
+    code: Code, machine: Kea1, times: Times, layers: np.ndarray, released_by: np.ndarray
 ) -> dict[str, np.ndarray]:
-    count, before = len(code), _moments_before(code, machine, times, releases).tolist()
-    ends = np.maximum(times.retired, times.start + 1)
-    path = [int(ends.argmax())]
-    while before[path[-1]] >= 0:
-        path.append(before[path[-1]])
-    moments = np.array(path[::-1])
-    pcs, ticks = moments % count, np.r_[times.start, times.dispatched][moments]
-    start, end, units = ticks, np.r_[ticks[1:], ends.max()], np.where(moments < count, code.units[pcs], Unit.CTRL)
-    split = np.minimum(end, _port_from(code, machine, times)[pcs])
-    split[units == Unit.CTRL] = end[units == Unit.CTRL]
-    own, on_port = (spans(*sides, layer=work["layer"][pcs]) for sides in ((start, split), (split, end)))
-    found = {
-        name: own[np.isin(units, [unit for unit in Unit if _NAMES[unit] == name]) & (split > start)]
-        for name in dict.fromkeys(_NAMES.values())
-    }
-    return found | {"DRAM": on_port[end > split]}
+    """Spans by cause. `released_by` has, for each WAIT, the pc of the SIGNAL that let it pass."""
+    held_up_by = _held_up_by(code, machine, times, released_by).tolist()
+    last_to_end = int(np.maximum(times.retired, times.start + 1).argmax())
+    backwards = [last_to_end]
+    while held_up_by[backwards[-1]] != NO_MOMENT:
+        backwards.append(held_up_by[backwards[-1]])
+    moments = np.array(backwards[::-1])
+
+    # A stretch runs from each moment to the next. That of a transfer may go on as a wait for the port.
+    pcs, is_start = moments % len(code), moments < len(code)
+    begin = np.where(is_start, times.start[pcs], times.dispatched[pcs])
+    end = np.r_[begin[1:], times.cycles]
+    units = np.where(is_start, code.units[pcs], Unit.CTRL)
+    port_from = np.where(is_start, np.minimum(end, _port_from(code, machine, times)[pcs]), end)
+    on_unit, on_port = spans(begin, port_from, layer=layers[pcs]), spans(port_from, end, layer=layers[pcs])
+    by_cause = {cause: on_unit[np.isin(units, own) & (port_from > begin)] for cause, own in _CAUSES.items()}
+    return by_cause | {"DRAM": on_port[end > port_from]}
 
 
-def _moments_before(code: Code, machine: Kea1, times: Times, releases: np.ndarray) -> np.ndarray:
-    """Moment pc is a start, and moment count + pc a dispatch. Later rules overrule earlier ones."""
-    count, (dispatched, start, free, retired) = len(code), times
-    every, on_ctrl = np.arange(count), code.units == Unit.CTRL
-    of_start, of_dispatch = every + count, np.r_[-1, np.where(on_ctrl, every, every + count)[:-1]]
-    of_dispatch[dispatched <= 0] = -1
-    examined = dispatched.copy()
-    for unit in isa.queued_units(machine):
-        pcs, depth = np.flatnonzero((code.units == unit) & (start >= 0)), machine.dispatch.queue_depth
-        stalled = dispatched[pcs[depth:]] == start[pcs[:-depth]]
-        of_dispatch[pcs[depth:][stalled]] = pcs[:-depth][stalled]
-        queued = start[pcs[:-1]] >= dispatched[pcs[1:]]
-        of_start[pcs[1:][queued]] = pcs[:-1][queued]
-        examined[pcs] = np.maximum(dispatched[pcs], np.r_[0, start[pcs[:-1]]][: len(pcs)]) + 1
-        holders, late = pcs[free[pcs] > start[pcs]], pcs[start[pcs] > examined[pcs]]
-        for ends in (retired, free) if len(holders) else ():
-            by_end = holders[np.argsort(ends[holders], kind="stable")]
-            holder = by_end[np.searchsorted(ends[by_end], start[late]).clip(max=len(by_end) - 1)]
-            of_start[late[ends[holder] == start[late]]] = holder[ends[holder] == start[late]]
-    blocked = (releases >= 0) & (start > examined)
-    of_start[blocked] = releases[blocked]
+def _held_up_by(code: Code, machine: Kea1, times: Times, released_by: np.ndarray) -> np.ndarray:
+    """For each moment, the one that held it up. Later rules overrule earlier ones."""
+    dispatched, start = times.dispatched, times.start
+    starts, dispatches = np.arange(len(code)), len(code) + np.arange(len(code))
+
+    # A start follows its own dispatch, and a dispatch follows the instruction above leaving the dispatcher.
+    of_start = dispatches.copy()
+    leaves_dispatcher = np.where(code.units == Unit.CTRL, starts, dispatches)
+    of_dispatch = np.r_[NO_MOMENT, leaves_dispatcher[:-1]]
+    of_dispatch[dispatched <= 0] = NO_MOMENT
+
+    at_head = dispatched.copy()
+    for unit in queued_units(machine):
+        pcs = np.flatnonzero((code.units == unit) & times.started)
+        at_head[pcs] = times.at_head(pcs)
+
+        # Dispatch into a full queue follows the start of its oldest entry.
+        oldest, entering = pcs[: -machine.dispatch.queue_depth], pcs[machine.dispatch.queue_depth :]
+        stalled = dispatched[entering] == start[oldest]
+        of_dispatch[entering[stalled]] = oldest[stalled]
+
+        # An instruction that was queued behind another follows that one's start.
+        ahead, behind = pcs[:-1], pcs[1:]
+        queued = start[ahead] >= dispatched[behind]
+        of_start[behind[queued]] = ahead[queued]
+
+        # One that waited at the head follows the work that retired, or freed a resource, just as it started.
+        working, waited = pcs[times.free[pcs] > start[pcs]], pcs[start[pcs] > at_head[pcs]]
+        for ends in (times.retired, times.free):
+            followers, leaders = _starting_as_one_ends(waited, start, working, ends)
+            of_start[followers] = leaders
+
+    # A WAIT that could not pass at once follows its SIGNAL.
+    blocked = (released_by != NO_MOMENT) & (start > at_head)
+    of_start[blocked] = released_by[blocked]
     return np.r_[of_start, of_dispatch]
 
 
+def _starting_as_one_ends(
+    followers: np.ndarray, start: np.ndarray, leaders: np.ndarray, ends: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The pcs in `followers` that start in the cycle in which one of `leaders` ends, and that one for each."""
+    if not len(leaders):
+        return followers[:0], leaders
+    by_end = leaders[np.argsort(ends[leaders], kind="stable")]
+    nearest = by_end[np.searchsorted(ends[by_end], start[followers]).clip(max=len(by_end) - 1)]
+    matches = ends[nearest] == start[followers]
+    return followers[matches], nearest[matches]
+
+
 def _port_from(code: Code, machine: Kea1, times: Times) -> np.ndarray:
-    """The cycle from which a transfer waits on the port, unless its own engine is the limit."""
-    found, limit = np.full(len(code), np.iinfo(np.int64).max), machine.dma.bytes_per_cycle
-    for op in (isa.DMA_LD, isa.DMA_ST):
+    """By pc: the cycle from which a transfer waits on the port, unless its own engine is the limit."""
+    found, limit = np.full(len(code), _NEVER), machine.dma.bytes_per_cycle
+    for op in DmaEngine.instructions:
         pcs, operands = code.of(op)
-        data_from = times.start[pcs] + costs.OCCUPANCY[op](operands, machine)
-        slowed = times.free[pcs] - data_from > costs.ceil_div(costs.dma_bytes(operands), limit)
+        data_from = times.start[pcs] + op.cycles(operands, machine)
+        slowed = times.free[pcs] - data_from > ceil_div(transfer_bytes(operands), limit)
         on_port = slowed | (limit >= machine.port_bytes_per_cycle)
         found[pcs[on_port]] = data_from[on_port]
     return found

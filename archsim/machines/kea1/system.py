@@ -13,46 +13,50 @@ from simpy import Environment, Event
 from archsim.config.kea1 import MOST_INSTRUCTIONS, Kea1
 from archsim.errors import InputError
 from archsim.isa.kea1.fields import Space
+from archsim.isa.kea1.footprints import footprints
+from archsim.isa.kea1.op import Unit
 from archsim.isa.kea1.program import Kea1Program
 from archsim.kernel.events import now
 from archsim.kernel.timeline import BUSY, Resource, Timeline
-from archsim.machines.kea1.accesses import Accesses
-from archsim.machines.kea1.core import Core, steps_of
+from archsim.machines.kea1.bank_loads import bank_loads
+from archsim.machines.kea1.core import Core
 from archsim.machines.kea1.energy import energy
 from archsim.machines.kea1.record import Record
 from archsim.memory.lpddr import LpddrPort
 from archsim.memory.port import SharedPort
 from archsim.memory.scratchpad import Banks
 from archsim.units import bus_client
-from archsim.units.dma import Memory
-from archsim.units.steps import NOT_YET, TRANSFER, WORK, Step
+from archsim.units.dma import DramLink
+from archsim.units.steps import NOT_YET, Steps
 
 _MOST_RUNS, _MOST_REQUESTS = 2 * 10**7, 10**7
+_FIRST_CLIENT_RANK = 2**16
+"""At the port, background clients rank behind the engines of all cores."""
 
 
 def simulate(program: Kea1Program, machine: Kea1) -> Timeline:
     """Every core that the program was compiled for runs it, on its own part of the batch."""
-    env, timing, accesses = Environment(), machine.dram.timing, Accesses(program, machine)
+    env, timing = Environment(), machine.dram.timing
     port = (
         LpddrPort(env, timing, machine.port_bytes_per_cycle, machine.clock)
         if timing
         else SharedPort(env, machine.dram.bytes_per_cycle)
     )
-    _check_size(program, machine, accesses)
-    work, cores = steps_of(program.code, machine), []
-    for number in range(program.metadata.get("cores", 1)):
-        runs = partial(accesses.dram_runs, number * program.map.dram.total_bytes)
-        banks = Banks(accesses.bank_words) if machine.has_bank_conflicts else None
-        cores.append(Core(env, number, program, machine, work, Memory(port, runs, banks)))
+    _check_size(program, machine)
+    steps = Steps.of(program.code, machine)
+    cores = _cores(env, port, steps, program, machine)
     if machine.has_background:
-        _run_beside_clients(env, port, cores, work, program, machine)
+        _run_beside_clients(env, port, cores, steps, program, machine)
     else:
         env.run()
 
-    records = [Record(program, machine, core, accesses, f".{at}" * (len(cores) > 1)) for at, core in enumerate(cores)]
+    suffixes = [f".{number}" for number in range(len(cores))] if len(cores) > 1 else [""]
+    records = [Record(program, machine, core, suffix) for core, suffix in zip(cores, suffixes, strict=True)]
     timelines = [record.timeline() for record in records]
-    last = max(range(len(cores)), key=lambda at: (timelines[at].status != "ok", timelines[at].ticks))
-    whole, counters = timelines[last], Counter(port.counters(timelines[last].ticks))
+    # The run is that of a core that failed, or else of the last to end.
+    last = max(range(len(cores)), key=lambda number: (timelines[number].status != "ok", timelines[number].ticks))
+    whole = timelines[last]
+    counters = Counter(port.counters(whole.ticks))
     for timeline in timelines:
         counters.update(timeline.counters)
     traffic = port.spans()
@@ -63,17 +67,37 @@ def simulate(program: Kea1Program, machine: Kea1) -> Timeline:
     whole = replace(whole, spans=tables, counters=dict(counters), views=tuple((0, record) for record in records))
     if whole.status != "ok":
         return whole
-    joules = energy(program, machine, accesses, records[0].work, len(cores))
+    joules = energy(program.code, machine, records[0].work, len(cores))
     return replace(whole, critical=records[last].critical_path(), energy=joules)
 
 
-def _check_size(program: Kea1Program, machine: Kea1, accesses: Accesses) -> None:
-    cores, table = program.metadata.get("cores", 1), accesses.table
-    _limit(program, "instructions on all its cores", cores * len(program), MOST_INSTRUCTIONS)
+def _cores(
+    env: Environment, port: SharedPort | LpddrPort, steps: Steps, program: Kea1Program, machine: Kea1
+) -> list[Core]:
+    touched, conflicts = footprints(program.code, machine), machine.bank_conflicts
+    loads = bank_loads(touched, len(program), conflicts) if conflicts and conflicts.enabled else None
+    dram_rows = np.flatnonzero(touched.space == Space.DRAM)
+    row_of_pc = np.zeros(len(program), np.int64)
+    row_of_pc[touched.pc[dram_rows]] = dram_rows
+
+    def dram_runs(offset: int, pc: int) -> tuple[np.ndarray, int]:
+        row = row_of_pc[pc]
+        return offset + touched.run_starts(row, repeats=True), int(touched.run[row])
+
+    cores = []
+    for number in range(program.cores):
+        own_dram = number * program.map.dram.total_bytes  # each core has a copy of the map, one after another
+        link = DramLink(port, partial(dram_runs, own_dram), first_rank=number * len(Unit))
+        cores.append(Core(env, program, machine, steps, link, Banks(loads) if loads else None))
+    return cores
+
+
+def _check_size(program: Kea1Program, machine: Kea1) -> None:
+    _limit(program, "instructions on all its cores", program.cores * len(program), MOST_INSTRUCTIONS)
     if machine.dram.timing or machine.has_bank_conflicts:
-        _limit(
-            program, "runs of DRAM", cores * (table.count1 * table.count2)[table.space == Space.DRAM].sum(), _MOST_RUNS
-        )
+        touched = footprints(program.code, machine)
+        runs = touched.run_count[touched.space == Space.DRAM].sum()
+        _limit(program, "runs of DRAM", program.cores * runs, _MOST_RUNS)
 
 
 def _limit(program: Kea1Program, what: str, count: float, most: int) -> None:
@@ -87,7 +111,7 @@ def _run_beside_clients(
     env: Environment,
     port: SharedPort | LpddrPort,
     cores: Sequence[Core],
-    work: Sequence[Step],
+    steps: Steps,
     program: Kea1Program,
     machine: Kea1,
 ) -> None:
@@ -96,22 +120,31 @@ def _run_beside_clients(
     assert background
 
     def send(rank: int, requests: count, size: int, least_cycles: int) -> Event:
-        address = np.array([machine.dram.size * (rank + 1) // (background.clients + 1) + next(requests) * size])
-        served = port.transfer(size, rank=2**16 + rank, limit=size, writes=False, runs=lambda: (address, size))
+        stream_from = machine.dram.size * (rank + 1) // (background.clients + 1)  # the clients are spread evenly
+        address = np.array([stream_from + next(requests) * size])
+        served = port.transfer(
+            size, rank=_FIRST_CLIENT_RANK + rank, limit=size, writes=False, runs=lambda: (address, size)
+        )
         return served & env.timeout(max(least_cycles, background.latency_cycles))
 
     for rank in range(background.clients):
         bus_client.transfer(env, partial(send, rank, count()), background, background.lanes, inf, machine.clock / 1e9)
     # With no transfer under way, a live core starts an instruction in less time than all of them take in turn.
-    longest = sum(2 + (kind in (WORK, TRANSFER)) * first + (kind == WORK) * depth for kind, first, depth, _, _ in work)
+    longest = 2 * len(program) + sum(steps.cycles) + sum(steps.depth)
     demand = background.clients * (background.top_gb_s or inf) * 1e9 / machine.clock
     requests = longest * min(demand, machine.port_bytes_per_cycle) * background.lanes / background.window_bytes
     _limit(program, "background requests to wait beside", requests, _MOST_REQUESTS)
     started_all, before = env.all_of(core.started_all for core in cores), None
     while not started_all.triggered:
         progress = [(core.log.start.count(NOT_YET), core.log.free.count(NOT_YET)) for core in cores]
-        if progress == before and all(waiting == unfinished for waiting, unfinished in progress):
+        no_transfer_under_way = all(unstarted == unfinished for unstarted, unfinished in progress)
+        if progress == before and no_transfer_under_way:
             break
         before = progress
-        env.run(started_all | env.timeout(longest + max(0, *(max(core.log.free) - now(env) for core in cores))))
-    env.run(max(env.now, *(max(core.log.free) for core in cores)) + 1)
+        ahead_of_the_clock = max(_last_free(cores) - now(env), 0)
+        env.run(started_all | env.timeout(ahead_of_the_clock + longest))
+    env.run(max(now(env), _last_free(cores)) + 1)
+
+
+def _last_free(cores: Sequence[Core]) -> int:
+    return max(max(core.log.free) for core in cores)

@@ -1,5 +1,6 @@
 """The kind `kea1`: compiled, timed, computed bit for bit, and stored as .keaf or .kasm."""
 
+from functools import partial
 from typing import TYPE_CHECKING
 
 from archsim.config.kea1 import Kea1
@@ -33,7 +34,10 @@ class Kea1Target(Target[Kea1, Kea1Program, "Params"]):
     @property
     def formats(self) -> Formats[Kea1, Kea1Program]:
         from archsim.isa.kea1 import formats
+        from archsim.isa.kea1.assembly import disassemble
+        from archsim.isa.kea1.validate import validate
+        from archsim.units.instruction_set import OPS
 
         return Formats(
-            formats.SUFFIXES, formats.load, formats.validate, formats.files, formats.disassemble, has_side_files=True
+            formats.SUFFIXES, partial(formats.load, OPS), validate, formats.files, disassemble, has_side_files=True
         )

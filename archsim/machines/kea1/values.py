@@ -1,4 +1,4 @@
-"""Runs and checks KEA-1 programs: the registry's entry for values."""
+"""Runs KEA-1 programs for their values, and checks them for races."""
 
 from collections.abc import Iterator, Mapping
 from itertools import islice
@@ -7,17 +7,19 @@ from math import prod
 import numpy as np
 
 from archsim.config.kea1 import Kea1
-from archsim.isa.kea1 import table as isa
 from archsim.isa.kea1.fields import Space
 from archsim.isa.kea1.footprints import footprints
+from archsim.isa.kea1.op import Unit
 from archsim.isa.kea1.program import Kea1Program
-from archsim.isa.kea1.table import Unit
+from archsim.isa.kea1.storage import Storage
 from archsim.kernel.timeline import Timeline
-from archsim.machines.kea1.core_values import Core
 from archsim.machines.kea1.races import races, shared_events
 from archsim.machines.kea1.unwritten import unwritten_reads
+from archsim.units.semaphore import SIGNAL
 
 _MOST_FINDINGS = 5
+_SIGNALS, _OTHER_STARTS, _DISPATCH = range(3)
+"""The phases of a cycle."""
 
 
 def inspect(program: Kea1Program, machine: Kea1, timeline: Timeline) -> tuple[list[str], list[str]]:
@@ -37,22 +39,23 @@ def execute(
 ) -> dict[str, np.ndarray]:
     """Stage the program's tensors that `values` names, run, and return its outputs and scratch tensors."""
     touched, layout = footprints(program.code, machine), program.map.dram
-    core = Core(machine, int(touched.high[touched.space == Space.DRAM].max(initial=layout.total_bytes)))
-    core.dram[layout.const_offset :][: layout.const_bytes] = np.frombuffer(program.constants, np.int8)
+    # A transfer may run past the end of the map.
+    storage = Storage(machine, int(touched.high[touched.space == Space.DRAM].max(initial=layout.total_bytes)))
+    dram = storage.memories[Space.DRAM]
+    dram[layout.const_offset : layout.const_offset + layout.const_bytes] = np.frombuffer(program.constants, np.int8)
     for tensor in program.map.tensors:
         if (name := program.endpoint(tensor).name) in values:
             data = np.ascontiguousarray(values[name]).ravel().view(np.int8)
-            core.dram[tensor.offset :][: len(data)] = data
+            dram[tensor.offset : tensor.offset + len(data)] = data
     instructions = program.code.instructions()
     for pc in _order(program, timeline).tolist():
         _, op, operands = instructions[pc]
-        if action := core.actions.get(op):
-            action(operands)
+        op.execute(operands, storage)
     results = {}
     for tensor in program.map.tensors:
         if tensor.kind in ("output", "scratch"):
             end = program.endpoint(tensor)
-            stored = np.frombuffer(core.dram, end.dtype, prod(end.shape), tensor.offset)
+            stored = np.frombuffer(dram, end.dtype, prod(end.shape), tensor.offset)
             results[end.name] = stored.reshape(end.shape).copy()
     return results
 
@@ -60,10 +63,11 @@ def execute(
 def _order(program: Kea1Program, timeline: Timeline) -> np.ndarray:
     """The pcs as they take effect: by cycle, and within one as the hardware takes them."""
     assert timeline.order is not None
-    pcs = np.arange(program.entry_pc, len(program))
-    opcodes, units = program.code.opcodes[pcs], program.code.units[pcs]
-    phases = np.select([units == Unit.CTRL, opcodes == isa.SIGNAL.code], [2, 0], default=1)
-    return pcs[np.lexsort((units, phases, timeline.order[pcs]))]
+    units, pcs = program.code.units, np.arange(program.entry_pc, len(program))
+    phase = np.full(len(program), _OTHER_STARTS)
+    phase[program.code.of(SIGNAL).pcs] = _SIGNALS
+    phase[units == Unit.CTRL] = _DISPATCH
+    return pcs[np.lexsort((units[pcs], phase[pcs], timeline.order[pcs]))]  # the last key counts most
 
 
 def _first_few(findings: Iterator[str], what: str) -> list[str]:

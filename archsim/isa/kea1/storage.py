@@ -1,0 +1,85 @@
+"""The values in a core's memories, and the strided patterns in which instructions reach them."""
+
+from typing import Generic, NamedTuple
+
+import numpy as np
+
+from archsim.config.kea1 import Kea1
+from archsim.isa.kea1.arithmetic import Ints
+from archsim.isa.kea1.fields import Space
+
+Dimension = tuple[Ints | int, Ints | int]
+"""A count and a stride."""
+
+ONCE = (1, 0)
+
+
+class Touch(NamedTuple, Generic[Ints]):
+    """`outer` by `inner` runs of `run` addresses, from `base`. One that both reads and writes adds to what is there.
+
+    An address is a byte, or in ACC a word, whatever the size of the elements.
+    """
+
+    space: Ints | int
+    base: Ints | int
+    run: Ints | int
+    inner: Dimension[Ints]
+    outer: Dimension[Ints]
+    reads: Ints | int
+    writes: bool
+
+
+class Storage:
+    """Memories start as zeros, which is how an unwritten one reads."""
+
+    def __init__(self, machine: Kea1, dram_bytes: int) -> None:
+        self.machine = machine
+        self.memories: dict[int, np.ndarray] = {
+            Space.SPM_A: np.zeros(machine.spm_a.size, np.int8),
+            Space.SPM_W: np.zeros(machine.spm_w.size, np.int8),
+            Space.ACC: np.zeros(machine.acc_words, np.int32),
+            Space.DRAM: np.zeros(dram_bytes, np.int8),
+        }
+        # float32 goes through BLAS, and holds any sum of up to 1,024 int8 products exactly.
+        self.weight_banks = np.zeros((machine.mxu.banks, machine.mxu.rows, machine.mxu.cols), np.float32)
+
+    def run(self, touch: Touch[int]) -> np.ndarray:
+        """A view of a touch that is a single run."""
+        return self.memories[touch.space][touch.base : touch.base + touch.run]
+
+    def view(self, touch: Touch[int]) -> np.ndarray:
+        """A view with the axes outer, inner and run."""
+        return strided(self.memories[touch.space], touch.base, touch.outer, touch.inner, (touch.run, 1))
+
+    def store(self, touch: Touch[int], values: np.ndarray) -> None:
+        """Writes or adds the runs as if one after another."""
+        target = self.view(touch)
+        values = values.reshape(target.shape)
+        # NumPy adds only once where the runs of a view overlap, so those go one at a time.
+        pieces = np.ndindex(target.shape[:2]) if _runs_may_overlap(touch) else [...]
+        for piece in pieces:
+            if touch.reads:
+                target[piece] += values[piece]
+            else:
+                target[piece] = values[piece]
+
+
+def strided(memory: np.ndarray, base: int, *dimensions: Dimension[int]) -> np.ndarray:
+    """A view of `memory` from the address `base`, with an axis for each dimension."""
+    size = memory.itemsize
+    shape, strides = [], []
+    for count, stride in dimensions:
+        shape.append(count)
+        strides.append(stride * size)
+    return np.ndarray(shape, memory.dtype, memory, base * size, strides)
+
+
+def _runs_may_overlap(touch: Touch[int]) -> bool:
+    """They cannot where each stride, from the shortest up, steps over all that the shorter ones cover."""
+    covered = touch.run
+    repeats = [(abs(stride), count) for count, stride in (touch.inner, touch.outer) if count > 1]
+    for stride, count in sorted(repeats):
+        if stride < covered:
+            return True
+        covered += stride * (count - 1)
+    return False
