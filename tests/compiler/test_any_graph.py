@@ -16,8 +16,8 @@ from archsim.config.loader import load_machine
 from archsim.isa.kea1.validate import validate
 from archsim.plan import CompileOptions, HostStep
 from archsim_compiler.kea1 import compile_graph, refine
-from archsim_compiler.kea1.scheduling.residency import NoRoomError
-from archsim_compiler.kea1.search import attempt
+from archsim_compiler.kea1.search import attempt, candidate_of
+from archsim_compiler.kea1.shortage import NoRoomError
 from random_graphs import RandomGraph, random_machine, with_delays
 from reference import FULL, needs_full_data
 
@@ -51,14 +51,14 @@ def test_random_graphs_on_random_machines_are_exact_under_any_delays(seed):
 def wandering(seed):
     """In place of the search: takes each change that fits, whether or not it is faster."""
 
-    def improve(flow, options, trial, on_trial):
+    def improve(fusion, options, trial, on_trial):
         random = Random(seed)
         for proposals in (
             refine._retilings,
             *[refine._shares_for_dwu, refine._local_changes, refine._local_changes] * 2,
         ):
             with suppress(NoRoomError):
-                trial = attempt(flow, options, *next(proposals(flow, trial, random)))
+                trial = attempt(candidate_of(fusion, *next(proposals(fusion, trial, random))), options)
         return trial
 
     return improve

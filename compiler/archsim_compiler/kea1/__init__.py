@@ -1,4 +1,14 @@
-"""The KEA-1 back end. docs/compiler.md walks through its passes."""
+"""The KEA-1 back end. Each stage makes one type from the one before, and docs/compiler.md walks through them.
+
+    matching.match                Graph -> Segments of Kernels, with host steps between them
+    mapping.tiling.tile           Kernels -> a Tiling for each chain of them
+    mapping.mapper.map_segment    Tilings -> a Mapping for each Kernel
+    lowering.lower.lower          Mappings -> Tasks
+    scheduling.schedule.schedule  Tasks -> Schedules, one for each program
+    scheduling.emit.emit          Schedules -> programs
+
+`search` and `refine` run the middle four for each tiling that they try, and keep the best Schedules.
+"""
 
 from dataclasses import replace
 from itertools import count
@@ -11,9 +21,10 @@ from archsim.plan import Compiled, CompileOptions, HostStep, Progress, endpoints
 from archsim.workloads.graph import Graph
 from archsim.workloads.operators import macs
 from archsim_compiler.kea1 import refine, search
-from archsim_compiler.kea1.cores import part_for_each
-from archsim_compiler.kea1.mapping.fusion import Flow
-from archsim_compiler.kea1.matching import partition
+from archsim_compiler.kea1.cores import share_of_each
+from archsim_compiler.kea1.kernels import Segment
+from archsim_compiler.kea1.mapping.fusion import Fusion
+from archsim_compiler.kea1.matching import match
 from archsim_compiler.kea1.scheduling.emit import emit
 from archsim_compiler.passes import GRAPH_PASSES
 
@@ -36,15 +47,29 @@ def check_size(graph: Graph) -> None:
 def compile_graph(
     graph: Graph, machine: Kea1, options: CompileOptions, progress: Progress | None = None, params: Params | None = None
 ) -> Compiled:
-    simplified, copies = part_for_each(graph, machine.cores)
-    one_core, items = (
-        machine.model_validate(machine.model_dump() | {"cores": 1}),
-        simplified.tensors[graph.outputs[0]].shape[0],
-    )
+    one_core = machine.model_validate(machine.model_dump() | {"cores": 1})
+    share, copies = share_of_each(graph, machine.cores)
     for rewrite in GRAPH_PASSES:
-        simplified = rewrite(simplified)
-    parts, table, notes = partition(simplified, one_core)
-    trials, done = (refine.TRIALS[options.effort] * sum(not isinstance(part, HostStep) for part in parts), count(1))
+        share = rewrite(share)
+    parts, layers, notes = match(share, one_core)
+    if copies > 1 and not any(isinstance(part, Segment) for part in parts):  # the host takes the whole batch
+        return replace(compile_graph(graph, one_core, options, progress), machine=machine)
+    steps = _steps(parts, one_core, copies, options, progress)
+
+    batch, items = (each.tensors[each.outputs[0]].shape[0] for each in (graph, share))
+    layers = [layer._replace(macs=(layer.macs or 0) * batch // items) for layer in layers]
+    if copies < machine.cores:
+        notes.append(f"{copies} of the {machine.cores} cores work: this batch cannot be divided further")
+    inputs, outputs = endpoints(graph, graph.inputs), endpoints(graph, graph.outputs)
+    return Compiled(graph.name, machine, tuple(steps), tuple(layers), inputs, outputs, graph, (*graph.notes, *notes))
+
+
+def _steps(
+    parts: list[Segment | HostStep], machine: Kea1, copies: int, options: CompileOptions, progress: Progress | None
+) -> list[Program | HostStep]:
+    """Each segment becomes one program or more, which `copies` cores run."""
+    segments = [part for part in parts if isinstance(part, Segment)]
+    trials, done = refine.TRIALS[options.effort] * len(segments), count(1)
 
     def on_trial() -> None:
         if progress:
@@ -54,17 +79,10 @@ def compile_graph(
     for part in parts:
         if isinstance(part, HostStep):
             steps.append(part)
-        else:
-            flow = Flow(part, one_core, options.fusion)
-            trial = refine.improve(flow, options, search.first_fit(flow, options), on_trial)
-            with search.collector_paused():
-                programs = emit(part, trial.endpoints, trial.programs, one_core)
-                steps += [program.annotated(cores=copies) for program in programs] if copies > 1 else programs
-    if copies > 1 and all(isinstance(step, HostStep) for step in steps):
-        return replace(compile_graph(graph, one_core, options, progress), machine=machine)
-    batch = graph.tensors[graph.outputs[0]].shape[0]
-    table = [layer._replace(macs=(layer.macs or 0) * batch // items) for layer in table]
-    if copies < machine.cores:
-        notes = [*notes, f"{copies} of the {machine.cores} cores work: this batch cannot be divided further"]
-    ends = endpoints(graph, graph.inputs), endpoints(graph, graph.outputs)
-    return Compiled(graph.name, machine, tuple(steps), tuple(table), *ends, graph, (*graph.notes, *notes))
+            continue
+        fusion = Fusion(part, machine, options.fusion)
+        best = refine.improve(fusion, options, search.first_fit(fusion, options), on_trial)
+        with search.collector_paused():
+            programs = emit(part, best.endpoints, best.schedules, machine)
+        steps += [program.annotated(cores=copies) for program in programs] if copies > 1 else programs
+    return steps

@@ -1,11 +1,70 @@
-"""Ranges and boxes, and ways to cut them."""
+"""Images, windows and boxes, and ways to cut them."""
 
 from itertools import pairwise
 from typing import NamedTuple
 
 from archsim.isa.kea1.arithmetic import ceil_div
-from archsim_compiler.kea1.kernels import Axis
-from archsim_compiler.kea1.lowering.tasks import Access, Buffer
+from archsim.workloads.dtypes import DType
+
+
+class Image(NamedTuple):
+    """A tensor's extents, as a batch of images."""
+
+    batch: int
+    height: int
+    width: int
+    channels: int
+    dtype: DType
+
+    @property
+    def pixels(self) -> int:
+        return self.batch * self.height * self.width
+
+    @property
+    def pixel_bytes(self) -> int:
+        return self.dtype.nbytes(self.channels)
+
+    @property
+    def nbytes(self) -> int:
+        return self.pixels * self.pixel_bytes
+
+    def __str__(self) -> str:
+        return f"{self.dtype}[{self.batch}, {self.height}, {self.width}, {self.channels}]"
+
+
+class Axis(NamedTuple):
+    """A sliding window, along one axis."""
+
+    taps: int = 1
+    stride: int = 1
+    dilation: int = 1
+    before: int = 0
+    after: int = 0
+
+    @property
+    def span(self) -> int:
+        return (self.taps - 1) * self.dilation + 1
+
+    @property
+    def halo(self) -> int:
+        """The inputs that neighbouring outputs share."""
+        return max(self.span - self.stride, 0)
+
+    @property
+    def border(self) -> int:
+        """The wider of its two paddings."""
+        return max(self.before, self.after)
+
+    def extent(self, outputs: int) -> int:
+        return (outputs - 1) * self.stride + self.span
+
+    def reads(self, outputs: range) -> range:
+        """The input positions behind these outputs, padding included."""
+        first = outputs.start * self.stride - self.before
+        return range(first, first + self.extent(len(outputs)))
+
+
+POINT = Axis()
 
 
 class Box(NamedTuple):
@@ -15,22 +74,6 @@ class Box(NamedTuple):
     rows: range
     cols: range
     channels: range
-
-
-class View(NamedTuple):
-    """Where a box lies in a buffer. `origin` is where pixel (0, 0) would be."""
-
-    buffer: Buffer
-    origin: int
-    row_stride: int
-    pixel_stride: int
-
-    def at(self, row: int, col: int) -> tuple[Buffer, int]:
-        return self.buffer, self.origin + row * self.row_stride + col * self.pixel_stride
-
-    def access(self, rows: range, cols: range, overreach: int = 0) -> Access:
-        end = self.at(rows[-1], cols.stop)[1] + overreach
-        return Access(self.buffer, self.at(rows.start, cols.start)[1], min(end, self.buffer.size))
 
 
 def round_up(amount: int, step: int) -> int:
@@ -54,14 +97,9 @@ def split(whole: range, most: int) -> list[range]:
     return ranges(even_cuts(whole, ceil_div(len(whole), max(most, 1))))
 
 
-def chunks(count: int, width: int) -> list[range]:
-    return [range(start, min(start + width, count)) for start in range(0, count, width)]
-
-
-def needed_cuts(axis: Axis, cuts: list[int], size: int) -> list[int]:
-    """For each cut of a layer's output, how much of its input must exist by then."""
-    inner = [min(max(axis.reads(range(cut)).stop, 0), size) if cut else 0 for cut in cuts[1:-1]]
-    return [0, *inner, size]
+def chunks(whole: range, width: int) -> list[range]:
+    """Into parts of `width`, and a last one of the rest."""
+    return [whole[start : start + width] for start in range(0, len(whole), width)]
 
 
 def tile_shape(rows: int, cols: int, gap: int, most_pixels: int) -> tuple[int, int]:

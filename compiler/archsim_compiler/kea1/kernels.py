@@ -1,92 +1,42 @@
-"""Layers: the runs of Graph nodes that KEA-1 does in one go, from int8 to int8."""
+"""Kernels: the groups of operators that KEA-1 does in one go, from int8 to int8."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
-from enum import Enum, auto
+from enum import Enum
 from functools import cached_property
-from math import prod
-from typing import NamedTuple
 
 import numpy as np
 
+from archsim.isa.kea1.arithmetic import ceil_div
 from archsim.workloads.graph import Graph
+from archsim_compiler.kea1.geometry import POINT, Axis, Image
 
 
 class Kind(Enum):
-    DENSE = auto()
-    """On the MXU. A grouped layer, or a depthwise one that the DWU cannot do, skips its zero tiles."""
-    VECTOR = auto()
-    """One row times a matrix, on the DWU."""
-    DEPTHWISE = auto()
-    GLOBAL_POOL = auto()
-    MAX_POOL = auto()
-    ADD = auto()
+    """What a kernel computes. Its mapping says on which unit."""
 
-
-class Image(NamedTuple):
-    count: int  # type: ignore[assignment]
-    height: int
-    width: int
-    channels: int
-
-    @property
-    def pixels(self) -> int:
-        return self.count * self.height * self.width
-
-    @property
-    def size(self) -> int:
-        return prod(self)
-
-
-class Axis(NamedTuple):
-    """A sliding window, along one axis."""
-
-    kernel: int = 1
-    stride: int = 1
-    dilation: int = 1
-    before: int = 0
-    after: int = 0
-
-    @property
-    def span(self) -> int:
-        return (self.kernel - 1) * self.dilation + 1
-
-    @property
-    def halo(self) -> int:
-        """The inputs that neighbouring outputs share."""
-        return max(self.span - self.stride, 0)
-
-    def extent(self, outputs: int) -> int:
-        return (outputs - 1) * self.stride + self.span
-
-    def reads(self, outputs: range) -> range:
-        """The input positions behind these outputs, padding included."""
-        first = outputs.start * self.stride - self.before
-        return range(first, first + self.extent(len(outputs)))
-
-
-POINT = Axis()
-
-
-def int8_parts(values: np.ndarray, count: int) -> list[np.ndarray]:
-    """Arrays within int8 that add up to `values`."""
-    parts = []
-    for _ in range(count):
-        parts.append(values.clip(-128, 127))
-        values = values - parts[-1]
-    return parts
+    CONVOLUTION = "convolution"
+    """Any weighted sum over a window: also a fully connected layer, an average pool or a lone rescale."""
+    PRODUCT = "product"
+    """Of two activations: the second input stands in for the weights."""
+    GLOBAL_POOL = "global pool"
+    MAX_POOL = "max pool"
+    ADD = "add"
 
 
 @dataclass(frozen=True, eq=False)
-class Layer:
+class Kernel:
+    """Its loops run over `result`, over the window (`down` and `across`), and over the channels of `source`."""
+
     kind: Kind
-    row: int
-    """In the Plan's layer table."""
-    name: str
+    operators: tuple[str, ...]
+    """The names of the nodes that it fuses."""
     inputs: tuple[str, ...]
     output: str
     source: Image
     result: Image
+    layer: int = 0
+    """Its row in the reports."""
     down: Axis = POINT
     across: Axis = POINT
     pad_value: int = 0
@@ -97,11 +47,20 @@ class Layer:
     make_weights: Callable[[], np.ndarray] | None = None
     """As [tap, input within its group, output]."""
     operand_zeros: tuple[int, int] = (0, 0)
-    """The zero points of a product of two activations."""
+    """The zero points of a product's inputs."""
     make_records: Callable[[], bytes] | None = None
     """VQUANT's records, or VADD's one."""
     zero_point: int = 0
     clamp: tuple[int, int] = (-128, 127)
+
+    def __str__(self) -> str:
+        window = f", window {self.down.taps}x{self.across.taps}" if self.taps > 1 else ""
+        groups = f", {self.groups} groups" if self.groups > 1 else ""
+        return f"{self.name}: {self.kind.value} {self.source} -> {self.result}{window}{groups}"
+
+    @property
+    def name(self) -> str:
+        return self.output
 
     @cached_property
     def weights(self) -> np.ndarray:
@@ -113,53 +72,46 @@ class Layer:
         assert self.make_records
         return self.make_records()
 
-    @property
+    @cached_property
     def taps(self) -> int:
-        return self.down.kernel * self.across.kernel
+        return self.down.taps * self.across.taps
 
-    @property
-    def is_product(self) -> bool:
-        """Of two activations: the second input stands in for the weights."""
-        return self.kind is Kind.DENSE and len(self.inputs) == 2
-
-    @property
-    def is_plain_matrix(self) -> bool:
-        return self.kind is Kind.DENSE and self.is_pointwise and self.groups == self.planes == len(self.inputs) == 1
-
-    def fan_in(self, outputs: range) -> range:
-        """The input channels that these outputs depend on."""
-        ins, outs = self.source.channels // self.groups, self.result.channels // self.groups
-        return range(outputs.start // outs * ins, -(-outputs.stop // outs) * ins)
-
-    @property
+    @cached_property
     def is_pointwise(self) -> bool:
         return self.down == self.across == POINT and self.kind is not Kind.GLOBAL_POOL
 
     @property
-    def keeps_channels(self) -> bool:
-        """Whether a chunk of the output needs only the same chunk of the input."""
-        return self.kind not in (Kind.DENSE, Kind.VECTOR)
+    def is_plain_matrix(self) -> bool:
+        return self.kind is Kind.CONVOLUTION and self.is_pointwise and self.groups == self.planes == 1
+
+    def fan_in(self, outputs: range) -> range:
+        """The input channels that these outputs depend on."""
+        ins, outs = self.source.channels // self.groups, self.result.channels // self.groups
+        return range(outputs.start // outs * ins, ceil_div(outputs.stop, outs) * ins)
 
 
 @dataclass(frozen=True, eq=False)
 class Segment:
-    """Layers that run with no host step among them. Tensors go by the name they had before any reshape."""
+    """Kernels that run with no host step among them. Tensors go by the name they had before any reshape."""
 
     graph: Graph
-    layers: tuple[Layer, ...]
-    outputs: Mapping[str, str]
-    """What the segment hands on, and the layer output that each is."""
+    kernels: tuple[Kernel, ...]
+    outputs: dict[str, str]
+    """What the segment hands on, and the kernel's output that each is."""
+
+    def __str__(self) -> str:
+        return "\n".join(map(str, self.kernels))
 
     @cached_property
-    def producer(self) -> dict[str, Layer]:
-        return {layer.output: layer for layer in self.layers}
+    def producer(self) -> dict[str, Kernel]:
+        return {kernel.output: kernel for kernel in self.kernels}
 
     @cached_property
-    def readers(self) -> dict[str, list[Layer]]:
-        found: dict[str, list[Layer]] = {layer.output: [] for layer in self.layers}
-        for layer in self.layers:
-            for name in layer.inputs:
-                found.setdefault(name, []).append(layer)
+    def readers(self) -> dict[str, list[Kernel]]:
+        found: dict[str, list[Kernel]] = {kernel.output: [] for kernel in self.kernels}
+        for kernel in self.kernels:
+            for name in kernel.inputs:
+                found.setdefault(name, []).append(kernel)
         return found
 
     @cached_property

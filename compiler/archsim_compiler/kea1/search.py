@@ -1,24 +1,23 @@
-"""Runs passes 3 to 6, down a ladder of fallbacks until the segment fits."""
+"""Tries mappings of a segment, down a ladder of fallbacks until one fits."""
 
 import gc
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
-from archsim.config.kea1 import INSTRUCTION_BYTES, MOST_INSTRUCTIONS, Kea1
+from archsim.config.kea1 import INSTRUCTION_BYTES, MOST_INSTRUCTIONS
 from archsim.errors import CompileError
-from archsim.isa.kea1.op import Unit
 from archsim.plan import CompileOptions
 from archsim_compiler.kea1.lowering.lower import lower
-from archsim_compiler.kea1.lowering.tasks import Buffer, Job
-from archsim_compiler.kea1.mapping.estimates import Cut
-from archsim_compiler.kea1.mapping.fusion import Flow
-from archsim_compiler.kea1.mapping.settings import Settings
+from archsim_compiler.kea1.lowering.tasks import COMPUTE_UNITS, Buffer
+from archsim_compiler.kea1.mapping import estimates
+from archsim_compiler.kea1.mapping.fusion import Fusion
+from archsim_compiler.kea1.mapping.mapper import map_segment
+from archsim_compiler.kea1.mapping.mappings import MappedSegment
+from archsim_compiler.kea1.mapping.settings import Settings, Tilings
 from archsim_compiler.kea1.mapping.tiling import tile
-from archsim_compiler.kea1.scheduling import emit
-from archsim_compiler.kea1.scheduling.residency import NoRoomError
-from archsim_compiler.kea1.scheduling.schedule import schedule
-from archsim_compiler.kea1.scheduling.semaphores import Pair, synchronise
+from archsim_compiler.kea1.scheduling.schedule import Schedule, schedule
+from archsim_compiler.kea1.shortage import NoRoomError
 
 _LADDER = (
     Settings(),
@@ -40,43 +39,55 @@ _DISAPPOINTING, _FEW_JOBS = 1.15, 12_000
 _TRAFFIC_PRICE, _INSTRUCTION_PRICE, _SPLIT_PRICE = 0.03, 0.5, 0.01
 
 
-class Trial(NamedTuple):
+class Candidate(NamedTuple):
+    """A segment's mappings, and the choices that they follow from."""
+
     settings: Settings
-    cuts: tuple[Cut, ...]
+    tilings: Tilings
+    mapped: MappedSegment
+
+
+class Trial(NamedTuple):
+    candidate: Candidate
     endpoints: dict[str, Buffer]
-    programs: list[tuple[list[Job], list[Pair]]]
+    schedules: list[Schedule]
     cycles: int
     busiest: float
     """Both as modelled: the whole, and the work of the busiest unit or port."""
     cost: float
 
 
-def first_fit(flow: Flow, options: CompileOptions) -> Trial:
-    best = _down_the_ladder(flow, options)
-    is_quick = sum(len(jobs) for jobs, _ in best.programs) <= _FEW_JOBS
-    if is_quick and best.settings == _LADDER[0] and best.cycles > _DISAPPOINTING * best.busiest:
+def candidate_of(fusion: Fusion, settings: Settings, tilings: Tilings) -> Candidate:
+    return Candidate(settings, tilings, map_segment(fusion, tilings, settings))
+
+
+def first_fit(fusion: Fusion, options: CompileOptions) -> Trial:
+    best = _down_the_ladder(fusion, options)
+    is_quick = sum(len(each.jobs) for each in best.schedules) <= _FEW_JOBS
+    if is_quick and best.candidate.settings == _LADDER[0] and best.cycles > _DISAPPOINTING * best.busiest:
         for settings in _SECOND_OPINIONS:
             with suppress(NoRoomError):
-                other = attempt(flow, options, settings, tile(flow, settings).cuts)
+                other = attempt(candidate_of(fusion, settings, tile(fusion, settings)), options)
                 best = min(best, other, key=lambda trial: trial.cost)
     return best
 
 
-def _down_the_ladder(flow: Flow, options: CompileOptions) -> Trial:
+def _down_the_ladder(fusion: Fusion, options: CompileOptions) -> Trial:
     cause = ""
     for settings in _LADDER:
-        cuts, instructions = tile(flow, settings)
-        if instructions > MOST_INSTRUCTIONS:
+        tilings = tile(fusion, settings)
+        costs = (estimates.estimate(fusion, *each) for each in zip(fusion.chains, tilings, strict=True))
+        if (instructions := sum(cost.instructions for cost in costs)) > MOST_INSTRUCTIONS:
             cause = cause or (
                 f"it takes about {instructions:.2g} instructions, and the compiler stops at "
                 f"{MOST_INSTRUCTIONS:,}. `archsim estimate` gives bounds for any size"
             )
             break
         try:
-            return attempt(flow, options, settings, cuts)
+            return attempt(candidate_of(fusion, settings, tilings), options)
         except NoRoomError as error:
             cause = str(error)
-    raise CompileError(f"{flow.segment.graph.name} does not fit {flow.machine.name}: {cause}.")
+    raise CompileError(f"{fusion.segment.graph.name} does not fit {fusion.machine.name}: {cause}.")
 
 
 @contextmanager
@@ -92,35 +103,36 @@ def collector_paused() -> Iterator[None]:
 
 
 @collector_paused()
-def attempt(flow: Flow, options: CompileOptions, settings: Settings, cuts: tuple[Cut, ...]) -> Trial:
-    """Raises NoRoomError. Semaphores are counted only at the end, so an overlong program is cut again."""
-    machine, capacity = flow.machine, flow.machine.imem_instructions
+def attempt(candidate: Candidate, options: CompileOptions) -> Trial:
+    """Lower and schedule it. Raises NoRoomError."""
+    machine = candidate.mapped.machine
+    capacity = machine.imem_instructions
     roomy = int(0.97 * capacity)
-    tasks, endpoints = lower(flow, cuts, settings)
-    least = sum(job.count for task in tasks for job in task.jobs) + 3 * len(tasks)
-    budget = None if least < capacity else roomy
-    while True:
-        programs = [(jobs, synchronise(jobs)) for jobs in schedule(tasks, machine, options, settings, budget)]
-        lengths = [emit.length(*program) for program in programs]
-        if (longest := max(lengths)) <= capacity:
+    tasks, endpoints = lower(candidate.mapped)
+    rough_length = sum(job.count for task in tasks for job in task.jobs) + 3 * len(tasks)
+    budget = None if rough_length < capacity else roomy
+    while True:  # semaphores are counted only at the end, so an overlong program is cut again
+        schedules = schedule(tasks, machine, options, candidate.settings, budget)
+        longest = max(schedules, key=lambda each: each.length)
+        if longest.length <= capacity:
             break
         if budget and budget < capacity // 4:
-            layer = programs[lengths.index(longest)][0][-1].layer
-            raise NoRoomError(layer.name, "IMEM", INSTRUCTION_BYTES * longest, machine.imem.size)
-        budget = int(0.95 * budget * capacity / longest) if budget else roomy
-        tasks, endpoints = lower(flow, cuts, settings)
-    for jobs, pairs in programs:
-        _check_events(jobs, pairs, machine)
-    every = [job for jobs, _ in programs for job in jobs]
-    cycles = sum(max(job.retired for job in jobs) for jobs, _ in programs)
-    traffic = sum(job.moved_bytes for job in every) / machine.roofs.dram_bytes_per_cycle
-    busiest = max(traffic, *(sum(job.cycles for job in every if job.unit is unit) for unit in list(Unit)[: Unit.DMA0]))
-    cost = (
-        cycles * (1 + _SPLIT_PRICE * (len(programs) > 1)) + _TRAFFIC_PRICE * traffic + _INSTRUCTION_PRICE * sum(lengths)
-    )
-    return Trial(settings, cuts, endpoints, programs, cycles, busiest, cost)
+            needed = INSTRUCTION_BYTES * longest.length
+            raise NoRoomError(longest.jobs[-1].kernel.name, "IMEM", needed, machine.imem.size)
+        budget = int(0.95 * budget * capacity / longest.length) if budget else roomy
+        tasks, endpoints = lower(candidate.mapped)  # scheduling uses its tasks up
+    for each in schedules:
+        if len(each.events) > machine.dispatch.events:
+            layer = each.jobs[-1].kernel.name
+            raise NoRoomError(layer, "the dispatcher", len(each.events), machine.dispatch.events, "events")
+    return _judged(candidate, endpoints, schedules)
 
 
-def _check_events(jobs: list[Job], pairs: list[Pair], machine: Kea1) -> None:
-    if (needed := len({(pair.producer.unit, pair.waiter) for pair in pairs})) > machine.dispatch.events:
-        raise NoRoomError(jobs[-1].layer.name, "the dispatcher", needed, machine.dispatch.events, "events")
+def _judged(candidate: Candidate, endpoints: dict[str, Buffer], schedules: list[Schedule]) -> Trial:
+    jobs = [job for each in schedules for job in each.jobs]
+    cycles = sum(max(job.retired for job in each.jobs) for each in schedules)
+    traffic = sum(job.moved_bytes for job in jobs) / candidate.mapped.machine.roofs.dram_bytes_per_cycle
+    busiest = max(traffic, *(sum(job.cycles for job in jobs if job.unit is unit) for unit in COMPUTE_UNITS))
+    cost = cycles * (1 + _SPLIT_PRICE if len(schedules) > 1 else 1) + _TRAFFIC_PRICE * traffic
+    cost += _INSTRUCTION_PRICE * sum(each.length for each in schedules)
+    return Trial(candidate, endpoints, schedules, cycles, busiest, cost)

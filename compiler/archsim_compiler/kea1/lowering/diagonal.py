@@ -1,93 +1,78 @@
-"""Part of a pointwise layer on the DWU, beside the MXU, at about a third of its speed.
+"""Part of a pointwise kernel on the DWU, beside the MXU, at about a third of its speed.
 
 Lane c of a tap at byte offset d reads input channel d + c. So each tap is one diagonal of the weight matrix, and
 all the diagonals together give every lane every input. Taps that fall on a neighbouring pixel get zero weights.
 """
 
+from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
 
-from archsim.config.kea1 import Kea1
 from archsim.isa.kea1.fields import Space
-from archsim_compiler.kea1.geometry import Box, round_up, split, tiles
-from archsim_compiler.kea1.kernels import Layer
+from archsim_compiler.kea1.geometry import Box, split, tiles
 from archsim_compiler.kea1.lowering import moves
-from archsim_compiler.kea1.lowering.dwconv import SMALL, dwconv, tile_pixels
+from archsim_compiler.kea1.lowering.dwconv import dwconv
 from archsim_compiler.kea1.lowering.site import Site
-from archsim_compiler.kea1.lowering.tasks import Access, Buffer, Job, whole
-from archsim_compiler.kea1.mapping.fusion import Flow
+from archsim_compiler.kea1.lowering.tasks import Access, Buffer, Job, Place, whole
+from archsim_compiler.kea1.mapping.mappings import Chunk
+from archsim_compiler.kea1.mapping.unit_costs import SMALL, diagonal_margin, diagonal_offsets
 
 
-def suits(flow: Flow, layer: Layer) -> bool:
-    """It must read plain blocks, with an even pixel size, and write them."""
-    plain = flow.on_chip(layer, layer.inputs[0]) and layer.output not in flow.frame_reader
-    return plain and layer.is_plain_matrix and not (layer.inputs[0] in flow.packed or flow.machine.granule % 2)
-
-
-def _first_taps(pixel_bytes: int, lanes: int) -> range:
-    """The offset of each DWCONV. With a stride of 2 its kernel rows are half a pixel apart."""
-    return range(1 - lanes, max(pixel_bytes // 2 + 1 - lanes, 0), SMALL)
-
-
-def margin(channels: int, machine: Kea1) -> int:
-    """How far the taps reach past either end of a block."""
-    lanes = machine.dwu.lanes
-    return max(_first_taps(round_up(channels, machine.granule), lanes).stop, 0) + lanes + SMALL
-
-
-def lower(site: Site, box: Box) -> None:
-    layer, source, machine = site.layer, site.sources[0], site.machine
-    width = site.width(box.channels)
+def lower(site: Site, box: Box, chunk: Chunk) -> Iterator[list[Job]]:
+    kernel, width = site.kernel, site.width(box.channels)
     loads = site.tasks.once((site, box.channels), lambda: _loads(site, box.channels))
-    most = tile_pixels(width, site.tile_words, machine)
     # A DWCONV here runs along one line of pixels, which rows form only at their full width.
-    for tile in tiles(box, 0, most if len(box.cols) == layer.result.width else min(most, len(box.cols))):
-        acc, jobs = Buffer(Space.ACC, len(tile.rows) * len(tile.cols) * width, high=True), list[Job]()
-        for inputs, (blob, offset) in loads:
-            view, reach = site.window(box, inputs), margin(len(inputs), machine)
-            strides = {"a_row_stride": view.pixel_stride // 2, "a_pix_stride": 1, "stride": 1, "channels": width}
+    is_full_width = len(box.cols) == kernel.result.width
+    for tile in tiles(box, 0, chunk.tile_pixels if is_full_width else min(chunk.tile_pixels, len(box.cols))):
+        pixels = len(tile.rows) * len(tile.cols)
+        acc = Buffer(Space.ACC, pixels * width, high=True)
+        jobs: list[Job] = []
+        for inputs, (weights, offset) in loads.items():
+            view, reach = site.window(box, inputs), diagonal_margin(len(inputs), site.machine)
+            strides = {"a_row_stride": view.pixel_stride // 2, "a_pix_stride": 1, "stride": 1}
             _, low, high = view.access(tile.rows, tile.cols, reach)
-            drafts = [
-                dwconv(
-                    SMALL, (view.buffer, low + first), (blob, offset + index * SMALL**2 * width), acc,
-                    bool(jobs or index), out_h=len(tile.rows) * len(tile.cols), **strides,
+            drafts = []
+            for index, first in enumerate(_offsets(site, inputs)):
+                image, taps = (view.buffer, low + first), (weights, offset + index * SMALL**2 * width)
+                drafts.append(
+                    dwconv(SMALL, image, taps, acc, bool(jobs or index), out_h=pixels, channels=width, **strides)
                 )
-                for index, first in enumerate(_first_taps(source.pixel_bytes(inputs), machine.dwu.lanes))
-            ]  # fmt: skip
-            jobs.append(
-                site.tasks.job(layer, drafts, [Access(view.buffer, low - reach, high), whole(blob)], [whole(acc)])
-            )
-        site.tasks.add([*jobs, *site.drain(tile, acc, width, (blob, 0))])
+            reads = [Access(view.buffer, low - reach, high), whole(weights)]
+            jobs.append(site.tasks.job(kernel, drafts, reads, [whole(acc)]))
+        yield [*jobs, *site.drain(tile, acc, width, (weights, 0))]
 
 
-def _loads(site: Site, outputs: range) -> list[tuple[range, moves.Place]]:
-    """Where the kernels for each input chunk lie. Every load begins with the VQUANT records."""
-    source, lanes = site.sources[0], site.machine.dwu.lanes
-    kernel_bytes = SMALL**2 * site.width(outputs)
-    sizes = [len(_first_taps(source.pixel_bytes(inputs), lanes)) * kernel_bytes for inputs in source.chunks]
-    places = []
-    for group in split(range(len(sizes)), site.blob_bytes // sizes[0]):
-        offset, members = site.record_bytes(outputs), source.chunks[group.start : group.stop]
-        size = offset + sum(sizes[group.start : group.stop])
-        blob = moves.constant(site.tasks, site.layer, Space.SPM_W, size, partial(_data, site, members, outputs))
-        for index in group:
-            places.append((source.chunks[index], (blob, offset)))
-            offset += sizes[index]
+def _offsets(site: Site, inputs: range) -> range:
+    return diagonal_offsets(site.read.pixel_bytes(inputs), site.machine.dwu.lanes)
+
+
+def _loads(site: Site, outputs: range) -> dict[range, Place]:
+    """Where the weights for each input chunk lie. Every load begins with the VQUANT records."""
+    every = site.read.chunks
+    sizes = {inputs: len(_offsets(site, inputs)) * SMALL**2 * site.weight_bytes(outputs) for inputs in every}
+    places = {}
+    for group in split(range(len(every)), site.mapping.load_bytes // sizes[every[0]]):
+        offset, members = site.record_bytes(outputs), every[group.start : group.stop]
+        size = offset + sum(sizes[inputs] for inputs in members)
+        load = moves.constant(site.tasks, site.kernel, Space.SPM_W, size, partial(_data, site, members, outputs))
+        for inputs in members:
+            places[inputs] = load, offset
+            offset += sizes[inputs]
     return places
 
 
-def _data(site: Site, members: list[range], outputs: range) -> bytes:
-    parts, lane = [site.records(outputs)], np.arange(site.width(outputs))
+def _data(site: Site, members: tuple[range, ...], outputs: range) -> bytes:
+    parts, lane, taps = [site.records(outputs)], np.arange(site.width(outputs)), np.arange(SMALL)
     for inputs in members:
-        pixel_bytes, taps = site.sources[0].pixel_bytes(inputs), np.arange(SMALL)
-        firsts = np.array(_first_taps(pixel_bytes, site.machine.dwu.lanes))
-        offsets = (firsts[:, None, None] + taps[:, None] * (pixel_bytes // 2) + taps).ravel()
-        is_new = np.zeros(len(offsets), bool)  # kernel rows may overlap, and a diagonal counts once
-        is_new[np.unique(offsets, return_index=True)[1]] = True
-        channel = offsets[:, None] + lane
+        within_window = taps[:, None] * (site.read.pixel_bytes(inputs) // 2) + taps
+        diagonals = (np.array(_offsets(site, inputs))[:, None, None] + within_window).ravel()  # one for each tap
+        is_new = np.zeros(len(diagonals), bool)  # a window's rows may overlap, and a diagonal counts once
+        is_new[np.unique(diagonals, return_index=True)[1]] = True
+        channel = diagonals[:, None] + lane
         used = is_new[:, None] & (channel >= 0) & (channel < len(inputs)) & (lane < len(outputs))
-        kernels = np.zeros(used.shape, np.int8)
-        kernels[used] = site.layer.weights[0, inputs.start + channel[used], outputs.start + np.nonzero(used)[1]]
-        parts.append(kernels.tobytes())
+        _, used_lane = np.nonzero(used)
+        filters = np.zeros(used.shape, np.int8)
+        filters[used] = site.kernel.weights[0, inputs.start + channel[used], outputs.start + used_lane]
+        parts.append(filters.tobytes())
     return b"".join(parts)

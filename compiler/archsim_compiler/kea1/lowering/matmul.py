@@ -4,6 +4,8 @@ The bias cannot absorb either zero point, so each that is not 0 costs the passes
 its operand: (a - za)(b - zb) = ab + (-za)b + a(-zb) + za zb.
 """
 
+from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -12,77 +14,96 @@ from archsim.isa.kea1.fields import Space
 from archsim.isa.kea1.op import Unit
 from archsim.units import instruction_set as isa
 from archsim_compiler.kea1.geometry import Box, round_up, tiles
-from archsim_compiler.kea1.kernels import int8_parts
-from archsim_compiler.kea1.lowering import moves
-from archsim_compiler.kea1.lowering import mxu as lower_mxu
+from archsim_compiler.kea1.lowering import moves, mxu
 from archsim_compiler.kea1.lowering.in_dram import Fetched
 from archsim_compiler.kea1.lowering.mxu import Slice
-from archsim_compiler.kea1.lowering.site import Site
+from archsim_compiler.kea1.lowering.site import Site, int8_parts
 from archsim_compiler.kea1.lowering.tasks import Buffer, Draft, Job, whole
+from archsim_compiler.kea1.mapping.mappings import Chunk
+from archsim_compiler.kea1.mapping.unit_costs import pass_cycles
 
 
-def lower(site: Site, box: Box) -> None:
+@dataclass
+class _Rows:
+    """Adjacent rows of the right operand, and where they go in its buffer."""
+
+    offset: int
+    first: int
+    count: int = 0
+
+
+def lower(site: Site, box: Box, chunk: Chunk) -> Iterator[list[Job]]:
     machine, outputs = site.machine, box.channels
     records, pixel_words = _constant(site, Space.SPM_W, site.records(outputs)), round_up(len(outputs), machine.mxu.cols)
-    most = max(site.blob_bytes // (site.width(outputs) * machine.mxu.rows), 1)
-    for tile in tiles(box, 0, lower_mxu.tile_pixels(len(outputs), site.tile_words, machine)):
-        acc, jobs = Buffer(Space.ACC, len(tile.rows) * pixel_words), list[Job]()
-        for inputs in site.sources[0].chunks:
-            every = lower_mxu.slices(site, inputs, inputs, in_strips=False)
-            for start in range(0, len(every), most):
-                jobs.append(_job(site, box, tile, inputs, every[start : start + most], acc, is_first=not jobs))
-        site.tasks.add([*jobs, *site.drain(tile, acc, pixel_words, (records, 0))])
+    a_load = max(site.mapping.load_bytes // (site.weight_bytes(outputs) * machine.mxu.rows), 1)
+    for tile in tiles(box, 0, chunk.tile_pixels):
+        acc = Buffer(Space.ACC, len(tile.rows) * pixel_words)
+        jobs: list[Job] = []
+        for inputs in site.read.chunks:
+            every = mxu.slices(site, inputs, inputs, taps_a_run=1)
+            for start in range(0, len(every), a_load):
+                jobs.append(_job(site, box, tile, inputs, every[start : start + a_load], acc, is_first=not jobs))
+        yield [*jobs, *site.drain(tile, acc, pixel_words, (records, 0))]
 
 
 def _constant(site: Site, space: Space, data: bytes) -> Buffer:
     return site.tasks.once(
-        (site, space, data), lambda: moves.constant(site.tasks, site.layer, space, len(data), lambda: data)
+        (site, space, data), lambda: moves.constant(site.tasks, site.kernel, space, len(data), lambda: data)
     )
 
 
 def _negated(zero_point: int) -> list[int]:
+    """As a sum of int8 values: none for 0, and two for -128."""
     return [int(part) for part in int8_parts(np.array(-zero_point), 2) if part]
 
 
 def _right_operand(site: Site, box: Box, inputs: range, slices: list[Slice]) -> Buffer:
     """The rows of each slice, one after another."""
-    layer, source, row_bytes = site.layer, site.sources[1], site.width(box.channels)
+    kernel, source, row_bytes = site.kernel, site.sources[1], site.weight_bytes(box.channels)
     assert isinstance(source, Fetched)
-    buffer, drafts, offset = Buffer(Space.SPM_W, row_bytes * sum(each.k_rows for each in slices)), list[Draft](), 0
-    width, runs = layer.result.channels, list[list[int]]()  # of rows: where to, the first, and how many
+    buffer = Buffer(Space.SPM_W, row_bytes * sum(each.k_rows for each in slices))
+    nbytes, offset = site.read.dtype.nbytes, 0
+    row_stride = nbytes(kernel.result.channels)
+    drafts: list[Draft] = []
+    runs: list[_Rows] = []
     for each in slices:
         drafts += moves.fill_by_dma(site.tasks, (buffer, offset), 0, each.skipped * row_bytes)
         if each.skipped or not runs:
-            runs.append([offset + each.skipped * row_bytes, inputs.start + each.start + each.skipped, 0])
-        runs[-1][2] += each.k_rows - each.skipped
+            runs.append(_Rows(offset + each.skipped * row_bytes, inputs.start + each.start + each.skipped))
+        runs[-1].count += each.k_rows - each.skipped
         offset += each.k_rows * row_bytes
-    for target, row, count in runs:
-        corner = source.home.buffer, (box.image * layer.source.channels + row) * width + box.channels.start
-        drafts += moves.transfer(isa.DMA_LD, corner, (buffer, target), len(box.channels), (count, width, row_bytes))
-    buffer.load = site.tasks.job(layer, drafts, (), ())
+    for run in runs:
+        row = box.image * kernel.source.channels + run.first
+        corner = source.home.buffer, row * row_stride + nbytes(box.channels.start)
+        every_row = moves.Repeat(run.count, row_stride, row_bytes)
+        drafts += moves.transfer(isa.DMA_LD, corner, (buffer, run.offset), nbytes(len(box.channels)), every_row)
+    buffer.load = site.tasks.job(kernel, drafts, (), ())
     buffer.load.after = source.home.last_store.copy()
     return buffer
 
 
 def _job(site: Site, box: Box, tile: Box, inputs: range, slices: list[Slice], acc: Buffer, is_first: bool) -> Job:
-    layer, machine, outputs = site.layer, site.machine, box.channels
-    height, cols, row_bytes = machine.mxu.rows, machine.mxu.cols, site.width(outputs)
+    kernel, machine, outputs = site.kernel, site.machine, box.channels
+    height, cols, row_bytes = machine.mxu.rows, machine.mxu.cols, site.weight_bytes(outputs)
     right = site.tasks.once(
         (site, box.image, outputs, inputs, slices[0]), partial(_right_operand, site, box, inputs, slices)
     )
-    view, (left_zero, right_zero) = site.window(box, inputs), layer.operand_zeros
+    view, (left_zero, right_zero) = site.window(box, inputs), kernel.operand_zeros
     left = view.access(tile.rows, tile.cols, max(height - view.pixel_stride, 0))
     left_constants = [_constant(site, Space.SPM_A, bytes([part % 256]) * height) for part in _negated(left_zero)]
     product = {"m_inner": len(tile.rows), "m_outer": 1, "a_outer_stride": 0, "acc_outer_stride": 0, "dtype": 0}
     product["acc_inner_stride"] = round_up(len(outputs), cols)
     drafts: list[Draft] = []
-    used, offset = {right: None, **dict.fromkeys(left_constants)}, 0
+    used, offset = [right, *left_constants], 0
     for each in slices:
+        # A left operand is a place and the stride of its rows. A pass is some weights and their left operands.
         rows = (view.buffer, left.low + each.start), view.row_stride
-        passes = [((right, offset), [rows, *(((constant, 0), 0) for constant in left_constants)])]
+        repeated_rows = [((constant, 0), 0) for constant in left_constants]
+        passes = [((right, offset), [rows, *repeated_rows])]
         for part in _negated(right_zero):
             data = bytes(each.skipped * row_bytes).ljust(each.k_rows * row_bytes, bytes([part % 256]))
-            used[constant := _constant(site, Space.SPM_W, data)] = None
+            constant = _constant(site, Space.SPM_W, data)
+            used.append(constant)
             passes.append(((constant, 0), [rows]))
         for n in range(0, len(outputs), cols):
             tile_shape = {"w_row_stride": row_bytes, "k_rows": each.k_rows, "n_cols": min(cols, len(outputs) - n)}
@@ -94,5 +115,5 @@ def _job(site: Site, box: Box, tile: Box, inputs: range, slices: list[Slice], ac
                     drafts.append((isa.MATMUL, product | where))
                     adds = True
         offset += each.k_rows * row_bytes
-    cycles = sum(op is isa.MATMUL for op, _ in drafts) * lower_mxu.pass_cycles(len(tile.rows), height, machine)
-    return Job(Unit.MXU, layer, cycles, len(drafts), drafts.copy, [*map(whole, used), left], [whole(acc)])
+    cycles = sum(op is isa.MATMUL for op, _ in drafts) * pass_cycles(len(tile.rows), height, machine)
+    return Job(Unit.MXU, kernel, cycles, len(drafts), drafts.copy, [*map(whole, used), left], [whole(acc)])

@@ -1,75 +1,77 @@
 """Drafts that move and fill bytes."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from itertools import product
+from typing import NamedTuple
 
 from archsim.isa.kea1.fields import Space
 from archsim.isa.kea1.op import Op
 from archsim.units import instruction_set as isa
-from archsim_compiler.kea1.kernels import Layer
-from archsim_compiler.kea1.lowering.tasks import Buffer, Draft, TaskList
-
-Place = tuple[Buffer, int]
-Repeat = tuple[int, int, int]
-"""A count, and the strides of the first and of the second place."""
+from archsim_compiler.kea1.kernels import Kernel
+from archsim_compiler.kea1.lowering.tasks import Buffer, Draft, Place, TaskList
 
 _MOST_RUN, _MOST_INNER, _MOST_OUTER = (isa.DMA_LD.field[name].range[-1] for name in ("len0", "n1", "n2"))
-_ONCE: Repeat = (1, 0, 0)
 
 
-def _merged(run: int, repeats: tuple[Repeat, ...]) -> tuple[int, list[Repeat]]:
-    """The same pattern in the fewest dimensions. Repeats go from the innermost out."""
-    kept: list[Repeat] = []
-    for count, first, second in repeats:
-        if count == 1:
+class Repeat(NamedTuple):
+    """One dimension of a move, with its strides at the move's two places."""
+
+    times: int
+    first_stride: int
+    second_stride: int
+
+
+_ONCE = Repeat(1, 0, 0)
+
+
+def _merged(run: int, repeats: tuple[Repeat, ...]) -> tuple[int, Repeat, Repeat]:
+    """The same pattern with the longest run and the fewest dimensions. Repeats go from the innermost out."""
+    inner = outer = _ONCE
+    for repeat in repeats:
+        times, first, second = repeat
+        if times == 1:
             continue
-        if not kept and first == second == run:
-            run *= count
-        elif kept and (first, second) == (kept[-1][0] * kept[-1][1], kept[-1][0] * kept[-1][2]):
-            kept[-1] = (kept[-1][0] * count, *kept[-1][1:])
+        if inner is _ONCE and first == second == run:
+            run *= times
+        elif inner is _ONCE:
+            inner = repeat
+        elif (first, second) == (inner.times * inner.first_stride, inner.times * inner.second_stride):
+            inner = inner._replace(times=inner.times * times)
         else:
-            kept.append((count, first, second))
-    return run, kept
-
-
-def _pieces(total: int, most: int) -> Iterator[tuple[int, int]]:
-    return ((start, min(most, total - start)) for start in range(0, total, most))
+            outer = repeat
+    return run, inner, outer
 
 
 def transfer(op: Op, dram: Place, spm: Place, run: int, *repeats: Repeat) -> list[Draft]:
     """A DMA of up to two repeats, in as many instructions as its fields need."""
-    run, kept = _merged(run, repeats)
-    inner, outer = [*kept, _ONCE, _ONCE][:2]
-    if outer[0] > max(_MOST_OUTER, inner[0]):
+    run, inner, outer = _merged(run, repeats)
+    if outer.times > max(_MOST_OUTER, inner.times):
         inner, outer = outer, inner
+    (dram_buffer, dram_offset), (spm_buffer, spm_offset) = dram, spm
     drafts: list[Draft] = []
-    splits = _pieces(outer[0], _MOST_OUTER), _pieces(inner[0], _MOST_INNER), _pieces(run, _MOST_RUN)
-    for (i2, n2), (i1, n1), (i0, len0) in product(*splits):
+    for i2, i1, i0 in product(
+        range(0, outer.times, _MOST_OUTER), range(0, inner.times, _MOST_INNER), range(0, run, _MOST_RUN)
+    ):
         operands = {
-            "spm_space": spm[0].space,
-            "dram_addr": (dram[0], dram[1] + i2 * outer[1] + i1 * inner[1] + i0),
-            "spm_addr": (spm[0], spm[1] + i2 * outer[2] + i1 * inner[2] + i0),
-            "len0": len0, "n1": n1, "n2": n2,
-            "dram_s1": inner[1], "dram_s2": outer[1], "spm_s1": inner[2], "spm_s2": outer[2],
+            "spm_space": spm_buffer.space,
+            "dram_addr": (dram_buffer, dram_offset + i2 * outer.first_stride + i1 * inner.first_stride + i0),
+            "spm_addr": (spm_buffer, spm_offset + i2 * outer.second_stride + i1 * inner.second_stride + i0),
+            "len0": min(run - i0, _MOST_RUN),
+            "n1": min(inner.times - i1, _MOST_INNER), "dram_s1": inner.first_stride, "spm_s1": inner.second_stride,
+            "n2": min(outer.times - i2, _MOST_OUTER), "dram_s2": outer.first_stride, "spm_s2": outer.second_stride,
         }  # fmt: skip
         drafts.append((op, operands))
     return drafts
 
 
-def copy(source: Place, target: Place, run: int, *repeats: Repeat) -> list[Draft]:
-    """A VCOPY. It has one repeat, so a second is unrolled."""
-    run, kept = _merged(run, repeats)
-    (rows, source_stride, target_stride), outer = [*sorted(kept, reverse=True), _ONCE, _ONCE][:2]
-    drafts: list[Draft] = []
-    for step in range(outer[0]):
-        operands = {
-            "mode": 0, "src_space": source[0].space, "dst_space": target[0].space,
-            "src_addr": (source[0], source[1] + step * outer[1]), "dst_addr": (target[0], target[1] + step * outer[2]),
-            "row_bytes": run, "rows": rows, "src_row_stride": source_stride, "dst_row_stride": target_stride,
-            "fill_value": 0,
-        }  # fmt: skip
-        drafts.append((isa.VCOPY, operands))
-    return drafts
+def copy(source: Place, target: Place, run: int, rows: Repeat = _ONCE) -> list[Draft]:
+    run, rows, _ = _merged(run, (rows,))
+    operands = {
+        "mode": 0, "src_space": source[0].space, "dst_space": target[0].space, "src_addr": source, "dst_addr": target,
+        "row_bytes": run, "rows": rows.times, "src_row_stride": rows.first_stride,
+        "dst_row_stride": rows.second_stride, "fill_value": 0,
+    }  # fmt: skip
+    return [(isa.VCOPY, operands)]
 
 
 def fill(target: Place, value: int, run: int, rows: int = 1, stride: int = 0) -> list[Draft]:
@@ -84,17 +86,17 @@ def fill_by_dma(tasks: TaskList, target: Place, value: int, run: int, rows: int 
     """A fill that can be part of a load. It broadcasts a constant."""
     if run <= 0 or rows <= 0:
         return []
-    size = 1 << (run - 1).bit_length()
+    size = 1 << (run - 1).bit_length()  # a power of two, so that few constants serve all fills
     source = tasks.once(
         ("fill", value, size),
         lambda: Buffer(Space.DRAM, size, "padding", make_data=lambda: bytes([value % 256]) * size),
     )
-    return transfer(isa.DMA_LD, (source, 0), target, run, (rows, 0, stride))
+    return transfer(isa.DMA_LD, (source, 0), target, run, Repeat(rows, 0, stride))
 
 
-def constant(tasks: TaskList, layer: Layer, space: Space, size: int, make_data: Callable[[], bytes]) -> Buffer:
+def constant(tasks: TaskList, kernel: Kernel, space: Space, size: int, make_data: Callable[[], bytes]) -> Buffer:
     """A buffer that is loaded from DRAM when it is needed."""
-    home = Buffer(Space.DRAM, size, layer.name, make_data=make_data)
+    home = Buffer(Space.DRAM, size, kernel.name, make_data=make_data)
     buffer = Buffer(space, size, high=space is Space.SPM_A)
-    buffer.load = tasks.job(layer, transfer(isa.DMA_LD, (home, 0), (buffer, 0), size), (), ())
+    buffer.load = tasks.job(kernel, transfer(isa.DMA_LD, (home, 0), (buffer, 0), size), (), ())
     return buffer

@@ -1,44 +1,53 @@
-"""What the lowering of one layer works with: its sources, its target and its share of the memories."""
+"""What the lowering of one kernel works with: its mapping, its sources and its target."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
 
-from archsim.config.kea1 import Kea1
+import numpy as np
+
+from archsim.isa.kea1.fields import Space
 from archsim.units import instruction_set as isa
-from archsim_compiler.kea1.geometry import Box, View, round_up
-from archsim_compiler.kea1.kernels import Layer
+from archsim.workloads.dtypes import DType
+from archsim_compiler.kea1.geometry import Box, round_up
+from archsim_compiler.kea1.lowering import moves
 from archsim_compiler.kea1.lowering.in_dram import Fetched, Home
 from archsim_compiler.kea1.lowering.on_chip import Blocks, Piece
-from archsim_compiler.kea1.lowering.tasks import Access, Buffer, Draft, Job, TaskList, whole
+from archsim_compiler.kea1.lowering.tasks import Access, Buffer, Draft, Job, Place, TaskList, View, whole
+from archsim_compiler.kea1.mapping.mappings import Mapping
 
 
-@dataclass(frozen=True, eq=False)
+def int8_parts(values: np.ndarray, count: int) -> list[np.ndarray]:
+    """Arrays within int8 that add up to `values`."""
+    parts = []
+    for _ in range(count):
+        parts.append(values.clip(-128, 127))
+        values = values - parts[-1]
+    return parts
+
+
 class Site:
-    layer: Layer
-    tasks: TaskList
-    sources: tuple[Blocks | Fetched, ...]
-    target: Blocks
-    homes: tuple[Home, ...]
-    tile_words: int
-    piece_bytes: int
-    """The most of SPM_A for one streamed buffer."""
-    blob_bytes: int
-    """The most of SPM_W for one load of weights."""
-
-    @property
-    def machine(self) -> Kea1:
-        return self.tasks.machine
+    def __init__(
+        self, mapping: Mapping, tasks: TaskList, sources: Sequence[Blocks | Fetched], target: Blocks, homes: list[Home]
+    ) -> None:
+        self.mapping, self.tasks, self.sources, self.target = mapping, tasks, sources, target
+        self.kernel, self.machine = mapping.kernel, tasks.machine
+        self.read = mapping.inputs[0]
+        """How it reads its first input."""
+        self._homes = homes
 
     def window(self, box: Box, channels: range) -> View:
         """The padded input behind the output `box`."""
-        return self.sources[0].window(self.layer, self.input_box(box, channels))
+        return self.sources[0].window(self.kernel, self.input_box(box, channels))
 
     def input_box(self, box: Box, channels: range) -> Box:
-        return Box(box.image, self.layer.down.reads(box.rows), self.layer.across.reads(box.cols), channels)
+        return Box(box.image, self.kernel.down.reads(box.rows), self.kernel.across.reads(box.cols), channels)
 
     def width(self, channels: range) -> int:
         """Of a chunk of outputs, with its padding."""
         return round_up(len(channels), self.machine.granule)
+
+    def weight_bytes(self, channels: range) -> int:
+        """From one input to a chunk of outputs. Weights are as wide as the inputs that they meet."""
+        return self.read.dtype.nbytes(self.width(channels))
 
     def record_bytes(self, channels: range) -> int:
         return isa.QUANT_RECORD_BYTES * self.width(channels)
@@ -46,19 +55,22 @@ class Site:
     def records(self, channels: range) -> bytes:
         """VQUANT's records for a chunk. Those of its padding are zero."""
         size = isa.QUANT_RECORD_BYTES
-        return self.layer.records[channels.start * size : channels.stop * size].ljust(
-            self.record_bytes(channels), b"\0"
-        )
+        own = self.kernel.records[channels.start * size : channels.stop * size]
+        return own.ljust(self.record_bytes(channels), b"\0")
+
+    def load_records(self, channels: range) -> Buffer:
+        size = self.record_bytes(channels)
+        return moves.constant(self.tasks, self.kernel, Space.SPM_W, size, lambda: self.records(channels))
 
     def write(self, box: Box, make: Callable[[Piece], tuple[list[Draft], list[Access]]]) -> list[Job]:
         """The jobs that write `box`. `make` gives the drafts for each piece, and what they read."""
         jobs = []
         for piece in self.target.pieces(box):
-            jobs += self.target.write(self.layer, piece, *make(piece))
-            jobs += [home.store(self.layer, piece) for home in self.homes]
+            jobs += self.target.write(self.kernel, piece, *make(piece))
+            jobs += [home.store(self.kernel, piece) for home in self._homes]
         return jobs
 
-    def drain(self, tile: Box, acc: Buffer, pixel_words: int, records: tuple[Buffer, int]) -> list[Job]:
+    def drain(self, tile: Box, acc: Buffer, pixel_words: int, records: Place) -> list[Job]:
         """The jobs that requantise an ACC tile, whose rows are as far apart as the target's."""
         pitch = len(tile.cols) + self.target.gap
 
@@ -72,10 +84,10 @@ class Site:
                 "channels": self.width(tile.channels),
                 "acc_pix_stride": pixel_words,
                 "out_pix_stride": view.pixel_stride,
-                "out_zp": self.layer.zero_point,
-                "clamp_lo": self.layer.clamp[0],
-                "clamp_hi": self.layer.clamp[1],
-                "dtype": self.target.packed,
+                "out_zp": self.kernel.zero_point,
+                "clamp_lo": self.kernel.clamp[0],
+                "clamp_hi": self.kernel.clamp[1],
+                "dtype": self.mapping.output.dtype is DType.INT4,
             }
             return [(isa.VQUANT, operands)], [whole(acc), whole(records[0])]
 

@@ -1,17 +1,21 @@
 """What lowering makes: tasks of jobs over buffers that have no address yet, in a correct serial order."""
 
+from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from archsim.config.kea1 import Kea1
 from archsim.isa.kea1.fields import Space
 from archsim.isa.kea1.op import Op, Unit
 from archsim.units import instruction_set as isa
-from archsim_compiler.kea1.kernels import Layer
+from archsim_compiler.kea1.kernels import Kernel
+
+COMPUTE_UNITS = (Unit.MXU, Unit.DWU, Unit.VPU)
+_Made = TypeVar("_Made")
 
 Draft = tuple[Op, dict[str, Any]]
-"""An instruction whose addresses are pairs of a Buffer and an offset."""
+"""An instruction whose addresses are each a Place."""
 
 
 @dataclass(slots=True, eq=False)
@@ -33,6 +37,10 @@ class Buffer:
     """Its place in DRAM once it has been evicted, and the parts that had been written by then."""
 
 
+Place = tuple[Buffer, int]
+"""An offset in a buffer."""
+
+
 class Access(NamedTuple):
     """A write covers all of its range, apart from what earlier writes have covered."""
 
@@ -45,12 +53,36 @@ def whole(buffer: Buffer) -> Access:
     return Access(buffer, 0, buffer.size)
 
 
+class View(NamedTuple):
+    """Where a box lies in a buffer. `origin` is where pixel (0, 0) would be."""
+
+    buffer: Buffer
+    origin: int
+    row_stride: int
+    pixel_stride: int
+
+    def at(self, row: int, col: int) -> Place:
+        return self.buffer, self.origin + row * self.row_stride + col * self.pixel_stride
+
+    def access(self, rows: range, cols: range, overreach: int = 0) -> Access:
+        _, low = self.at(rows.start, cols.start)
+        _, high = self.at(rows[-1], cols.stop)
+        return Access(self.buffer, low, min(high + overreach, self.buffer.size))
+
+
+class EarlyLoad(NamedTuple):
+    """When an MXU job's first LOAD_W runs ahead of it, and the jobs that this alone must follow."""
+
+    time: int
+    after: list["Job"]
+
+
 @dataclass(slots=True, eq=False)
 class Job:
     """Instructions that one unit runs back to back."""
 
     unit: Unit
-    layer: Layer
+    kernel: Kernel
     cycles: int
     """For a transfer, only the set-up."""
     count: int
@@ -70,8 +102,15 @@ class Job:
     end: int = 0
     retired: int = 0
     addresses: dict[Buffer, int] = field(default_factory=dict)
-    early_load: "tuple[int, list[Job]] | None" = None
-    """When an MXU job's first LOAD_W may run ahead of it, and the jobs that this alone must follow."""
+    early_load: EarlyLoad | None = None
+
+    @property
+    def is_transfer(self) -> bool:
+        return self.unit >= Unit.DMA0
+
+    def __str__(self) -> str:
+        counts = Counter(op.name for op, _ in self.drafts())
+        return f"{self.unit.name} {self.kernel.name}: " + ", ".join(f"{count} {name}" for name, count in counts.items())
 
 
 @dataclass(slots=True, eq=False)
@@ -82,8 +121,13 @@ class Task:
     jobs: list[Job]
     followers: list["Task"] = field(default_factory=list)
     waiting: int = 0
+    """For this many other tasks."""
     ready: int = 0
+    """The modelled cycle from which it could run without a stall."""
     done: bool = False
+
+    def __str__(self) -> str:
+        return f"task {self.index}: " + "; ".join(map(str, self.jobs))
 
 
 class TaskList:
@@ -94,25 +138,27 @@ class TaskList:
         self.tasks: list[Task] = []
         self._shared: dict[Hashable, Any] = {}
 
-    def once(self, key: Hashable, make: Callable[[], Any]) -> Any:
+    def once(self, key: Hashable, make: Callable[[], _Made]) -> _Made:
+        """What several tasks share, such as a load, is made for the first of them."""
         if key not in self._shared:
             self._shared[key] = make()
         return self._shared[key]
 
-    def job(self, layer: Layer, drafts: list[Draft], reads: Sequence[Access], writes: Sequence[Access]) -> Job:
+    def job(self, kernel: Kernel, drafts: list[Draft], reads: Sequence[Access], writes: Sequence[Access]) -> Job:
         unit = drafts[0][0].units[0]
         cycles = sum(op.cycles(operands, self.machine) for op, operands in drafts)
         moved = sum(isa.transfer_bytes(operands) for _, operands in drafts) if unit == Unit.DMA0 else 0
-        return Job(unit, layer, cycles, len(drafts), drafts.copy, reads, writes, moved)
+        return Job(unit, kernel, cycles, len(drafts), drafts.copy, reads, writes, moved)
 
     def add(self, jobs: list[Job]) -> None:
         task = Task(len(self.tasks), jobs)
         earlier: dict[Task, None] = {}
         for job in jobs:
             job.task = task
-            for accesses, writes in ((job.reads, False), (job.writes, True)):
-                for buffer, low, high in accesses:
-                    self._touch(job, buffer, low, high, writes)
+            for access in job.reads:
+                self._touch(job, access, writes=False)
+            for access in job.writes:
+                self._touch(job, access, writes=True)
             for each in job.after:
                 if each.task is not task and each.task:
                     earlier[each.task] = None
@@ -121,7 +167,8 @@ class TaskList:
         task.waiting = len(earlier)
         self.tasks.append(task)
 
-    def _touch(self, job: Job, buffer: Buffer, low: int, high: int, writes: bool) -> None:
+    def _touch(self, job: Job, access: Access, writes: bool) -> None:
+        buffer, low, high = access
         assert 0 <= low < high <= buffer.size
         assert job.task
         if buffer.space is not Space.DRAM and buffer not in job.buffers:

@@ -1,5 +1,6 @@
 """Adds and max pools, which go from SPM_A to SPM_A on the VPU."""
 
+from collections.abc import Iterator
 from functools import partial
 
 from archsim.isa.kea1.fields import Space
@@ -8,43 +9,43 @@ from archsim_compiler.kea1.geometry import Box, ranges, split, tiles
 from archsim_compiler.kea1.lowering import moves
 from archsim_compiler.kea1.lowering.on_chip import Blocks, Piece
 from archsim_compiler.kea1.lowering.site import Site
-from archsim_compiler.kea1.lowering.tasks import Access, Draft, whole
+from archsim_compiler.kea1.lowering.tasks import Access, Draft, Job, whole
+from archsim_compiler.kea1.mapping.mappings import Chunk
 
 _MOST_SIDE = isa.VPOOL.field["out_h"].range[-1]
 
 
-def lower_add(site: Site, box: Box) -> None:
+def lower_add(site: Site, box: Box, chunk: Chunk) -> Iterator[list[Job]]:
     """VADD works on flat runs, so the box is cut wherever an operand's blocks end."""
-    layer, width = site.layer, site.width(box.channels)
+    kernel, width = site.kernel, site.width(box.channels)
     record = site.tasks.once(
-        site, lambda: moves.constant(site.tasks, layer, Space.SPM_W, isa.ADD_RECORD_BYTES, lambda: layer.records)
+        site, lambda: moves.constant(site.tasks, kernel, Space.SPM_W, isa.ADD_RECORD_BYTES, lambda: kernel.records)
     )
 
     def vadd(part: Box, piece: Piece) -> tuple[list[Draft], list[Access]]:
         _, rows, cols, _ = piece.box
-        a, b = (source.window(layer, part) for source in site.sources)
+        a, b = (source.window(kernel, part) for source in site.sources)
         flat = all(view.row_stride == len(cols) * width for view in (a, b, piece.view))
         drafts: list[Draft] = []
         for run in split(rows, len(rows) if flat else 1):
-            places = {
-                f"{name}_addr": view.at(run.start, cols.start)
-                for name, view in (("a", a), ("b", b), ("out", piece.view))
-            }
-            bounds = {"clamp_lo": layer.clamp[0], "clamp_hi": layer.clamp[1]}
-            drafts.append(
-                (isa.VADD, places | bounds | {"param_addr": (record, 0), "num_elems": len(run) * len(cols) * width})
-            )
+            corner = run.start, cols.start
+            operands = {
+                "a_addr": a.at(*corner), "b_addr": b.at(*corner), "out_addr": piece.view.at(*corner),
+                "param_addr": (record, 0), "num_elems": len(run) * len(cols) * width,
+                "clamp_lo": kernel.clamp[0], "clamp_hi": kernel.clamp[1],
+            }  # fmt: skip
+            drafts.append((isa.VADD, operands))
         return drafts, [a.access(rows, cols), b.access(rows, cols), whole(record)]
 
     cuts = {cut for source in site.sources if isinstance(source, Blocks) for cut in source.row_cuts if cut in box.rows}
     for rows in ranges(sorted({box.rows.start, box.rows.stop, *cuts})):
-        for part in tiles(box._replace(rows=rows), 0, site.tile_words // width):
-            site.tasks.add(site.write(part, partial(vadd, part)))
+        for part in tiles(box._replace(rows=rows), 0, chunk.tile_pixels):
+            yield site.write(part, partial(vadd, part))
 
 
-def lower_max_pool(site: Site, box: Box) -> None:
-    layer, most_stride = site.layer, site.machine.vpu.max_pool_stride
-    down, across, source = layer.down, layer.across, site.window(box, box.channels)
+def lower_max_pool(site: Site, box: Box, chunk: Chunk) -> Iterator[list[Job]]:
+    kernel, most_stride = site.kernel, site.machine.vpu.max_pool_stride
+    down, across, source = kernel.down, kernel.across, site.window(box, box.channels)
 
     def vpool(piece: Piece) -> tuple[list[Draft], list[Access]]:
         drafts: list[Draft] = []
@@ -54,13 +55,12 @@ def lower_max_pool(site: Site, box: Box) -> None:
                 operands = {
                     "mode": 0, "in_addr": source.at(down.reads(rows).start, across.reads(cols).start),
                     "out_addr": piece.view.at(rows.start, cols.start), "out_h": len(rows), "out_w": len(cols),
-                    "channels": source.pixel_stride, "kh": down.kernel, "kw": across.kernel,
+                    "channels": source.pixel_stride, "kh": down.taps, "kw": across.taps,
                     "stride_h": min(down.stride, most_stride), "stride_w": min(across.stride, most_stride),
                     "in_row_stride": source.row_stride, "out_row_stride": piece.view.row_stride,
                 }  # fmt: skip
                 drafts.append((isa.VPOOL, operands))
         return drafts, [source.access(down.reads(piece.box.rows), across.reads(piece.box.cols))]
 
-    # Short instructions, so that one never keeps an ACC tile waiting for long.
-    for part in tiles(box, 0, max(2 * site.tile_words // (layer.taps * source.pixel_stride), len(box.cols))):
-        site.tasks.add(site.write(part, vpool))
+    for part in tiles(box, 0, max(chunk.tile_pixels, len(box.cols))):  # VPOOL writes whole rows of a block
+        yield site.write(part, vpool)

@@ -1,112 +1,137 @@
-"""Pass 2: group layers into chains, and decide how each tensor reaches its readers."""
+"""What holds for every tiling of a segment: each kernel's method, the chains, and the tensors that stay on chip."""
 
 from dataclasses import dataclass
 from functools import cached_property
 
 from archsim.config.kea1 import Kea1
-from archsim_compiler.kea1.kernels import POINT, Kind, Layer, Segment
+from archsim.isa.kea1.op import Unit
+from archsim.workloads.dtypes import DType
+from archsim_compiler.kea1.kernels import Kernel, Kind, Segment
+from archsim_compiler.kea1.mapping.mappings import Method
+from archsim_compiler.kea1.mapping.placement import best_method
 
-Chain = tuple[Layer, ...]
-"""A layer and the followers that keep its channels apart. One chunk goes through all before the next begins."""
+Chain = tuple[Kernel, ...]
+"""A kernel and the followers that keep its channels apart. One chunk goes through all before the next begins."""
+
+
+def _is_int4(*values: int) -> bool:
+    least, most = DType.INT4.limits
+    return least <= min(values) and max(values) <= most
 
 
 @dataclass(frozen=True, eq=False)
-class Flow:
+class Fusion:
     segment: Segment
     machine: Kea1
-    fusion: bool
+    enabled: bool
 
-    def on_chip(self, reader: Layer, tensor: str) -> bool:
+    @cached_property
+    def method(self) -> dict[Kernel, Method]:
+        return {kernel: best_method(kernel, self.machine) for kernel in self.segment.kernels}
+
+    def on_chip(self, reader: Kernel, tensor: str) -> bool:
         """Otherwise it comes through DRAM, which is also how a tensor changes shape."""
         producer = self.segment.producer.get(tensor)
-        if reader.is_product and tensor == reader.inputs[1]:
+        if reader.kind is Kind.PRODUCT and tensor == reader.inputs[1]:
             return False
-        return self.fusion and producer is not None and producer.result == reader.source
+        return self.enabled and producer is not None and producer.result == reader.source
 
-    def chip_readers(self, tensor: str) -> list[Layer]:
-        return [reader for reader in self.segment.readers[tensor] if self.on_chip(reader, tensor)]
+    @cached_property
+    def chip_readers(self) -> dict[str, list[Kernel]]:
+        return {
+            tensor: [reader for reader in readers if self.on_chip(reader, tensor)]
+            for tensor, readers in self.segment.readers.items()
+        }
 
     def leaves_chip(self, tensor: str) -> bool:
-        return tensor in self.segment.outputs.values() or self.chip_readers(tensor) != self.segment.readers[tensor]
+        return tensor in self.segment.outputs.values() or self.chip_readers[tensor] != self.segment.readers[tensor]
 
     @cached_property
     def packed(self) -> set[str]:
         """Tensors stored and multiplied as int4: VQUANT clamps them to it, and they meet only int4 weights."""
-        machine = self.machine
+        if self.machine.granule % 2 or self.machine.mxu.rows % 2:
+            return set()
 
-        def is_narrow(*values: int) -> bool:
-            return min(values) >= -8 and max(values) <= 7
+        def takes_int4(reader: Kernel) -> bool:
+            is_plain = self.method[reader] is Method.CONVOLUTION and reader.groups == 1
+            return is_plain and _is_int4(reader.pad_value, reader.weights.min(), reader.weights.max())
 
-        def takes_int4(reader: Layer) -> bool:
-            is_plain = reader.kind is Kind.DENSE and reader.groups == len(reader.inputs) == 1
-            return is_plain and is_narrow(reader.pad_value, reader.weights.min(), reader.weights.max())
-
+        requantised = (kernel for kernel in self.segment.kernels if self.method[kernel].unit is not Unit.VPU)
+        narrow = (kernel.output for kernel in requantised if _is_int4(*kernel.clamp))
         return {
-            layer.output
-            for layer in self.segment.layers
-            if machine.granule % 2 == machine.mxu.rows % 2 == 0 and is_narrow(*layer.clamp)
-            if layer.kind not in (Kind.ADD, Kind.MAX_POOL) and not self.leaves_chip(layer.output)
-            if all(map(takes_int4, self.segment.readers[layer.output]))
+            name for name in narrow if not self.leaves_chip(name) and all(map(takes_int4, self.segment.readers[name]))
         }
 
+    def dtype_on_chip(self, tensor: str) -> DType:
+        return DType.INT4 if tensor in self.packed else self.segment.producer[tensor].result.dtype
+
     @cached_property
-    def frame_reader(self) -> dict[str, Layer]:
+    def frame_reader(self) -> dict[str, Kernel]:
         """The tensors that can be written straight into their only reader's padded windows."""
         found = {}
-        for layer in self.segment.layers:
-            readers = self.segment.readers[layer.output]
-            has_weights = layer.kind is Kind.DENSE and not layer.is_product
-            if has_weights and len(readers) == 1 and not self.leaves_chip(layer.output):
+        for kernel, method in self.method.items():
+            readers = self.segment.readers[kernel.output]
+            if method is Method.CONVOLUTION and len(readers) == 1 and not self.leaves_chip(kernel.output):
                 axes = readers[0].down, readers[0].across
-                if any(axis.halo for axis in axes) and all(max(axis.before, axis.after) < axis.span for axis in axes):
-                    found[layer.output] = readers[0]
+                if any(axis.halo for axis in axes) and all(axis.border < axis.span for axis in axes):
+                    found[kernel.output] = readers[0]
         return found
 
     @cached_property
     def chains(self) -> list[Chain]:
         found: list[Chain] = []
-        for layer in self.segment.layers:
-            if found and self._follows(found[-1], layer):
-                found[-1] += (layer,)
+        for kernel in self.segment.kernels:
+            if found and self._follows(found[-1], kernel):
+                found[-1] += (kernel,)
             else:
-                found.append((layer,))
+                found.append((kernel,))
         return found
 
     @cached_property
     def chain_of(self) -> dict[str, int]:
         """The chain that writes each tensor."""
-        return {layer.output: index for index, chain in enumerate(self.chains) for layer in chain}
+        return {kernel.output: index for index, chain in enumerate(self.chains) for kernel in chain}
 
     @cached_property
     def same_chunks(self) -> list[set[int]]:
-        """For each chain, those that must cut channels as it does, because a channel-wise layer joins them."""
+        """For each chain, those that must cut channels as it does, because a channel-wise kernel joins them."""
         groups = [{index} for index in range(len(self.chains))]
-        for layer in self.segment.layers:
-            for tensor in layer.inputs:
-                if layer.keeps_channels and self.on_chip(layer, tensor):
-                    merged = groups[self.chain_of[layer.output]]
+        for kernel, method in self.method.items():
+            for tensor in kernel.inputs:
+                if method.keeps_channels and self.on_chip(kernel, tensor):
+                    merged = groups[self.chain_of[kernel.output]]
                     merged |= groups[self.chain_of[tensor]]
                     for index in merged:
                         groups[index] = merged
         return groups
 
-    def vector_reader(self, chain: Chain) -> Layer | None:
-        """A vector product right after the chain can take each chunk as it is made, and load weights meanwhile."""
+    def vector_reader(self, chain: Chain) -> Kernel | None:
+        """A row times a matrix right after the chain can take each chunk as it is made, and load weights meanwhile."""
+        if self.method[chain[0]] is Method.VECTOR:
+            return None
         made = chain[-1].output
-        for reader in self.chip_readers(made) if chain[0].kind is not Kind.VECTOR else ():
-            if reader.kind is Kind.VECTOR and self.chains[self.chain_of[made] + 1] == (reader,):
+        for reader in self.chip_readers[made]:
+            if self.method[reader] is Method.VECTOR and self.chains[self.chain_of[made] + 1] == (reader,):
                 return reader
         return None
 
-    def _follows(self, chain: Chain, layer: Layer) -> bool:
-        last = chain[-1]
-        if not (
-            layer.keeps_channels and self.segment.readers[last.output] == [layer] and self.on_chip(layer, last.output)
-        ):
+    def suits_diagonals(self, kernel: Kernel) -> bool:
+        """Whether the DWU could take some chunks. It must read and write plain blocks, with an even pixel size."""
+        source = kernel.inputs[0]
+        is_pointwise = kernel.is_plain_matrix and self.method[kernel] is Method.CONVOLUTION
+        has_plain_blocks = self.on_chip(kernel, source) and kernel.output not in self.frame_reader
+        return is_pointwise and has_plain_blocks and source not in self.packed and self.machine.granule % 2 == 0
+
+    def _follows(self, chain: Chain, kernel: Kernel) -> bool:
+        made = chain[-1].output
+        is_only_reader = self.segment.readers[made] == [kernel] and self.on_chip(kernel, made)
+        if not (is_only_reader and self.method[kernel].keeps_channels):
             return False
-        if layer.kind is Kind.GLOBAL_POOL:  # it needs whole images, which rules out bands for the chain
-            head, image, room = chain[0].source, layer.source, self.machine.spm_a.size
-            chunk_bytes = image.height * image.width * self.machine.mxu.cols
-            return chunk_bytes <= room // 8 and head.size // head.count <= room // 2
-        slides = [each for each in (*chain[1:], layer) if (each.down, each.across) != (POINT, POINT)]
-        return len(slides) <= 1 and (not slides or all(each.kind is not Kind.GLOBAL_POOL for each in chain))
+        if kernel.kind is Kind.GLOBAL_POOL:  # it needs whole images, which rules out bands for the chain
+            head, image, room = chain[0].source, kernel.source, self.machine.spm_a.size
+            chunk_bytes = image.dtype.nbytes(image.height * image.width * self.machine.mxu.cols)
+            return chunk_bytes <= room // 8 and head.nbytes // head.batch <= room // 2
+        followers = (*chain[1:], kernel)
+        sliding = sum(not each.is_pointwise and each.kind is not Kind.GLOBAL_POOL for each in followers)
+        is_pooled = any(each.kind is Kind.GLOBAL_POOL for each in chain)
+        return sliding <= (0 if is_pooled else 1)

@@ -1,35 +1,52 @@
-"""Which unit does a layer, by what each would cost on this machine."""
+"""Which unit does a kernel, by what each would cost on this machine."""
 
 from archsim.config.kea1 import Kea1
 from archsim.isa.kea1.arithmetic import ceil_div
 from archsim.units import instruction_set as isa
-from archsim_compiler.kea1.kernels import Kind, Layer
-from archsim_compiler.kea1.lowering import mxu as lower_mxu
-from archsim_compiler.kea1.lowering.dwconv import LARGE, SMALL, dwconv_cycles
-from archsim_compiler.kea1.lowering.dwu import sub_kernels
-from archsim_compiler.kea1.lowering.vector import GROUP
+from archsim_compiler.kea1.kernels import Kernel, Kind
+from archsim_compiler.kea1.mapping import unit_costs
+from archsim_compiler.kea1.mapping.mappings import Method
+from archsim_compiler.kea1.mapping.unit_costs import GROUP, LARGE, SMALL
+
+_USUAL_METHOD = {
+    Kind.CONVOLUTION: Method.CONVOLUTION,
+    Kind.PRODUCT: Method.PRODUCT,
+    Kind.GLOBAL_POOL: Method.GLOBAL_POOL,
+    Kind.MAX_POOL: Method.MAX_POOL,
+    Kind.ADD: Method.ADD,
+}
 
 
-def preferred_kind(layer: Layer, machine: Kea1) -> Kind:
-    """Move a dense layer to the DWU where that can do it, and faster."""
-    if layer.kind is not Kind.DENSE:
-        return layer.kind
-    down, across, inputs, outputs = layer.down, layer.across, layer.source.channels, layer.result.channels
-    mxu, pixels = machine.mxu, layer.result.pixels
-    fits = machine.granule * LARGE**2 <= machine.spm_w.size // 2
-    is_depthwise = layer.groups == inputs == outputs and not layer.is_product
-    slides = down.stride == across.stride in isa.DWCONV_STRIDES and down.dilation == across.dilation == 1
-    if is_depthwise and slides and fits and min(down.kernel, across.kernel) >= SMALL:
-        kernel, count = sub_kernels(layer)
-        passes = layer.planes * layer.taps * ceil_div(outputs, mxu.cols) * ceil_div(min(outputs, mxu.cols), mxu.rows)
-        # Twice as slow still pays, because the DWU works beside the MXU.
-        if count * dwconv_cycles(kernel, pixels, outputs, machine) <= 2 * passes * (pixels + mxu.setup_cycles):
-            return Kind.DEPTHWISE
-    elif layer.is_plain_matrix and pixels == 1:
-        lanes, passes = machine.dwu.lanes, ceil_div(inputs, mxu.rows) * ceil_div(outputs, mxu.cols)
-        a_group = dwconv_cycles(SMALL, ceil_div(outputs, lanes), lanes, machine) + 2 * SMALL**2 * lanes.bit_length()
-        room = min(machine.spm_a.size, machine.spm_w.size, 16 * machine.acc_words, 128 * machine.dwu.max_channels)
-        is_faster = ceil_div(inputs, GROUP) * a_group < passes * lower_mxu.pass_cycles(1, mxu.rows, machine)
-        if is_faster and lanes * 128 <= room:
-            return Kind.VECTOR
-    return Kind.DENSE
+def best_method(kernel: Kernel, machine: Kea1) -> Method:
+    if kernel.kind is Kind.CONVOLUTION and _depthwise_pays(kernel, machine):
+        return Method.DEPTHWISE
+    if kernel.is_plain_matrix and kernel.result.pixels == 1 and _vector_pays(kernel, machine):
+        return Method.VECTOR
+    return _USUAL_METHOD[kernel.kind]
+
+
+def _depthwise_pays(kernel: Kernel, machine: Kea1) -> bool:
+    down, across, channels, mxu = kernel.down, kernel.across, kernel.result.channels, machine.mxu
+    is_depthwise = kernel.groups == kernel.source.channels == channels
+    slides = (
+        down.stride == across.stride and down.stride in isa.DWCONV_STRIDES and down.dilation == across.dilation == 1
+    )
+    weights_fit = machine.granule * LARGE**2 <= machine.spm_w.size // 2
+    if not (is_depthwise and slides and weights_fit and min(down.taps, across.taps) >= SMALL):
+        return False
+    side, pixels = unit_costs.best_dwconv_side(kernel), kernel.result.pixels
+    on_dwu = unit_costs.dwconvs(kernel, side) * unit_costs.dwconv_cycles(side, pixels, channels, machine)
+    passes = kernel.planes * kernel.taps * ceil_div(channels, mxu.cols) * ceil_div(min(channels, mxu.cols), mxu.rows)
+    # Twice as slow still pays, because the DWU works beside the MXU.
+    return on_dwu <= 2 * passes * (pixels + mxu.setup_cycles)
+
+
+def _vector_pays(kernel: Kernel, machine: Kea1) -> bool:
+    inputs, outputs, lanes, mxu = kernel.source.channels, kernel.result.channels, machine.dwu.lanes, machine.mxu
+    spreading = 2 * SMALL**2 * lanes.bit_length()  # the copies that repeat a group's inputs over all lanes
+    a_group = unit_costs.dwconv_cycles(SMALL, ceil_div(outputs, lanes), lanes, machine) + spreading
+    on_mxu = ceil_div(inputs, mxu.rows) * ceil_div(outputs, mxu.cols) * unit_costs.pass_cycles(1, mxu.rows, machine)
+    most_lanes = min(
+        machine.spm_a.size // 128, machine.spm_w.size // 128, machine.acc_words // 8, machine.dwu.max_channels
+    )
+    return lanes <= most_lanes and ceil_div(inputs, GROUP) * a_group < on_mxu

@@ -1,11 +1,42 @@
-"""The knobs that the fallback ladder and the search turn. Their defaults were fitted on the built-in models."""
+"""The free choices behind a segment's mappings, which the search turns. Defaults were fitted on the built-in models."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from archsim.config.kea1 import Kea1
+from archsim_compiler.kea1.geometry import ranges
+
+
+class Tiling(NamedTuple):
+    """How one chain is cut."""
+
+    bands: int
+    columns: int
+    width: int
+    """Channels in a chunk."""
+    mxu_tile: int
+    dwu_tile: int
+    """The most ACC words in a tile."""
+    starts_run: bool = False
+    """Whether all earlier chains finish first. Within a run, bands pass from chain to chain."""
+    carry_in_dram: bool = False
+    """Whether the idle DMA engines carry halo rows, to spare the VPU."""
+    dwu_chunks: int = 0
+    """How many lanes' worth of a pointwise kernel's outputs the idle DWU takes from the MXU."""
+
+
+Tilings = tuple[Tiling, ...]
+"""One for each chain."""
+
+
+def runs_of(tilings: Sequence[Tiling]) -> list[range]:
+    starts = [index for index, tiling in enumerate(tilings) if tiling.starts_run]
+    return ranges([*starts, len(tilings)])
 
 
 class Settings(NamedTuple):
+    """For a whole segment."""
+
     room: float = 1.0
     """The share of each memory that tiles and loads are sized for."""
     working_set: float = 0.75
@@ -19,7 +50,7 @@ class Settings(NamedTuple):
     carry_bias: float = 1.4
     """How much more of a bottleneck than the rest the VPU must be, for halos to go through DRAM."""
     dwu_share: float = 0.0
-    """Of a pointwise layer's outputs, what the DWU takes where the MXU is the bottleneck."""
+    """Of a pointwise kernel's outputs, what the DWU takes where the MXU is the bottleneck."""
     lookahead: int = 96
     """Tasks that the scheduler may run ahead of the oldest."""
     run_ahead_fill: float = 0.9
@@ -27,11 +58,13 @@ class Settings(NamedTuple):
     vpu_backlog: float = 2.0
     """The scheduler picks MXU tasks that keep this many tiles waiting for the VPU. 0 turns that off."""
     streams: bool = True
-    """Whether a vector product may hold its ACC tile open while its inputs are being made."""
+    """Whether a row times a matrix may hold its ACC tile open while its inputs are being made."""
     engines: int = 2
 
     def piece_bytes(self, machine: Kea1) -> int:
+        """The most of SPM_A for one streamed buffer."""
         return int(machine.spm_a.size * self.room / 8)
 
-    def blob_bytes(self, machine: Kea1) -> int:
+    def load_bytes(self, machine: Kea1) -> int:
+        """The most of SPM_W for one load of weights."""
         return int(machine.spm_w.size * self.room / 8)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from math import lcm
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,7 +10,22 @@ from archsim.isa.kea1.arithmetic import ceil_div
 from archsim_compiler.kea1.lowering.tasks import Job
 
 _CELLS = 512
+"""A memory is handed out in about this many equal cells, so that a search is one short array operation."""
 _TAKEN = 2**62
+
+
+class Vacancy(NamedTuple):
+    first: int
+    free_at: int
+
+
+class Victim(NamedTuple):
+    """A tenant that could be evicted."""
+
+    cells: range
+    free_at: int
+    price: float
+    """In cycles."""
 
 
 def _window_max(values: np.ndarray, width: int) -> np.ndarray:
@@ -34,29 +50,28 @@ class Arena:
     def cells_for(self, size: int) -> int:
         return ceil_div(size, self.cell)
 
-    def soonest(self, cells: int, wanted: int, high: bool) -> tuple[int, int] | None:
-        """The first cell and the time of the span that is free soonest. Any time before `wanted` is as good."""
+    def soonest(self, cells: int, wanted: int, high: bool) -> Vacancy | None:
+        """The span that is free soonest. Any time before `wanted` is as good."""
         if cells > self.cells:
             return None
         times = np.maximum(_window_max(self._free_at, cells), wanted)
         first = len(times) - 1 - int(times[::-1].argmin()) if high else int(times.argmin())
-        return (first, int(times[first])) if times[first] < _TAKEN else None
+        return Vacancy(first, int(times[first])) if times[first] < _TAKEN else None
 
-    def cheapest(
-        self, cells: int, wanted: int, victims: Iterable[tuple[range, int, float]]
-    ) -> tuple[int, float] | None:
-        """The first cell of the best span if victims may go, each at a time and a cost; and its cost and lateness."""
+    def cheapest(self, cells: int, wanted: int, victims: Iterable[Victim]) -> int | None:
+        """The first cell of the span with the least sum of its lateness and the prices of the victims in it."""
         if cells > self.cells:
             return None
-        free_at, costs = self._free_at.copy(), np.zeros((2, self.cells + 1))
-        for span, time, cost in victims:
+        free_at = self._free_at.copy()
+        begun, ended = np.zeros((2, self.cells + 1))
+        for span, time, price in victims:
             free_at[span.start : span.stop] = time
-            costs[0, span.start + 1] = costs[1, span.stop] = cost
+            begun[span.start + 1] = ended[span.stop] = price
         times = _window_max(free_at, cells)
-        begun, ended = costs.cumsum(axis=1)
-        scores = np.maximum(times - wanted, 0) + begun[cells:] - ended[:-cells]
+        # A span holds the victims that begin before its end, less those that end before its start.
+        scores = np.maximum(times - wanted, 0) + begun.cumsum()[cells:] - ended.cumsum()[:-cells]
         first = int(scores.argmin())
-        return (first, float(scores[first])) if times[first] < _TAKEN else None
+        return first if times[first] < _TAKEN else None
 
     def take(self, span: range) -> list[Job]:
         """Returns the jobs that must be over before the span is written."""

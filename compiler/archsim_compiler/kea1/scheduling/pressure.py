@@ -28,7 +28,7 @@ class Pressure:
 
     def allows(self, task: Task, oldest: int) -> bool:
         added = [0, 0]
-        for buffer in self._unborn(task):
+        for buffer in self._not_yet_used(task):
             added[buffer.space] += buffer.size
         return all(
             not more or live[oldest : task.index].max() + more <= limit
@@ -36,13 +36,15 @@ class Pressure:
         )
 
     def begin(self, task: Task, oldest: int) -> None:
-        for buffer in self._unborn(task) if task.index > oldest else ():
+        """The buffers of a task that runs ahead are live from now on."""
+        for buffer in self._not_yet_used(task) if task.index > oldest else ():
             self._live[buffer.space][oldest : buffer.users[0].index] += buffer.size
 
     def end(self, task: Task, oldest: int) -> None:
+        """And those that it was the last to use are live no longer."""
         for buffer in self._buffers[task.index]:
             if not buffer.uses_left and buffer.users[-1].index > oldest:
                 self._live[buffer.space][oldest : buffer.users[-1].index + 1] -= buffer.size
 
-    def _unborn(self, task: Task) -> list[Buffer]:
+    def _not_yet_used(self, task: Task) -> list[Buffer]:
         return [buffer for buffer in self._buffers[task.index] if buffer.uses_left == len(buffer.users)]

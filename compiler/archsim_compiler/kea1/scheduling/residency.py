@@ -9,18 +9,17 @@ from archsim.isa.kea1.op import Op, Unit
 from archsim.units import instruction_set as isa
 from archsim_compiler.kea1.lowering import moves
 from archsim_compiler.kea1.lowering.tasks import Buffer, Job, TaskList
-from archsim_compiler.kea1.scheduling.arena import Arena
+from archsim_compiler.kea1.scheduling.arena import Arena, Victim
 from archsim_compiler.kea1.scheduling.timing import Timing
+from archsim_compiler.kea1.shortage import NoRoomError
 
 _ON_CHIP = (Space.SPM_A, Space.SPM_W, Space.ACC)
+_ANY_TIME = 2**60
 
-
-class NoRoomError(Exception):
-    def __init__(self, layer: str, memory: str, needed: int, there: int, unit: str = "bytes") -> None:
-        setting = "dispatch.events" if unit == "events" else f"{memory.lower()}.size"
-        super().__init__(
-            f"layer {layer} needs {needed:,} {unit} of {memory} at once, and there are {there:,}. Raise {setting}"
-        )
+# Fitted on the built-in models.
+_WAITED_TRIPS, _WAITED_CYCLES = 4, 500  # waiting for a span beats evicting, up to so many of its transfers and cycles
+_EVICTION_CYCLES = 50  # beside the transfer itself
+_SOON = 16  # tasks: a buffer that is needed this soon costs twice as much to evict
 
 
 @dataclass(slots=True)
@@ -106,7 +105,8 @@ class Residency:
             for buffer in list(tenants):
                 self._evict(buffer)
 
-    def _bring(self, buffer: Buffer, job: Job, needed_at: int, anywhere: bool = True) -> bool:
+    def _bring(self, buffer: Buffer, job: Job, needed_at: int, lowest: bool = False) -> bool:
+        """Whether it found room. `lowest` takes the first free cells, however late they fall free."""
         space, arena = buffer.space, self._arenas[buffer.space]
         load = None
         if buffer.load:
@@ -115,9 +115,9 @@ class Residency:
             load = self._spill_job(isa.DMA_LD, buffer, job)
             load.after = [self._stores[buffer]] if buffer in self._stores else []
         cells = arena.cells_for(buffer.size)
-        if not anywhere:
-            found = arena.soonest(cells, 2**60, high=False)
-            first = found[0] if found else None
+        if lowest:
+            found = arena.soonest(cells, _ANY_TIME, high=False)
+            first = found.first if found else None
         elif load:
             wanted = max(needed_at - 2 * self._timing.transfer_cycles(load), self._timing.load_backlog(space))
             first = self._find(buffer, job, cells, 0, wanted)
@@ -130,7 +130,9 @@ class Residency:
         if load:
             load.after += tenancy.arrival
             if not self._prefetch:
-                load.after += [*job.after, *(each for unit, each in self._timing.latest.items() if unit is job.unit)]
+                load.after += job.after
+                if job.unit in self._timing.latest:
+                    load.after.append(self._timing.latest[job.unit])
             self._transfer(load, buffer, tenancy)
             tenancy.arrival = [load]
         return True
@@ -139,34 +141,36 @@ class Residency:
         """The first of some free cells. Others are evicted if there are none, or if that is cheaper than waiting."""
         space, arena = buffer.space, self._arenas[buffer.space]
         found = arena.soonest(cells, early_enough, buffer.high)
-        if self._dead and (not found or found[1] > wanted):
+        if self._dead and (not found or found.free_at > wanted):
             self.release_dead({})
             found = arena.soonest(cells, early_enough, buffer.high)
-        patience = 4 * buffer.size / self._bytes_per_cycle + 500
-        if space is Space.ACC or (found and found[1] - wanted <= patience):
-            return found[0] if found else None
+        patience = _WAITED_TRIPS * buffer.size / self._bytes_per_cycle + _WAITED_CYCLES
+        if space is Space.ACC or (found and found.free_at - wanted <= patience):
+            return found.first if found else None
         assert job.task
         victims = [
-            (tenancy.cells, *self._eviction_cost(each, tenancy, job.task.index))
+            self._as_victim(each, tenancy, job.task.index)
             for each, tenancy in self._tenants[space].items()
             if each not in job.buffers
         ]
-        if not (best := arena.cheapest(cells, wanted, victims)):
+        first = arena.cheapest(cells, wanted, victims)
+        if first is None:
             return None
         for each, tenancy in list(self._tenants[space].items()):
-            if tenancy.cells.start < best[0] + cells and best[0] < tenancy.cells.stop:
+            if tenancy.cells.start < first + cells and first < tenancy.cells.stop:
                 self._evict(each)
-        return best[0]
+        return first
 
-    def _eviction_cost(self, buffer: Buffer, tenancy: _Tenancy, now: int) -> tuple[int, float]:
-        """When its cells could be free, and a price in cycles: its traffic, and more if it is needed soon."""
-        cycles = buffer.size / self._bytes_per_cycle + 50
+    def _as_victim(self, buffer: Buffer, tenancy: _Tenancy, now: int) -> Victim:
+        """Its price is its traffic, and more if it is needed soon."""
+        cycles = buffer.size / self._bytes_per_cycle + _EVICTION_CYCLES
         free_at = max(job.retired for job in tenancy.last_use.values())
         if tenancy.last_write:
             free_at = max(free_at, max(job.retired for job in tenancy.last_write.values()) + int(cycles))
-        users = buffer.users
-        distance = max(users[len(users) - buffer.uses_left].index - now, 1)
-        return free_at, cycles * (2 if tenancy.last_write else 1) * (1 + 16 / distance)
+        next_user = buffer.users[len(buffer.users) - buffer.uses_left]
+        distance = max(next_user.index - now, 1)
+        trips = 2 if tenancy.last_write else 1
+        return Victim(tenancy.cells, free_at, cycles * trips * (1 + _SOON / distance))
 
     def _repack(self, space: Space, job: Job, needed_at: int) -> None:
         """The last resort: empty a scratchpad, and bring the job's own buffers back side by side."""
@@ -175,11 +179,11 @@ class Residency:
         needed = sum(arena.cells_for(buffer.size) for buffer in own)
         if space is Space.ACC or needed > arena.cells:
             there = space.size(self._drafter.machine)
-            raise NoRoomError(job.layer.name, space.name, max(needed * arena.cell, there + 1) * scale, there * scale)
+            raise NoRoomError(job.kernel.name, space.name, max(needed * arena.cell, there + 1) * scale, there * scale)
         for buffer in list(self._tenants[space]):
             self._evict(buffer)
         for buffer in own:
-            self._bring(buffer, job, needed_at, anywhere=False)
+            self._bring(buffer, job, needed_at, lowest=True)
 
     def _evict(self, buffer: Buffer) -> None:
         tenancy = self._tenants[buffer.space].pop(buffer)
@@ -199,7 +203,7 @@ class Residency:
             for low, high in buffer.spilled
             for draft in moves.transfer(op, (buffer.spill, low), (buffer, low), high - low)
         ]
-        return self._drafter.job(cause.layer, drafts, (), ())
+        return self._drafter.job(cause.kernel, drafts, (), ())
 
     def _transfer(self, job: Job, buffer: Buffer, tenancy: _Tenancy) -> None:
         job.addresses[buffer] = tenancy.cells.start * self._arenas[buffer.space].cell

@@ -1,18 +1,22 @@
-"""Pass 5: list scheduling. Of the tasks that are ready and that memory allows, take the earliest starter."""
+"""List scheduling. Of the tasks that are ready and that memory allows, take the earliest starter."""
 
 from bisect import insort
 from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from operator import attrgetter
 
 from archsim.config.kea1 import INSTRUCTION_BYTES, Kea1
 from archsim.isa.kea1.fields import Space
 from archsim.isa.kea1.op import Unit
 from archsim.plan import CompileOptions
-from archsim_compiler.kea1.lowering.tasks import Job, Task, TaskList
+from archsim_compiler.kea1.lowering.tasks import COMPUTE_UNITS, Job, Task, TaskList
 from archsim_compiler.kea1.mapping.settings import Settings
 from archsim_compiler.kea1.scheduling.pressure import Pressure
-from archsim_compiler.kea1.scheduling.residency import NoRoomError, Residency
+from archsim_compiler.kea1.scheduling.residency import Residency
+from archsim_compiler.kea1.scheduling.semaphores import Pair, synchronise
 from archsim_compiler.kea1.scheduling.timing import Timing
+from archsim_compiler.kea1.shortage import NoRoomError
 
 _CANDIDATES_A_UNIT = 8
 _ALWAYS_ALLOWED = 2
@@ -20,31 +24,50 @@ _ALWAYS_ALLOWED = 2
 _LARGE_LOADS = 16
 """A load is large if this many fill its scratchpad."""
 _VPU_LESS_MXU = {Unit.VPU: 1, Unit.MXU: -1}
+"""Signs for a sum of cycles."""
 _INDEX = attrgetter("index")
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """One program: its jobs, each with a time and addresses, and the semaphores between them."""
+
+    jobs: list[Job]
+    pairs: list[Pair]
+
+    @cached_property
+    def length(self) -> int:
+        """In instructions, with two TRACEs for each layer, and the HALT."""
+        traced = {job.kernel for job in self.jobs if not job.is_transfer}
+        return sum(job.count for job in self.jobs) + 2 * len(self.pairs) + 2 * len(traced) + 1
+
+    @cached_property
+    def events(self) -> list[tuple[Unit, Unit]]:
+        """For each event, the unit that signals it and the one that waits."""
+        return sorted({(pair.producer.unit, pair.waiter) for pair in self.pairs})
+
+    def __str__(self) -> str:
+        return "\n".join(f"{job.start}-{job.end} {job}" for job in sorted(self.jobs, key=attrgetter("start")))
 
 
 def schedule(
     tasks: Sequence[Task], machine: Kea1, options: CompileOptions, settings: Settings, budget: int | None
-) -> list[list[Job]]:
-    """The placed jobs of each program. A program ends before its estimated length passes `budget`."""
-    return _Scheduler(tasks, machine, options, settings, budget).run()
+) -> list[Schedule]:
+    """A program ends before its estimated length passes `budget`."""
+    return [Schedule(jobs, synchronise(jobs)) for jobs in _Scheduler(tasks, machine, options, settings, budget).run()]
 
 
 class _Scheduler:
     def __init__(
         self, tasks: Sequence[Task], machine: Kea1, options: CompileOptions, settings: Settings, budget: int | None
     ) -> None:
-        self._tasks, self._machine, self._options, self._settings, self._budget = (
-            tasks,
-            machine,
-            options,
-            settings,
-            budget,
-        )
+        self._tasks, self._machine, self._budget = tasks, machine, budget
+        self._options, self._settings = options, settings
         self._pressure = Pressure(tasks, machine, settings.run_ahead_fill)
-        self._ready: list[list[Task]] = [[] for _ in range(Unit.VPU + 1)]
+        self._ready: list[list[Task]] = [[] for _ in COMPUTE_UNITS]
         self._programs: list[list[Job]] = []
         self._open_until = -1
+        """The last task to use an ACC tile that an earlier task has left open."""
         self._begin_program()
 
     def run(self) -> list[list[Job]]:
@@ -63,6 +86,7 @@ class _Scheduler:
         self._programs.append([])
         self._length = 0
         self._awaited = [[-1] * len(Unit) for _ in Unit]
+        """For each unit, the modelled cycle up to which it has waited for each other."""
         self._timing = Timing(self._machine, self._options, self._settings.engines)
         self._residency = Residency(TaskList(self._machine), self._timing, self._options.prefetch, self._commit)
 
@@ -72,7 +96,7 @@ class _Scheduler:
             horizon = min(horizon, self._open_until)
         best = oldest
         best_start = max(oldest.ready, self._timing.frontier(oldest.jobs[0].unit))
-        for unit, ready in zip(Unit, self._ready, strict=False):
+        for unit, ready in zip(COMPUTE_UNITS, self._ready, strict=True):
             frontier = self._timing.frontier(unit)
             for task in ready[:_CANDIDATES_A_UNIT]:
                 if frontier >= best_start or task.index > horizon:
@@ -111,20 +135,19 @@ class _Scheduler:
 
     def _make_room_for(self, task: Task, budget: int) -> None:
         together = [each for each in self._tasks[task.index : self._closer(task).index + 1] if not each.done]
-        needed = sum(job.count + 2 for each in together for job in each.jobs) + 8 * len(together)
-        near_the_end = self._length + needed > budget // 2
-        if (
-            near_the_end
-            and self._programs[-1]
-            and self._length + needed + self._residency.instructions_to_empty() > budget
-        ):
+        least = sum(job.count for each in together for job in each.jobs)
+        # With a SIGNAL and a WAIT for each job, and a few loads for each task.
+        length = self._length + least + sum(2 * len(each.jobs) + 8 for each in together)
+        is_near_the_end = length > budget // 2 and self._programs[-1]
+        if is_near_the_end and length + self._residency.instructions_to_empty() > budget:
             self._residency.empty()
             self._begin_program()
             for waiting in (each for ready in self._ready for each in ready):
                 waiting.ready = 0
-        least = sum(job.count for each in together for job in each.jobs)
         if least >= self._machine.imem_instructions:
-            raise NoRoomError(task.jobs[0].layer.name, "IMEM", INSTRUCTION_BYTES * (least + 1), self._machine.imem.size)
+            raise NoRoomError(
+                task.jobs[0].kernel.name, "IMEM", INSTRUCTION_BYTES * (least + 1), self._machine.imem.size
+            )
 
     def _place(self, task: Task, oldest: int) -> None:
         residency, program = self._residency, len(self._programs) - 1
@@ -154,7 +177,7 @@ class _Scheduler:
             each.load and each.uses_left == 1 and each.size * _LARGE_LOADS >= each.space.size(self._machine)
             for each in job.buffers
         )
-        if job.unit >= Unit.DMA0:
+        if job.is_transfer:
             timing.place_transfer(job, Space.SPM_A)
         else:
             weights = residency.arrival(job.reads[0].buffer) if job.unit is Unit.MXU else []

@@ -1,17 +1,17 @@
-"""Pass 6: the fewest SIGNAL and WAIT pairs that enforce every dependency between units.
+"""The fewest SIGNAL and WAIT pairs that enforce every dependency between units.
 
 Each ordered pair of units has its own event, so one waiter can never take another's count.
 """
 
 from bisect import bisect_right
 from collections.abc import Sequence
-from operator import attrgetter
+from operator import attrgetter, itemgetter
 from typing import NamedTuple
 
 from archsim.isa.kea1.op import Unit
 from archsim_compiler.kea1.lowering.tasks import Job
 
-_MARGINS = (100, 100, 100, 500, 500)
+_MARGINS = {Unit.MXU: 100, Unit.DWU: 100, Unit.VPU: 100, Unit.DMA0: 500, Unit.DMA1: 500}
 """For each unit, how much earlier than a waiter its job must be modelled to end to count as surely over."""
 _START = attrgetter("start")
 
@@ -25,7 +25,10 @@ class Pair(NamedTuple):
 
 
 def synchronise(jobs: Sequence[Job]) -> list[Pair]:
-    """Walk the jobs in time with a vector clock for each unit, and skip what is already implied."""
+    """Walk the jobs in time and skip what is already implied.
+
+    Each unit has a vector clock: for every other unit, the position of the last job that it knows to be over.
+    """
     ordered = sorted(jobs, key=_START)
     by_unit = [[job for job in ordered if job.unit is unit] for unit in Unit]
     retirements = [[job.retired for job in own] for own in by_unit]
@@ -49,14 +52,13 @@ def synchronise(jobs: Sequence[Job]) -> list[Pair]:
             pairs.append(Pair(aimed, unit, time))
             clock = clocks[unit] = list(map(max, clock, clock_after[aimed]))
 
-    waits = [(job.start, 1, index) for index, job in enumerate(ordered)]
-    waits += [(job.early_load[0], 0, index) for index, job in enumerate(ordered) if job.early_load]
-    for time, is_whole, index in sorted(waits):
-        job = ordered[index]
-        if is_whole:
+    # Of two waits in one cycle, that of an early LOAD_W comes first.
+    waits = [(job.early_load.time, job, job.early_load) for job in ordered if job.early_load]
+    for time, job, early in sorted([*waits, *((job.start, job, None) for job in ordered)], key=itemgetter(0)):
+        if early:
+            await_all(job.unit, early.after, time)
+        else:
             await_all(job.unit, job.after, time)
             clock_after[job] = clocks[job.unit].copy()
             clock_after[job][job.unit] = position[job]
-        elif job.early_load:
-            await_all(job.unit, job.early_load[1], time)
     return pairs

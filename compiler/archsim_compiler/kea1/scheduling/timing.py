@@ -2,19 +2,20 @@
 
 from bisect import bisect_right
 from math import ceil
+from typing import NamedTuple
 
 from archsim.config.kea1 import Kea1
 from archsim.isa.kea1.fields import Space
 from archsim.isa.kea1.op import Unit, queued_units
 from archsim.plan import CompileOptions
 from archsim.units import instruction_set as isa
-from archsim.units.instruction_set import LOAD_W
-from archsim_compiler.kea1.lowering.tasks import Job
+from archsim_compiler.kea1.lowering.tasks import EarlyLoad, Job
 
 _FOREVER = 2**61
 _SYNC_SLOTS = 2
 """A SIGNAL after a job and a WAIT before the next each take a cycle of the unit."""
 _SAFELY_EARLIER = 100
+"""Cycles by which weights must be modelled to arrive before a LOAD_W that runs ahead."""
 
 
 class _Gaps:
@@ -28,10 +29,11 @@ class _Gaps:
         return self._starts[-1]
 
     def after(self, time: int) -> int:
+        """The first gap that ends after `time`."""
         return bisect_right(self._ends, time)
 
-    def bounds(self, gap: int) -> tuple[int, int]:
-        return self._starts[gap], self._ends[gap]
+    def end_of_gap(self, time: int) -> int:
+        return self._ends[self.after(time)]
 
     def first_fit(self, time: int, length: int) -> int:
         starts, ends = self._starts, self._ends
@@ -50,11 +52,21 @@ class _Gaps:
 
     def occupy(self, start: int, end: int) -> None:
         first, last = self.after(start), self.after(end - 1)
-        last += self._starts[last] < end
+        if self._starts[last] < end:
+            last += 1
         if first < last:
             rests = [(self._starts[first], start), (end, self._ends[last - 1])]
             kept = [(low, high) for low, high in rests if high - low > _SYNC_SLOTS * 2]
-            self._starts[first:last], self._ends[first:last] = ([low for low, _ in kept], [high for _, high in kept])
+            self._starts[first:last] = [low for low, _ in kept]
+            self._ends[first:last] = [high for _, high in kept]
+
+
+class _Slot(NamedTuple):
+    """For a transfer. The least is the best."""
+
+    end: int
+    start: int
+    port_end: int
 
 
 class Timing:
@@ -69,7 +81,7 @@ class Timing:
         self._gaps = [_Gaps() for _ in Unit]
         self._port = _Gaps()
         self._array_free = [0, 0]
-        self._load_cycles = LOAD_W.cycles({"k_rows": machine.mxu.rows, "dtype": 0}, machine)
+        self._load_cycles = isa.LOAD_W.cycles({"k_rows": machine.mxu.rows, "dtype": 0}, machine)
 
     def frontier(self, unit: Unit) -> int:
         return self._array_free[unit] if unit < Unit.VPU else 0
@@ -78,15 +90,15 @@ class Timing:
         return self.latest[unit].end if unit in self.latest else 0
 
     def transfer_cycles(self, job: Job) -> int:
-        return job.cycles + ceil(
-            job.moved_bytes / min(self._machine.dma.bytes_per_cycle, self._machine.dram.bytes_per_cycle)
-        )
+        rate = min(self._machine.dma.bytes_per_cycle, self._machine.dram.bytes_per_cycle)
+        return job.cycles + ceil(job.moved_bytes / rate)
 
     def load_backlog(self, space: Space) -> int:
         return self._gaps[self._engines[space % len(self._engines)]].frontier
 
     @staticmethod
     def ready(job: Job, unit: Unit | None) -> int:
+        """When the job could start on `unit`. Within a unit, it need not wait for the pipeline to drain."""
         time = 0
         for earlier in job.after:
             time = max(time, earlier.end if earlier.unit is unit else earlier.retired + 1)
@@ -96,7 +108,7 @@ class Timing:
         """`continues` says that the task's next job is on the same unit. `weights` bring the MXU's first tile."""
         unit, previous = job.unit, self.latest.get(job.unit)
         if not self._overlap:
-            job.after += [each for each in self.latest.values() if each.unit <= Unit.VPU]
+            job.after += [each for each in self.latest.values() if not each.is_transfer]
         start, length = self.ready(job, unit), max(job.cycles, job.count)
         pause = 0 if continues else self._depths[unit] + _SYNC_SLOTS
         if unit is Unit.VPU:
@@ -106,7 +118,7 @@ class Timing:
             start = max(start, self._array_free[unit])
             if unit is Unit.MXU and not (previous and start == previous.end):  # the array has stopped
                 if previous and all(each.retired + _SAFELY_EARLIER < previous.end for each in weights):
-                    job.early_load = previous.end, weights
+                    job.early_load = EarlyLoad(previous.end, weights)
                 else:
                     length += self._load_cycles
             self._array_free[unit] = start + length + pause
@@ -116,24 +128,23 @@ class Timing:
         """Each scratchpad has its engine, unless the port is wide enough for two to be faster."""
         shared = self._machine.dram.bytes_per_cycle > self._machine.dma.bytes_per_cycle
         own = self._engines[space % len(self._engines)]
-        choices = [
-            (*self._transfer_slot(job, unit), unit is not own, unit) for unit in (self._engines if shared else [own])
-        ]
-        end, start, port_end, _, job.unit = min(choices)
+        slots = {unit: self._transfer_slot(job, unit) for unit in (self._engines if shared else [own])}
+        job.unit = min(slots, key=lambda unit: (slots[unit], unit is not own))
+        end, start, port_end = slots[job.unit]
         self._gaps[job.unit].occupy(start, end + _SYNC_SLOTS)
         self._port.occupy(start + job.cycles, port_end)
         self._settle(job, start, end)
 
-    def _transfer_slot(self, job: Job, unit: Unit) -> tuple[int, int, int]:
+    def _transfer_slot(self, job: Job, unit: Unit) -> _Slot:
         gaps, alone = self._gaps[unit], self.transfer_cycles(job)
         on_port = ceil(job.moved_bytes / self._machine.dram.bytes_per_cycle)
         start = self.ready(job, None)
         while True:
             start = gaps.first_fit(start, alone + _SYNC_SLOTS)
             port_end = self._port.finish(start + job.cycles, on_port)
-            end, (_, gap_end) = max(start + alone, port_end), gaps.bounds(gaps.after(start))
+            end, gap_end = max(start + alone, port_end), gaps.end_of_gap(start)
             if end + _SYNC_SLOTS <= gap_end:
-                return end, start, port_end
+                return _Slot(end, start, port_end)
             start = gap_end
 
     def _settle(self, job: Job, start: int, end: int) -> None:
