@@ -29,6 +29,10 @@ def _softmax(x: np.ndarray) -> np.ndarray:
     return powers / powers.sum(-1, keepdims=True)
 
 
+def _log_softmax(x: np.ndarray) -> np.ndarray:
+    return x - np.logaddexp.reduce(x, -1, keepdims=True)
+
+
 def _rms_norm(x: np.ndarray, eps: float = 1e-5) -> np.ndarray:
     return x / np.sqrt(np.square(x).mean(-1, keepdims=True) + eps)
 
@@ -47,12 +51,19 @@ FUNCTIONS: dict[str, Callable[..., np.ndarray]] = {
     "erf": _erf,
     "silu": lambda x: x * _sigmoid(x),
     "gelu": lambda x: x * (1 + _erf(x / math.sqrt(2))) / 2,
+    "gelu_tanh": lambda x: x * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3))) / 2,
     "hard_swish": lambda x: x * (x / 6 + 0.5).clip(0, 1),
     "hard_sigmoid": _hard_sigmoid,
     "leaky_relu": _leaky_relu,
     "softmax": _softmax,
     "rms_norm": _rms_norm,
     "layer_norm": _layer_norm,
+    "log_softmax": _log_softmax,
+    "softplus": lambda x: np.logaddexp(x, 0),
+    "abs": lambda x: np.abs(x),
+    "exp": lambda x: np.exp(x),
+    "log": lambda x: np.log(x),
+    "power": lambda x, alpha=1.0: x**alpha,
 }
 
 
@@ -76,7 +87,8 @@ class Function(Operator):
         return TensorType(x.shape, x.dtype)
 
     def reference(self, inputs: Sequence[np.ndarray]) -> np.ndarray:
-        return FUNCTIONS[self.name](inputs[0].astype(np.float64), **self._coefficients).astype(np.float32)
+        with np.errstate(all="ignore"):  # outside its domain a function gives an infinity or a NaN, as floats do
+            return FUNCTIONS[self.name](inputs[0].astype(np.float64), **self._coefficients).astype(np.float32)
 
     @property
     def _coefficients(self) -> dict[str, float]:
