@@ -121,6 +121,8 @@ class Graph:
     notes: tuple[str, ...] = ()
     """What a user should know before trusting the values."""
     quantised: bool = False
+    keeps_types: bool = False
+    """Whether float outputs stay float once it is quantised, even if it has no float input."""
     decoder: Decoder | None = None
 
     @property

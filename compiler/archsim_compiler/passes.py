@@ -5,60 +5,71 @@ from dataclasses import replace
 import numpy as np
 
 from archsim.workloads.graph import Graph, Node, Tensor
-from archsim.workloads.operators.products import Convolution
+from archsim.workloads.operators.elementwise import Add, Mul
+from archsim.workloads.operators.layout import Pad
+from archsim.workloads.operators.products import Convolution, Weighted
 
-SUMMED_AXES = {"conv2d": (1, 2, 3), "depthwise_conv2d": (0, 1), "fully_connected": (1,)}
-"""The axes of each operator's weights that one output adds up."""
+_LEAST_MASK = 1e4
+"""Models add such numbers to shut scores out of a softmax. Within a layer they would take up all of int8's range."""
 
 
 def fold_affine(graph: Graph) -> Graph:
     """Fold a float multiplication or addition by a constant for each channel, such as batch norm, into weights."""
     tensors, nodes, folded = dict(graph.tensors), [], set()
     for node in graph.nodes:
-        while node.op in SUMMED_AXES and (found := _affine_reader(graph, node, tensors)):
+        while isinstance(node.operator, Weighted) and (found := _affine_reader(graph, node, tensors)):
             reader, values = found
-            w, bias = (tensors[name] for name in node.inputs[1:])
-            if reader.op == "mul":
-                shape = [1 if axis in SUMMED_AXES[node.op] else size for axis, size in enumerate(w.shape)]
-                w = Tensor(
-                    f"{reader.output}.folded.w", w.shape, w.dtype, make_value=(w.value * values.reshape(shape)).view
-                )
-            offsets = bias.value * values if reader.op == "mul" else bias.value + values
-            bias = Tensor(f"{reader.output}.folded.b", bias.shape, bias.dtype, make_value=offsets.view)
-            tensors |= {w.name: w, bias.name: bias}
-            folded.add(reader.name)
-            node = node._replace(inputs=(node.inputs[0], w.name, bias.name), output=reader.output)
-        if node.name not in folded:
+            weights, bias = (tensors[name] for name in node.inputs[1:])
+            if isinstance(reader.operator, Mul):
+                shape = [1 if axis in node.operator.summed_axes else size for axis, size in enumerate(weights.shape)]
+                weights = _constant_like(weights, f"{reader.output}.folded.w", weights.value * values.reshape(shape))
+            bias = _constant_like(bias, f"{reader.output}.folded.b", reader.operator.reference([bias.value, values]))
+            tensors |= {weights.name: weights, bias.name: bias}
+            folded.add(reader.output)
+            node = node._replace(inputs=(node.inputs[0], weights.name, bias.name), output=reader.output)
+        if isinstance(node.operator, Weighted) or node.output not in folded:
             nodes.append(node)
     return replace(graph, tensors=tensors, nodes=tuple(nodes))
 
 
+def _constant_like(old: Tensor, name: str, value: np.ndarray) -> Tensor:
+    return Tensor(name, old.shape, old.dtype, make_value=lambda: value)
+
+
 def _affine_reader(graph: Graph, node: Node, tensors: dict[str, Tensor]) -> tuple[Node, np.ndarray] | None:
+    """The Mul or Add that can be folded into this node, with its constant for each channel."""
     result, reader = tensors[node.output], graph.sole_reader(node.output)
-    if not reader or reader.op not in ("mul", "add") or len(reader.inputs) != 2 or result.dtype != "float32":
+    if not (reader and isinstance(reader.operator, Mul | Add) and len(reader.inputs) == 2 and result.dtype.is_float):
         return None
     (other,) = (tensors[name] for name in reader.inputs if name != node.output)
-    w, bias = (tensors[name] for name in node.inputs[1:])
+    weights, bias = (tensors[name] for name in node.inputs[1:])
     is_per_channel = other.size == other.shape[-1] and tensors[reader.output].shape == result.shape
-    keeps_scales = not (result.quantisation or (reader.op == "mul" and w.quantisation))
-    if is_per_channel and keeps_scales and other.is_constant and w.is_constant and bias.is_constant:
-        return reader, np.broadcast_to(other.value.ravel(), bias.shape)
-    return None
+    spoils_scales = result.quantisation or (isinstance(reader.operator, Mul) and weights.quantisation)
+    if not is_per_channel or spoils_scales or not all(each.is_constant for each in (other, weights, bias)):
+        return None
+    limit = _LEAST_MASK if isinstance(reader.operator, Add) else np.inf
+    if not (np.abs(other.value) < limit).all():
+        return None
+    return reader, np.broadcast_to(other.value.ravel(), bias.shape)
 
 
 def fold_padding(graph: Graph) -> Graph:
     """Let a convolution do its own padding, where a pad before it fills the border with its zero point."""
-    nodes = []
-    for node in graph.nodes:
-        source = graph.writer.get(node.inputs[0])
-        if isinstance(node.operator, Convolution) and source and source.op == "pad":
-            batch, rows, columns, channels = source.attrs["padding"]
-            if not any([*batch, *channels]) and source.attrs["pad_const"] == node.attrs.get("input_zp", 0):
-                pad = [own + more for own, more in zip(node.attrs["pad"], [*rows, *columns], strict=True)]
-                padded = replace(node.operator, pad=tuple(pad))
-                node = node._replace(operator=padded, inputs=(*source.inputs, *node.inputs[1:]))
-        nodes.append(node)
-    return replace(graph, nodes=tuple(nodes))
+    return replace(graph, nodes=tuple(_with_own_padding(graph, node) for node in graph.nodes))
+
+
+def _with_own_padding(graph: Graph, node: Node) -> Node:
+    convolution = node.operator
+    if not isinstance(convolution, Convolution):
+        return node
+    source = graph.writer.get(node.inputs[0])
+    if not (source and isinstance(source.operator, Pad)):
+        return node
+    batch, rows, columns, channels = source.operator.padding
+    if any([*batch, *channels]) or source.operator.pad_const != convolution.input_zp:
+        return node
+    pad = tuple(own + more for own, more in zip(convolution.pad, [*rows, *columns], strict=True))
+    return node._replace(operator=replace(convolution, pad=pad), inputs=(*source.inputs, *node.inputs[1:]))
 
 
 def drop_unused(graph: Graph) -> Graph:

@@ -14,6 +14,7 @@ from archsim.workloads.importers import common, tflite_file, tflite_tables
 from archsim.workloads.importers.common import UnsupportedError
 from archsim.workloads.importers.tflite_file import FileOperator, TfliteFile
 from archsim.workloads.importers.tflite_tables import away, split
+from archsim.workloads.scaling import Scaling
 
 _FUSED = {0: (-inf, inf), 1: (0.0, inf), 2: (-1.0, 1.0), 3: (0.0, 6.0)}
 _RELUS = {"RELU": _FUSED[1], "RELU_N1_TO_1": _FUSED[2], "RELU6": _FUSED[3]}
@@ -265,7 +266,7 @@ class _Importer:
         return self._activated("global_avg_pool" if is_global else "avg_pool2d", [x], **attrs)
 
     def _mean(self) -> str:
-        shape, scaling = self._builder.shape(self._x()), {}
+        shape, scaling = self._builder.shape(self._x()), None
         axes = {axis % len(shape) for axis in self._data(1).ravel().tolist()}
         if not self._is_float:
             count, (multiplier, exponent) = (
@@ -273,9 +274,13 @@ class _Importer:
                 map(int, split(self._qx().scale / self._qy.scale)),
             )
             bits = min(count.bit_length() - 1, 32, 31 + exponent)
-            scaling = _scaling(1.0, self._qx().zero_point, self._qy.zero_point)
-            scaling |= {"multiplier": (multiplier << bits) // count, "shift": 31 - exponent + bits}
-        return common.mean_over(self._builder, self._x(), sorted(axes), self._result.name, **scaling)
+            scaling = Scaling(
+                multiplier=((multiplier << bits) // count,),
+                shift=(31 - exponent + bits,),
+                input_zp=self._qx().zero_point,
+                output_zp=self._qy.zero_point,
+            )
+        return common.mean_over(self._builder, self._x(), sorted(axes), self._result.name, scaling)
 
     def _quantize(self) -> str:
         if self._builder.tensors[self._x()].dtype == "float32":
