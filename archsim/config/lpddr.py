@@ -2,7 +2,7 @@
 
 from typing import Annotated, Self
 
-from pydantic import Field, SerializationInfo, SerializerFunctionWrapHandler, model_serializer, model_validator
+from pydantic import Field, model_validator
 
 from archsim.config.machine import Section
 from archsim.config.quantities import Count, Size
@@ -53,14 +53,6 @@ class Lpddr(Section):
         if 2 * (self.trp_all_ns + longest_refresh) > self.trefi_ns:
             raise ValueError("refresh would take over half of all time. Raise trefi_ns")
         return self
-
-    @model_serializer(mode="wrap")
-    def _as_sweeps_know_it(self, dump: SerializerFunctionWrapHandler, info: SerializationInfo) -> dict[str, object]:
-        """A sweep knows its machine by a dump without defaults, which in format 1 always held an 8 Gb `trfc_ns`."""
-        settings: dict[str, object] = dump(self)
-        if info.exclude_defaults:
-            settings.setdefault("trfc_ns", type(self).model_fields["trfc_8gb_ns"].default)
-        return settings
 
 
 class Lpddr4(Lpddr):

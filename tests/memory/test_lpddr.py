@@ -1,5 +1,3 @@
-import json
-
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -11,7 +9,6 @@ from archsim.isa.kea1.op import Unit
 from archsim.machines.kea1.system import simulate
 from archsim.memory.lpddr import LpddrPort
 from programs import load, program, store
-from reference import ROOT
 
 PAGE, ROW = 4096, 8 * 4096
 RUNS = np.arange(3000)
@@ -140,12 +137,6 @@ def test_a_refresh_takes_the_trfc_of_the_die_unless_one_is_given(overrides, trfc
 
 def test_a_machine_that_is_changed_again_follows_its_new_capacity():
     assert load_machine(load_machine("kea1_lpddr4"), {"dram.size": "1GiB"}).dram.timing.trfc_ns == 280
-
-
-def test_the_preset_has_the_settings_by_which_released_sweeps_know_it():
-    dumped = load_machine("kea1").model_dump(mode="json", exclude_defaults=True)["dram"]
-
-    assert dumped == json.loads((ROOT / "tests/data/version1/result.json").read_text())["machine_settings"]["dram"]
 
 
 @settings(max_examples=25)
