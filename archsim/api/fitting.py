@@ -14,9 +14,8 @@ from archsim.config.machine import Machine, dotted
 from archsim.config.rk3588 import Rk3588
 from archsim.errors import InputError, optional_module, suggestion
 from archsim.isa import rk3588 as scripts
-from archsim.kernel.timeline import BUSY, Timeline
+from archsim.kernel.timeline import DMC_BYTES, Timeline
 from archsim.machines.rk3588.system import simulate
-from archsim.memory.load_counter import LoadCounter
 
 Row = dict[str, Any]
 _ENGINES = {"cpu": "cpu", "npu": "npu", "mali": "gpu"}
@@ -104,9 +103,8 @@ def _quantity(row: Row, machine: Rk3588, run: Callable[[tuple[scripts.Job, ...]]
         key = "weight_bytes_per_second" if rate(alone, "weight_bytes_per_second", engine) else "iterations_per_second"
         return 100 * rate(timeline, key, engine) / rate(alone, key, engine)
     if subject == "dmc":
-        port = next(states[BUSY] for resource, states in timeline.spans.items() if resource.role == "port")
-        counter = LoadCounter(port, machine.dram.bytes_per_second / machine.ticks_per_second)
-        return 100 * float(counter.load(np.array([0, timeline.ticks]))[0])
+        seconds = timeline.ticks / machine.ticks_per_second
+        return 100 * timeline.counters[DMC_BYTES] / seconds / machine.dram.bytes_per_second
     return (
         rate(timeline, "macs_per_second", "npu") / 1e9
         if subject == "mac"

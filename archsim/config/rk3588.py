@@ -9,7 +9,9 @@ from archsim.config.client import Loop
 from archsim.config.machine import Machine, Roofs, Section
 from archsim.config.quantities import Count, Frequency, NotNegative, Positive, Size, Whole
 
-PS_PER_NS = 1000
+PS_PER_NS, PS_PER_SECOND = 1000, 10**12
+SUM_BYTES = 4
+"""The NPU multiplies int8 and writes int32."""
 MOST_REQUESTS = 10_000_000
 
 _AtLeastOne = Annotated[float, Field(ge=1, le=1000)]
@@ -88,7 +90,7 @@ class Rk3588(Machine):
 
     @property
     def ticks_per_second(self) -> int:
-        return 10**12
+        return PS_PER_SECOND
 
     @property
     def main_resources(self) -> dict[str, tuple[str, ...]]:

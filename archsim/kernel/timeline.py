@@ -1,6 +1,6 @@
 """The record that every machine leaves, and from which every report is made."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, Protocol
 
@@ -10,6 +10,9 @@ NO_LAYER = -1
 
 BUSY, ISSUE, SYNC = "busy", "issue", "sync"
 """The states of a resource. A sync state may name its cause, as in `sync: DMA0`."""
+
+DMC_BYTES = "dmc_bytes"
+"""Among the counters of a machine that has a DMC load counter: the bytes that it counted."""
 
 Status = Literal["ok", "deadlock", "fault"]
 
@@ -85,7 +88,7 @@ class Timeline:
 
     ticks: int
     spans: dict[Resource, dict[str, np.ndarray]]
-    counters: dict[str, int] = field(default_factory=dict)
+    counters: Mapping[str, float] = field(default_factory=dict)
     regions: tuple[Region, ...] = ()
     status: Status = "ok"
     errors: tuple[str, ...] = ()

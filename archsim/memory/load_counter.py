@@ -1,22 +1,62 @@
-"""A DRAM controller's load counter, for any machine's port."""
+"""The DRAM controller's load counter, which Linux shows on an RK3588 as /sys/class/devfreq/dmc/load."""
 
-import numpy as np
+from collections import deque
+from typing import NamedTuple
+
+from simpy import Environment, Event, Store
+
+from archsim.kernel.events import Process, now
+
+_BACKLOG = 4096
+"""The counter catches up after this many transfers even if nobody asks, so that it never holds many."""
+
+
+class Reading(NamedTuple):
+    tick: int
+    moved_bytes: float
+    """Since the run began."""
+    peak_bytes_per_tick: float
+
+    def load_since(self, earlier: "Reading") -> float:
+        """The share of the port's peak that was used between the two readings."""
+        return (self.moved_bytes - earlier.moved_bytes) / ((self.tick - earlier.tick) * self.peak_bytes_per_tick)
 
 
 class LoadCounter:
-    """Counts the bytes in a port's spans, which move at an even rate within each."""
+    """A process beside a port. The port feeds it each transfer, and any process may sample it while the run goes on.
 
-    def __init__(self, spans: np.ndarray, peak_bytes_per_tick: float) -> None:
-        self._spans = spans
-        self._peak = peak_bytes_per_tick
+    It sleeps until it is sampled or has a backlog, so it costs no event for a cycle or for a transfer.
+    """
 
-    def moved(self, column: str, edges: np.ndarray) -> np.ndarray:
-        """The `read_bytes` or `written_bytes` between each tick of `edges` and the next."""
-        amounts = self._spans[column] * self._spans["scale"]
-        after = np.cumsum(amounts)
-        times = np.r_[0, np.column_stack([self._spans["start"], self._spans["end"]]).ravel()]
-        return np.diff(np.interp(edges, times, np.r_[0, np.column_stack([after - amounts, after]).ravel()]))
+    def __init__(self, env: Environment, peak_bytes_per_tick: float) -> None:
+        self._env, self._peak = env, peak_bytes_per_tick
+        self._uncounted: deque[tuple[int, int, float]] = deque()
+        self._questions = Store(env)
+        env.process(self._run())
 
-    def load(self, edges: np.ndarray) -> np.ndarray:
-        """Those bytes together, as a share of the peak."""
-        return (self.moved("read_bytes", edges) + self.moved("written_bytes", edges)) / (np.diff(edges) * self._peak)
+    def feed(self, start: int, end: int, moved_bytes: float) -> None:
+        """The bus moves these bytes at an even rate between two ticks, after all that was fed before."""
+        self._uncounted.append((start, end, moved_bytes))
+        if len(self._uncounted) % _BACKLOG == 0:
+            self.sample()
+
+    def sample(self) -> Event:
+        """Fires in this tick, with a Reading."""
+        answer = self._env.event()
+        self._questions.put(answer)
+        return answer
+
+    def _run(self) -> Process:
+        counted, uncounted = 0.0, self._uncounted
+        while True:
+            answer = yield self._questions.get()
+            tick = now(self._env)
+            while uncounted and uncounted[0][1] <= tick:
+                counted += uncounted.popleft()[2]
+            answer.succeed(Reading(tick, counted + self._moved_of_current_transfer(tick), self._peak))
+
+    def _moved_of_current_transfer(self, tick: int) -> float:
+        if not self._uncounted:
+            return 0.0
+        start, end, moved_bytes = self._uncounted[0]
+        return moved_bytes * (tick - start) / (end - start) if tick > start else 0.0

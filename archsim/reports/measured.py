@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from archsim.kernel.critical import walk_back
-from archsim.kernel.timeline import BUSY, ISSUE, SYNC, Resource, Timeline, Tokens
-from archsim.memory.load_counter import LoadCounter
+from archsim.kernel.timeline import BUSY, DMC_BYTES, ISSUE, SYNC, Resource, Timeline, Tokens
 from archsim.plan import Compiled
 from archsim.reports import metrics
 from archsim.reports.metrics import IDLE, Row
+from archsim.reports.traffic import moved_between
 
 LAYER_COLUMNS = (
     "name", "family", "unit", "cycles", "active_cycles", "critical_cycles", "bound_by", "macs", "dram_read_bytes",
@@ -22,6 +22,7 @@ _TOTALS = (
     "cycles", "seconds", "device_seconds", "macs", "dram_read_bytes", "dram_write_bytes", "dram_busy", "dmc_load",
     "dispatch_stall", "bound", "breakdown", "energy_joules", "energy_by_part",
 )  # fmt: skip
+_IN_TOTALS = (*_TOTALS, DMC_BYTES)
 _WINDOWS = 250
 _LOW_USE = 0.15
 
@@ -55,7 +56,7 @@ class Measured:
             "critical_path": self._critical_rows,
             "host_ops": plan.host_ops,
             "engines": list(timeline.engines),
-            "details": timeline.details or {key: n for key, n in timeline.counters.items() if key not in _TOTALS},
+            "details": timeline.details or {key: n for key, n in timeline.counters.items() if key not in _IN_TOTALS},
             "estimate_rests_on": list(timeline.assumed),
             "not_modelled": list(self._machine.unmodelled),
             "notes": [*plan.notes, *timeline.notes, *self._machine.notes],
@@ -74,11 +75,12 @@ class Measured:
         return self.sampled(self._edges)
 
     def sampled(self, ticks: np.ndarray) -> dict[str, list]:
-        if not (self._finished and (counter := self._counter)):
+        if not (self._finished and self._port):
             return {}
-        edges = np.unique(ticks.round().astype(np.int64))
-        moved = {"read_bytes": counter.moved("read_bytes", edges), "write_bytes": counter.moved("written_bytes", edges)}
-        return self._by_window(edges, moved | {"saturation": counter.load(edges)})
+        edges, port = np.unique(ticks.round().astype(np.int64)), self.timeline.spans[self._port][BUSY]
+        read, written = moved_between(port, "read_bytes", edges), moved_between(port, "written_bytes", edges)
+        saturation = (read + written) / (np.diff(edges) * self._peak_bytes_per_tick)
+        return self._by_window(edges, {"read_bytes": read, "write_bytes": written, "saturation": saturation})
 
     @cached_property
     def occupancy(self) -> dict[str, list]:
@@ -91,7 +93,7 @@ class Measured:
     def totals(self) -> dict[str, Any]:
         if not self._finished:
             return dict.fromkeys(_TOTALS)
-        timeline, machine, counter = self.timeline, self._machine, self._counter
+        timeline, machine = self.timeline, self._machine
         busy = {resource: states[BUSY] for resource, states in self._states.items()}
         cycles, on_host = self._in_cycles(timeline.ticks), sum(busy[each] for each in busy if each.role == "host")
         seconds = timeline.ticks / machine.ticks_per_second
@@ -106,7 +108,7 @@ class Measured:
             "dram_read_bytes": metrics.total(timeline, "read_bytes"),
             "dram_write_bytes": metrics.total(timeline, "written_bytes"),
             "dram_busy": busy[self._port] if self._port else 0,
-            "dmc_load": float(counter.load(np.array([0, timeline.ticks]))[0]) if counter else 0.0,
+            "dmc_load": self._dmc_load,
             "dispatch_stall": timeline.counters.get("dispatch_stall"),
             "bound": max(breakdown, key=breakdown.__getitem__),
             "breakdown": breakdown,
@@ -128,9 +130,16 @@ class Measured:
         return next((resource for resource in self.timeline.spans if resource.role == "port"), None)
 
     @property
-    def _counter(self) -> LoadCounter | None:
-        peak = self._machine.roofs.dram_bytes_per_cycle * self._cycles_per_tick
-        return LoadCounter(self.timeline.spans[self._port][BUSY], peak) if self._port else None
+    def _peak_bytes_per_tick(self) -> float:
+        return self._machine.roofs.dram_bytes_per_cycle * self._cycles_per_tick
+
+    @property
+    def _dmc_load(self) -> float:
+        """What the machine's load counter read. Where it has none, the same share is taken from the port's spans."""
+        timeline = self.timeline
+        if DMC_BYTES in timeline.counters:
+            return timeline.counters[DMC_BYTES] / (timeline.ticks * self._peak_bytes_per_tick)
+        return self.sampled(np.array([0, timeline.ticks]))["saturation"][0] if self._port else 0.0
 
     def _in_cycles(self, ticks: Any) -> Any:
         cycles = np.round(ticks * self._cycles_per_tick).astype(np.int64)
