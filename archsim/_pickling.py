@@ -1,10 +1,11 @@
 """Pickles what a Plan or Result holds. Lazy constants are closures, which pickle alone refuses."""
 
 import io
-from functools import cache
+from collections.abc import Callable
+from functools import cache, lru_cache
 from types import GeneratorType, NoneType
 
-import cloudpickle
+import cloudpickle  # type: ignore[import-untyped]
 import simpy
 
 _Cached = type(cache(len))
@@ -15,8 +16,12 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if isinstance(value, simpy.Environment | simpy.Event | GeneratorType):  # the simulation is over
             return NoneType, ()
         if isinstance(value, _Cached) and "<locals>" in value.__wrapped__.__qualname__:
-            return cache, (value.__wrapped__,)
+            return _cached, (value.__wrapped__, value.cache_parameters()["maxsize"])
         return super().reducer_override(value)
+
+
+def _cached(function: Callable[..., object], size: int | None) -> object:
+    return lru_cache(size)(function)
 
 
 def dumps(value: object) -> bytes:

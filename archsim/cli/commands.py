@@ -68,8 +68,11 @@ def list_() -> None:
 
 
 def _defaults(params: type[Section]) -> str:
-    shown = {
-        key: "x".join(map(str, each.default)) if isinstance(each.default, tuple) else each.default
-        for key, each in params.model_fields.items()
-    }
-    return " ".join(key if value is None else f"{key}={str(value).lower()}" for key, value in shown.items())
+    return " ".join(_default(key, field.default) for key, field in params.model_fields.items())
+
+
+def _default(key: str, value: object) -> str:
+    if value is None:
+        return key
+    text = "x".join(map(str, value)) if isinstance(value, tuple) else str(value)
+    return f"{key}={text.lower()}"

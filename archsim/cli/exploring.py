@@ -1,9 +1,9 @@
 """The commands that make many runs."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Argument, Option
 
@@ -14,9 +14,10 @@ from archsim.api.exploring import compared
 from archsim.cli import options as shared
 from archsim.cli.options import printed_warnings, progress_bar, settings, wrote
 from archsim.errors import InputError
-from archsim.reports.summary import labelled, scaled, table
+from archsim.reports.records import Row
+from archsim.reports.text import labelled, scaled, table
 
-_MOST_ROWS = 30
+_MOST_ROWS, _MOST_REASONS = 30, 3
 _COMPARISON_TABLE, _COMPARISON_PLOT = "compare.csv", "compare.png"
 
 
@@ -48,26 +49,41 @@ def sweep(
             sample=sample, seed=seed, output=target, fresh=fresh, plot=plot, workers=workers, scheduler=scheduler,
             progress=progress,
         )  # fmt: skip
-    rows = found.convert_dtypes().astype(object).where(found.notna(), None).to_dict("records")
+    with_none_for_missing = found.convert_dtypes().astype(object).where(found.notna(), None)
+    rows: list[Row] = with_none_for_missing.to_dict("records")  # type: ignore[assignment]
     if as_json:
         print(json.dumps({"points": rows, "warnings": warned}))
         return
-    keys, front = list(found.columns[: len(varied)]), [row for row in rows if row["pareto"]]
-    shown = rows if len(rows) <= _MOST_ROWS else front[:_MOST_ROWS]
-    cells = [[*(str(row[key]) for key in keys), *_figures(row), "*" * row["pareto"]] for row in shown]
-    print(
-        *table([[*keys, "time", "energy", "area", "bound by", "front"], *cells], ">" * (len(keys) + 3) + "<<"), sep="\n"
-    )
-    failed = [row["reason"] for row in rows if row["status"] != "ok"]
-    print(f"\n{len(rows)} points: {len(front)} on the Pareto front, and {len(failed)} that did not run")
-    for reason in list(dict.fromkeys(failed))[:3]:
-        print(labelled("reason", reason))
-    print(wrote([target, *([plot] if front else [])]))
+    has_plot = any(row["pareto"] for row in rows)
+    print(*_sweep_lines(rows, list(found.columns[: len(varied)])), sep="\n")
+    print(wrote([target, plot] if has_plot else [target]))
 
 
-def _figures(row: Mapping[Any, Any]) -> list[str]:
+def _sweep_lines(rows: Sequence[Row], keys: list[str]) -> list[str]:
+    front = [row for row in rows if row["pareto"]]
+    cells = [[*keys, "time", "energy", "area", "bound by", "front"]]
+    for row in rows if len(rows) <= _MOST_ROWS else front[:_MOST_ROWS]:
+        cells.append([*(str(row[key]) for key in keys), *_costs(row), _bound(row), "*" if row["pareto"] else ""])
+    reasons = [row["reason"] for row in rows if row["status"] != "ok"]
+    lines = [
+        *table(cells, ">" * len(keys) + ">>><<"),
+        "",
+        f"{len(rows)} points: {len(front)} on the Pareto front, and {len(reasons)} that did not run",
+        *(labelled("reason", reason) for reason in list(dict.fromkeys(reasons))[:_MOST_REASONS]),
+    ]
+    if crashed := sum(row["status"] == "crashed" for row in rows):
+        lines.append(f"{crashed} crashed through no fault of the design. Run this again to retry them.")
+    return lines
+
+
+def _costs(row: Row) -> tuple[str, str, str]:
+    """Time, energy and area."""
     area = "" if row["area_mm2"] is None else f"{row['area_mm2']:.2f} mm2"
-    return [_scaled(row["seconds"], "s"), _scaled(row["energy_joules"], "J"), area, row.get("bound") or row["status"]]
+    return _scaled(row["seconds"], "s"), _scaled(row["energy_joules"], "J"), area
+
+
+def _bound(row: Row) -> str:
+    return row["bound"] or row["status"]
 
 
 def _scaled(value: float | None, unit: str) -> str:
@@ -95,17 +111,23 @@ def compare(
         return
     cells = [["machine", "latency", "throughput", "in flight", "energy", "area", "bound by"]]
     for row in rows:
-        latency, *others = _figures(row)
-        rate, unit = (
-            (row["tokens_per_second"], "tokens/s") if row["tokens_per_second"] else (row["runs_per_second"], "runs/s")
-        )
-        pace = [f"{rate:,.1f} {unit}", str(row["requests_in_flight"] or 1)] if rate else ["", ""]
-        cells.append([row["machine"], latency, *pace, *others])
+        latency, energy, area = _costs(row)
+        cells.append([row["machine"], latency, *_throughput(row), energy, area, _bound(row)])
     remarks = [labelled(row["machine"], text) for row in rows if (text := row["reason"] or row["notes"])]
-    print(*table(cells, "<>>>>><"), "", *remarks, *([wrote(files)] if files else []), sep="\n")
+    print(*table(cells, "<>>>>><"), "", *remarks, sep="\n")
+    if files:
+        print(wrote(files))
 
 
-def _comparison_files(rows: Sequence[Mapping[str, Any]], title: str, folder: Path) -> dict[Path, bytes]:
+def _throughput(row: Row) -> tuple[str, str]:
+    """The rate, and the requests in flight."""
+    for counted in ("tokens", "runs"):
+        if rate := row[f"{counted}_per_second"]:
+            return f"{rate:,.1f} {counted}/s", str(row["requests_in_flight"] or 1)
+    return "", ""
+
+
+def _comparison_files(rows: Sequence[Row], title: str, folder: Path) -> dict[Path, bytes]:
     import pandas as pd
 
     from archsim.reports import cells, design_plots, plots
@@ -115,13 +137,10 @@ def _comparison_files(rows: Sequence[Mapping[str, Any]], title: str, folder: Pat
     return {folder / _COMPARISON_TABLE: cells.csv_bytes(found), folder / _COMPARISON_PLOT: picture}
 
 
-def gains(rows: Sequence[Mapping[str, Any]]) -> str:
+def gains(rows: Sequence[Row]) -> str:
     """The table of `--what-if`."""
-    cells = [
-        [row["resource"], f"{row['speedup']:.2f}" if row["speedup"] else row["status"], *_figures(row)[:3]]
-        for row in rows
-    ]
-    lines = table([["if doubled", "speed-up", "time", "energy", "area"], *cells], "<>>>>")
-    return "\n".join(
-        [*lines, *(labelled("reason", f"{row['resource']}: {row['reason']}") for row in rows if row["reason"])]
-    )
+    cells = [["if doubled", "speed-up", "time", "energy", "area"]]
+    for row in rows:
+        cells.append([row["resource"], f"{row['speedup']:.2f}" if row["speedup"] else row["status"], *_costs(row)])
+    reasons = [labelled("reason", f"{row['resource']}: {row['reason']}") for row in rows if row["reason"]]
+    return "\n".join([*table(cells, "<>>>>"), *reasons])

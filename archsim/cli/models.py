@@ -9,7 +9,7 @@ from typer import Argument, Option
 import archsim
 from archsim.cli import options as shared
 from archsim.cli.options import progress_bar, settings, wrote
-from archsim.reports.summary import table
+from archsim.reports.text import table
 
 
 def estimate(

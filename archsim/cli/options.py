@@ -1,6 +1,5 @@
 """What commands share: their arguments, their progress bar and their last words."""
 
-import json
 import sys
 import threading
 import warnings
@@ -64,8 +63,7 @@ def wrote(paths: Iterable[Path]) -> str:
     return "wrote " + ", ".join(map(str, paths))
 
 
-def finish(result: Result, as_json: bool, text: str, **more: object) -> None:
-    print(json.dumps(result.to_dict() | more) if as_json else text)
+def exit_if_failed(result: Result) -> None:
     if result.status != "ok":
         raise Exit(_PROGRAM_FAILED)
 
@@ -80,7 +78,7 @@ def printed_warnings() -> Iterator[list[str]]:
         print(f"warning: {message}", file=sys.stderr)
 
     with warnings.catch_warnings():
-        warnings.showwarning = show  # type: ignore[assignment]
+        warnings.showwarning = show
         yield messages
 
 

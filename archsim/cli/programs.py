@@ -1,5 +1,6 @@
 """The commands that write, check and convert programs."""
 
+import json
 from pathlib import Path
 from typing import Annotated
 
@@ -11,7 +12,7 @@ from archsim._ledger import reserve_outputs
 from archsim.api import plan_files
 from archsim.api.loading import Request, load_plan
 from archsim.cli import options as shared
-from archsim.cli.options import finish, progress_bar, settings, wrote
+from archsim.cli.options import exit_if_failed, progress_bar, settings, wrote
 from archsim.config.loader import load_machine
 from archsim.errors import InputError
 
@@ -54,7 +55,8 @@ def check(
     result = load_plan(load_machine(machine, settings(sets, "--set")), request, needs_values=False).check()
     verdict = "ok: valid, with no deadlock and no race" if result.status == "ok" else result.status
     lines = [f"{program}: {verdict}", *result.errors, *(f"warning: {text}" for text in result.warnings)]
-    finish(result, as_json, "\n".join(lines))
+    print(json.dumps(result.to_dict()) if as_json else "\n".join(lines))
+    exit_if_failed(result)
 
 
 def asm(

@@ -1,5 +1,6 @@
 """The commands that run a workload and show its result."""
 
+import json
 from pathlib import Path
 from typing import Annotated
 
@@ -14,10 +15,10 @@ from archsim.api.loading import Request, load_plan
 from archsim.api.watching import Watch
 from archsim.cli import exploring
 from archsim.cli import options as shared
-from archsim.cli.options import finish, progress_bar, settings, wrote
+from archsim.cli.options import exit_if_failed, progress_bar, settings, wrote
 from archsim.config.loader import load_machine
 from archsim.errors import InputError
-from archsim.reports.result import report_paths
+from archsim.reports.result import Result, report_paths
 
 
 def run(
@@ -61,18 +62,35 @@ def run(
     reserve_outputs([*named_outputs, *(path for _, path in targets)])
     with progress_bar("Running"):
         result = plan.run(inputs or None, verify=verify, values=needs_values)
-    files = {path: tensors.output_bytes(result.outputs[name], path) for name, path in targets if result.outputs}
-    files |= {trace: result._trace()} if trace else {}
-    written = [*files, *([report] if report else [])]
     gains = []
     if watch:
         with progress_bar("Doubling each resource") as progress:
             gains = doubled(loaded, request._replace(progress=progress), result.to_dict(), watch)
-    write_files(files | (result._report_files(report) if report else {}))
-    blocks = [] if as_json else [result.summary(), gains and exploring.gains(gains), written and wrote(written)]
-    finish(
-        result, as_json, "\n\n".join(str(each) for each in blocks if each), **({"what_if": gains} if what_if else {})
-    )
+    written = _write_outputs(result, targets, trace, report)
+    if as_json:
+        print(json.dumps(result.to_dict() | ({"what_if": gains} if what_if else {})))
+    else:
+        print(result.summary())
+        if gains:
+            print(f"\n{exploring.gains(gains)}")
+        if written:
+            print(f"\n{wrote(written)}")
+    exit_if_failed(result)
+
+
+def _write_outputs(
+    result: Result, targets: list[tuple[str, Path]], trace: Path | None, report: Path | None
+) -> list[Path]:
+    """All at once, so that a failure leaves the earlier ones whole. Returns the places that the user named."""
+    files = {path: tensors.output_bytes(result.outputs[name], path) for name, path in targets if result.outputs}
+    if trace:
+        files[trace] = result._trace()
+    named = list(files)
+    if report:
+        files |= result._report_files(report)
+        named.append(report)
+    write_files(files)
+    return named
 
 
 def show(
@@ -81,4 +99,8 @@ def show(
 ) -> None:
     """Print a saved result."""
     result = archsim.load(saved)
-    print(result.summary(), *([wrote([report])] if report and result.report(report) else []), sep="\n\n")
+    if report:
+        result.report(report)
+    print(result.summary())
+    if report:
+        print(f"\n{wrote([report])}")

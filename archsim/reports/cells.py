@@ -1,6 +1,6 @@
 """Tables as CSV in which users' text stays text."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -8,7 +8,7 @@ if TYPE_CHECKING:
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
-def as_text(cell: Any) -> Any:
+def as_text(cell: object) -> object:
     """A spreadsheet would run a name such as `=1+1`."""
     return f"'{cell}" if isinstance(cell, str) and cell.startswith(_FORMULA_STARTS) else cell
 

@@ -5,7 +5,7 @@ from math import ceil, prod
 from typing import Any, NamedTuple
 
 from archsim.config.machine import Machine
-from archsim.reports.summary import scaled, table
+from archsim.reports.text import scaled, table
 from archsim.workloads.graph import Graph
 from archsim.workloads.importers.scalesim import Row
 

@@ -1,7 +1,6 @@
 """The files of `--report`."""
 
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import pandas as pd
 
@@ -9,6 +8,7 @@ from archsim.config.machine import Machine
 from archsim.reports import plots
 from archsim.reports.cells import csv_bytes
 from archsim.reports.page import page
+from archsim.reports.records import Row
 
 
 class Tables(NamedTuple):
@@ -19,7 +19,7 @@ class Tables(NamedTuple):
     occupancy: pd.DataFrame
 
 
-def report_files(result: Mapping[str, Any], machine: Machine, tables: Tables, summary: str) -> dict[str, bytes]:
+def report_files(result: Row, machine: Machine, tables: Tables, summary: str) -> dict[str, bytes]:
     if result["cycles"] is None:
         return {}
     title = f"{result['workload']} on {result['machine']}"

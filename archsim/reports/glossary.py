@@ -57,3 +57,10 @@ OF_A_PLOT = {
     ),
     "occupancy": ("share of the size", "Data is live from when it is written until it is last read."),
 }
+PLOT_HEADINGS = {
+    "roofline": "Roofline",
+    "utilisation": "Utilisation",
+    "bus_saturation": "Bus saturation",
+    "critical_path": "Critical path",
+    "occupancy": "Scratchpad occupancy",
+}

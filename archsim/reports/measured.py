@@ -3,63 +3,65 @@
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
 from archsim.kernel.critical import walk_back
-from archsim.kernel.timeline import BUSY, DMC_BYTES, ISSUE, SYNC, Resource, Timeline, Tokens
+from archsim.kernel.timeline import BUSY, DMC_BYTES, Release, Resource, Timeline, Tokens
 from archsim.plan import Compiled
 from archsim.reports import metrics
-from archsim.reports.metrics import IDLE, Row
+from archsim.reports.glossary import OF_A_LAYER
+from archsim.reports.layers import LOW_USE, LayerTotals, layer_totals, why_low
+from archsim.reports.records import Row
 from archsim.reports.traffic import moved_between
 
-LAYER_COLUMNS = (
-    "name", "family", "unit", "cycles", "active_cycles", "critical_cycles", "bound_by", "macs", "dram_read_bytes",
-    "dram_write_bytes", "ops_per_byte", "gops", "utilisation", "low_use", "energy_joules",
-)  # fmt: skip
+LAYER_COLUMNS = tuple(OF_A_LAYER)
 _TOTALS = (
     "cycles", "seconds", "device_seconds", "macs", "dram_read_bytes", "dram_write_bytes", "dram_busy", "dmc_load",
     "dispatch_stall", "bound", "breakdown", "energy_joules", "energy_by_part",
 )  # fmt: skip
 _IN_TOTALS = (*_TOTALS, DMC_BYTES)
 _WINDOWS = 250
-_LOW_USE = 0.15
 
 
 class Measured:
-    def __init__(self, plan: Compiled, timeline: Timeline) -> None:
-        self.plan, self.timeline, self._machine = plan, timeline, plan.machine
+    def __init__(self, compiled: Compiled, timeline: Timeline) -> None:
+        self.compiled, self.timeline, self._machine = compiled, timeline, compiled.machine
         self._finished = timeline.status == "ok"
-        self._cycles_per_tick = plan.machine.clock / plan.machine.ticks_per_second
+        self._cycles_per_tick = compiled.machine.clock / compiled.machine.ticks_per_second
 
     def __getstate__(self) -> dict[str, object]:
-        """Once the figures are known the model is not needed, and it may be large."""
-        known = {"figures": self.figures, "plan": replace(self.plan, graph=None, steps=())}
-        return vars(self) | known
+        """The model and the programs may be large, so what needs them is worked out and they are left behind."""
+        return vars(self) | {
+            "figures": self.figures,
+            "occupancy": self.occupancy,
+            "releases": self.releases,
+            "compiled": replace(self.compiled, graph=None, steps=()),
+            "timeline": replace(self.timeline, views=(), order=None),
+        }
 
     @cached_property
-    def figures(self) -> dict[str, Any]:
-        plan, timeline, silicon = self.plan, self.timeline, self._machine.silicon
+    def figures(self) -> Row:
+        compiled, timeline, silicon = self.compiled, self.timeline, self._machine.silicon
         return {
             "machine": self._machine.name,
-            "workload": plan.name,
+            "workload": compiled.name,
             **self.totals,
             **self._token_rates,
             "area_mm2": sum(silicon.area_mm2.values()) if silicon else None,
             "area_by_part": silicon.area_mm2 if silicon else None,
             "technology": silicon.node if silicon else None,
-            "instructions": sum(map(len, plan.programs)),
-            "programs": len(plan.programs),
+            "instructions": sum(map(len, compiled.programs)),
+            "programs": len(compiled.programs),
             "units": {name: _by_kind(states) for name, states in self.unit_states.items()},
             "layers": self._layers,
             "critical_path": self._critical_rows,
-            "host_ops": plan.host_ops,
+            "host_ops": compiled.host_ops,
             "engines": list(timeline.engines),
             "details": timeline.details or {key: n for key, n in timeline.counters.items() if key not in _IN_TOTALS},
             "estimate_rests_on": list(timeline.assumed),
             "not_modelled": list(self._machine.unmodelled),
-            "notes": [*plan.notes, *timeline.notes, *self._machine.notes],
+            "notes": [*compiled.notes, *timeline.notes, *self._machine.notes],
         }
 
     @property
@@ -84,22 +86,35 @@ class Measured:
 
     @cached_property
     def occupancy(self) -> dict[str, list]:
+        if not self._finished:
+            return {}
         shares: dict[str, np.ndarray] = {}
-        for offset, view in self.timeline.views if self._finished else ():
-            shares |= {name: shares.get(name, 0) + each for name, each in view.occupancy(self._edges - offset).items()}
+        for offset, view in self.timeline.views:
+            for scratchpad, share in view.occupancy(self._edges - offset).items():
+                shares[scratchpad] = shares.get(scratchpad, 0) + share
         return self._by_window(self._edges, shares) if shares else {}
 
     @cached_property
-    def totals(self) -> dict[str, Any]:
+    def releases(self) -> list[Release]:
+        return [
+            Release(sender, offset + sent, receiver, offset + received)
+            for offset, view in self.timeline.views
+            for sender, sent, receiver, received in view.releases()
+        ]
+
+    @cached_property
+    def totals(self) -> Row:
         if not self._finished:
             return dict.fromkeys(_TOTALS)
         timeline, machine = self.timeline, self._machine
         busy = {resource: states[BUSY] for resource, states in self._states.items()}
-        cycles, on_host = self._in_cycles(timeline.ticks), sum(busy[each] for each in busy if each.role == "host")
+        cycles = self._cycles(timeline.ticks)
+        on_host = sum(count for resource, count in busy.items() if resource.role == "host")
         seconds = timeline.ticks / machine.ticks_per_second
         breakdown = {cause: float(ticks.sum()) / machine.ticks_per_second for cause, ticks in self._critical.items()}
         energy = {part: sum(by_layer.values()) for part, by_layer in timeline.energy.items()}
-        energy |= {"leakage": machine.silicon.leakage_watts * seconds} if machine.silicon else {}
+        if machine.silicon:
+            energy["leakage"] = machine.silicon.leakage_watts * seconds
         return {
             "cycles": cycles,
             "seconds": seconds,
@@ -141,20 +156,23 @@ class Measured:
             return timeline.counters[DMC_BYTES] / (timeline.ticks * self._peak_bytes_per_tick)
         return self.sampled(np.array([0, timeline.ticks]))["saturation"][0] if self._port else 0.0
 
-    def _in_cycles(self, ticks: Any) -> Any:
-        cycles = np.round(ticks * self._cycles_per_tick).astype(np.int64)
-        return cycles if cycles.ndim else int(cycles)
+    def _cycles(self, ticks: int) -> int:
+        return round(ticks * self._cycles_per_tick)
 
-    def _parts_in_cycles(self, ticks: Any) -> np.ndarray:
+    def _in_cycles(self, ticks: np.ndarray) -> np.ndarray:
+        return np.round(ticks * self._cycles_per_tick).astype(np.int64)
+
+    def _parts_in_cycles(self, ticks: np.ndarray | list[int]) -> np.ndarray:
         """Rounding the running total keeps the sum equal to the whole."""
         return np.diff(self._in_cycles(np.r_[0, np.cumsum(ticks)]))
 
     @property
     def _token_rates(self) -> dict[str, float | None]:
         """For a decode step. The ceiling is its bytes at the port's peak."""
-        graph, totals, tokens = self.plan.graph, self.totals, self.timeline.tokens
+        graph, totals, tokens = self.compiled.graph, self.totals, self.timeline.tokens
         if not tokens and graph and (graph.state or graph.decoder):
-            tokens = Tokens(*[graph.tensors[graph.outputs[0]].shape[0]] * 2)
+            batch = graph.tensors[graph.outputs[0]].shape[0]
+            tokens = Tokens(finished=batch, requests=batch)
         if not (tokens and self._finished):
             return dict.fromkeys(("tokens_per_second", "ceiling_tokens_per_second", "requests_in_flight"))
         moved = totals["dram_read_bytes"] + totals["dram_write_bytes"]
@@ -167,19 +185,19 @@ class Measured:
 
     @cached_property
     def _states(self) -> dict[Resource, dict[str, int]]:
+        if not self._finished:
+            return {}
         found = {}
-        for resource in self.timeline.spans if self._finished else ():
+        for resource in self.timeline.spans:
             ticks = metrics.states(self.timeline, resource)
             found[resource] = dict(zip(ticks, self._parts_in_cycles(list(ticks.values())).tolist(), strict=True))
         return found
 
     @cached_property
     def _critical(self) -> dict[str, np.ndarray]:
-        timeline, units = self.timeline, metrics.working_spans(self.timeline)
-        path = timeline.critical or walk_back(
-            {resource.name: table for resource, table in units.items()}, timeline.ticks
-        )
-        return metrics.critical_ticks(path, len(self.plan.layers))
+        units = {resource.name: table for resource, table in metrics.working_spans(self.timeline).items()}
+        path = self.timeline.critical or walk_back(units, self.timeline.ticks)
+        return metrics.critical_ticks(path, len(self.compiled.layers))
 
     @cached_property
     def _critical_cycles(self) -> np.ndarray:
@@ -190,7 +208,7 @@ class Measured:
     def _critical_rows(self) -> list[Row]:
         if not self._finished:
             return []
-        causes, names = list(self._critical), [*(layer.name for layer in self.plan.layers), None]
+        causes, names = list(self._critical), [*(layer.name for layer in self.compiled.layers), None]
         rows = [
             {"resource": causes[cause], "layer": names[layer], "cycles": int(self._critical_cycles[cause, layer])}
             for cause, layer in np.argwhere(self._critical_cycles)
@@ -199,43 +217,51 @@ class Measured:
 
     @cached_property
     def _layers(self) -> list[Row]:
-        if not (self._finished and self.plan.layers):
+        if not (self._finished and self.compiled.layers):
             return []
-        totals, causes, rows = metrics.layer_totals(self.timeline, self.plan.layers), list(self._critical), []
-        cycles, energy = self._parts_in_cycles([row["ticks"] for row in totals]), self.totals["energy_by_part"]
-        own = [sum(part.get(index, 0) for part in self.timeline.energy.values()) for index in range(len(totals))]
-        # Leakage, and instructions of no layer, are shared out by time.
-        rest_per_cycle = ((self.totals["energy_joules"] or 0) - sum(own)) / max(cycles.sum(), 1)
-        for index, row in enumerate(totals):
-            active, moved = self._in_cycles(row["active_ticks"]), row["dram_read_bytes"] + row["dram_write_bytes"]
-            rate, on_path = row["macs"] / active if active else 0.0, self._critical_cycles[:, index]
-            row |= {
-                "cycles": int(cycles[index]),
-                "active_cycles": active,
-                "critical_cycles": int(on_path.sum()),
-                "bound_by": causes[on_path.argmax()] if on_path.any() else None,
-                "ops_per_byte": 2 * row["macs"] / moved if moved else None,
-                "gops": 2 * rate * self._machine.clock / 1e9,
-                "utilisation": rate / row["peak"] if row["peak"] else None,
-                "energy_joules": float(own[index] + rest_per_cycle * cycles[index]) if energy else None,
-            }
-            row["low_use"] = self._why_low(row) if row["macs"] and (row["utilisation"] or 1) < _LOW_USE else None
-            rows.append({column: row[column] for column in LAYER_COLUMNS})
-        return rows
+        totals = layer_totals(self.timeline, self.compiled.layers)
+        cycles = self._parts_in_cycles([each.ticks for each in totals])
+        joules = self._joules_by_layer(cycles)
+        return [self._layer_row(index, each, int(cycles[index]), joules[index]) for index, each in enumerate(totals)]
 
-    def _why_low(self, row: Row) -> str:
-        """Utilisation is the share of the time that its units are busy, times how well it fills them then."""
-        unit, filled = metrics.unit_kinds(row["unit"]), row["macs"] / max(row["capacity"] * self._cycles_per_tick, 1)
-        busy = row["utilisation"] / filled
-        fed = (row["ops_per_byte"] or np.inf) / 2 * self._machine.roofs.dram_bytes_per_cycle / row["peak"]
-        if fed < 2 * _LOW_USE:
-            return f"at {row['ops_per_byte']:.3g} operations a byte, DRAM can feed only {fed:.1%} of {unit}"
-        if filled < busy:
-            return f"its shape uses {filled:.0%} of {unit} while that is busy"
-        cause = f"waits for {row['bound_by']}" if row["bound_by"] not in (None, unit) else "shares its units"
-        return f"it {cause}, and keeps {unit} busy {busy:.0%} of its time"
+    def _joules_by_layer(self, cycles: np.ndarray) -> list[float] | list[None]:
+        """Leakage, and instructions of no layer, are shared out by time."""
+        if not self.totals["energy_by_part"]:
+            return [None] * len(cycles)
+        own = [sum(part.get(index, 0) for part in self.timeline.energy.values()) for index in range(len(cycles))]
+        rest_per_cycle = (self.totals["energy_joules"] - sum(own)) / max(cycles.sum(), 1)
+        return (own + rest_per_cycle * cycles).tolist()
+
+    def _layer_row(self, index: int, totals: LayerTotals, cycles: int, joules: float | None) -> Row:
+        active_cycles, peak = self._cycles(totals.active_ticks), totals.peak_macs_per_cycle
+        macs_per_cycle = totals.macs / active_cycles if active_cycles else 0.0
+        moved = totals.read_bytes + totals.written_bytes
+        on_path = self._critical_cycles[:, index]
+        row: Row = {
+            "name": self.compiled.layers[index].name,
+            "family": totals.family,
+            "unit": totals.unit,
+            "cycles": cycles,
+            "active_cycles": active_cycles,
+            "critical_cycles": int(on_path.sum()),
+            "bound_by": list(self._critical)[on_path.argmax()] if on_path.any() else None,
+            "macs": totals.macs,
+            "dram_read_bytes": totals.read_bytes,
+            "dram_write_bytes": totals.written_bytes,
+            "ops_per_byte": 2 * totals.macs / moved if moved else None,
+            "gops": 2 * macs_per_cycle * self._machine.clock / 1e9,
+            "utilisation": macs_per_cycle / peak if peak else None,
+            "low_use": None,
+            "energy_joules": joules,
+        }
+        if row["utilisation"] and row["utilisation"] < LOW_USE:
+            filled = totals.macs / max(totals.width_by_busy_ticks * self._cycles_per_tick, 1)
+            fed = totals.macs / moved * self._machine.roofs.dram_bytes_per_cycle / peak if moved else np.inf
+            row["low_use"] = why_low(row, filled, fed)
+        return row
 
 
 def _by_kind(states: Mapping[str, int]) -> dict[str, int]:
-    kinds = BUSY, SYNC, ISSUE, IDLE
-    return {kind: sum(cycles for state, cycles in states.items() if state.startswith(kind)) for kind in kinds}
+    return {
+        kind: sum(cycles for state, cycles in states.items() if state.startswith(kind)) for kind in metrics.STATE_KINDS
+    }

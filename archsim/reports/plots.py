@@ -2,7 +2,6 @@
 
 import io
 import warnings
-from collections.abc import Mapping
 from itertools import cycle
 from typing import Any
 
@@ -13,7 +12,9 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, NullFormatter, PercentFormatter, StrMethodFormatter
 
 from archsim.config.machine import Machine
-from archsim.reports.summary import printable, scaled
+from archsim.reports.lettering import choose_fonts, legible
+from archsim.reports.records import Row
+from archsim.reports.text import scaled
 
 # The Okabe-Ito colours, which readers with any colour vision can tell apart.
 BLUE, _ORANGE, _GREEN, RED, _PINK, _SKY, _YELLOW = (
@@ -24,7 +25,8 @@ _MOST_LAYERS, _NEARLY_EMPTY = 14, 0.1
 
 
 def png(figure: Figure) -> bytes:
-    with warnings.catch_warnings(action="ignore", category=UserWarning):  # of letters that the font lacks
+    choose_fonts(figure)
+    with warnings.catch_warnings(action="ignore", category=UserWarning):  # of a layout that long names crowd
         figure.savefig(picture := io.BytesIO(), format="png", dpi=130)
     return picture.getvalue()
 
@@ -32,18 +34,22 @@ def png(figure: Figure) -> bytes:
 def _figure(title: str, height: float) -> tuple[Figure, Axes]:
     figure = Figure(figsize=(9, height), layout="constrained")
     axes = figure.add_subplot()
-    axes.set_title(printable(title), loc="left", parse_math=False)
+    axes.set_title(legible(title), loc="left", parse_math=False)
     axes.spines[["top", "right"]].set_visible(False)
     return figure, axes
 
 
-def roofline(title: str, result: Mapping[str, Any], machine: Machine) -> Figure:
+def _legend_beside(axes: Axes) -> None:
+    axes.legend(loc="upper left", bbox_to_anchor=(1.01, 1), frameon=False)
+
+
+def roofline(title: str, result: Row, machine: Machine) -> Figure:
     figure, axes = _figure(f"Roofline of {title}", 5.6)
     draw_roofline(axes, result, machine)
     return figure
 
 
-def draw_roofline(axes: Axes, result: Mapping[str, Any], machine: Machine) -> None:
+def draw_roofline(axes: Axes, result: Row, machine: Machine) -> None:
     layers = [layer for layer in result["layers"] if layer["macs"] and layer["ops_per_byte"] and layer["gops"]]
     families = dict.fromkeys(layer["family"] for layer in layers)
     for family, colour, marker in zip(families, cycle([BLUE, _ORANGE, _GREEN, _PINK, _SKY]), cycle("os^Dv")):
@@ -75,7 +81,9 @@ def _draw_roofs(axes: Axes, machine: Machine, intensities: list[float], rates: l
     if len(peaks) > 1 and max(rates, default=0) > peaks[main]:  # some layer uses several units at once
         peaks[" + ".join(peaks)] = sum(peaks.values())
     ridge, top = peaks[main] / bandwidth, max(peaks.values())
-    left, right = min([ridge / 8, *intensities]) / 2, max([ridge * 8, *intensities]) * 3
+    # The view holds the ridge, every roof and every point, with a margin.
+    left = min([ridge / 8, *intensities]) / 2
+    right = max([ridge * 8, *intensities]) * 3
     bottom = min([left * bandwidth, min(peaks.values()) / 2, *(rate / 2 for rate in rates)])
     axes.set(xscale="log", yscale="log", xlim=(left, right), ylim=(bottom, top * 2))
     note: dict[str, Any] = {"textcoords": "offset points", "color": GREY, "fontsize": 9}
@@ -90,7 +98,8 @@ def _draw_roofs(axes: Axes, machine: Machine, intensities: list[float], rates: l
 
 
 def utilisation(title: str, units: pd.DataFrame) -> Figure:
-    figure, axes = _figure(f"What each unit does in {title}", 1.9 + min(0.42, 0.16 + 3 / len(units)) * len(units))
+    bar_inches = min(0.42, 0.16 + 3 / len(units))  # thinner as there are more
+    figure, axes = _figure(f"What each unit does in {title}", 1.9 + bar_inches * len(units))
     causes = [column for column in units if str(column).startswith("sync_") and units[column].any()]
     colours = dict(zip(causes, cycle([_ORANGE, _GREEN, _PINK, _SKY, _YELLOW, RED, "#8C6D31", "#000000"])))
     cycles, left = units[["busy", "sync", "issue", "idle"]].sum(axis=1), np.zeros(len(units))
@@ -106,7 +115,7 @@ def utilisation(title: str, units: pd.DataFrame) -> Figure:
     axes.set(xlim=(0, 1), xlabel="share of the run")
     axes.set_ylim(len(units) - 0.5, -0.5)
     axes.xaxis.set_major_formatter(PercentFormatter(1))
-    axes.legend(loc="upper left", bbox_to_anchor=(1.01, 1), frameon=False)
+    _legend_beside(axes)
     return figure
 
 
@@ -114,7 +123,8 @@ def bus_saturation(title: str, bus: pd.DataFrame, machine: Machine) -> Figure:
     figure, axes = _figure(f"DRAM bus saturation of {title}", 3.8)
     edges = np.r_[0, bus["end_cycle"]]
     width = machine.roofs.dram_bytes_per_cycle
-    read, both = (bus["read_bytes"] / (np.diff(edges) * width)).to_numpy(), bus["saturation"].to_numpy()
+    read = bus["read_bytes"].to_numpy() / (np.diff(edges) * width)
+    both = bus["saturation"].to_numpy()
     mean = np.average(both, weights=np.diff(edges))
     top = 1.3 * both.max() if 0 < both.max() < _NEARLY_EMPTY else 1.05
     axes.stairs(read, edges, fill=True, color=BLUE, label="reads")
@@ -124,21 +134,22 @@ def bus_saturation(title: str, bus: pd.DataFrame, machine: Machine) -> Figure:
     axes.set(xlim=(0, edges[-1]), ylim=(0, top), xlabel="cycle", ylabel="share of the peak")
     axes.xaxis.set_major_formatter(EngFormatter())
     axes.yaxis.set_major_formatter(PercentFormatter(1))
-    axes.legend(loc="upper left", bbox_to_anchor=(1.01, 1), frameon=False)
+    _legend_beside(axes)
     return figure
 
 
 def critical_path(title: str, path: pd.DataFrame) -> Figure:
-    shares = (
-        path.fillna({"layer": "(no layer)"}).pivot_table("cycles", "layer", "resource", "sum", 0) / path["cycles"].sum()
+    cycles = path.fillna({"layer": "(no layer)"}).pivot_table(
+        values="cycles", index="layer", columns="resource", aggfunc="sum", fill_value=0
     )
-    shares = shares.loc[
-        shares.sum(axis=1).sort_values(ascending=False).index, shares.sum().sort_values(ascending=False).index
-    ]
+    shares = cycles / path["cycles"].sum()
+    layers_by_share = shares.sum(axis="columns").sort_values(ascending=False).index
+    resources_by_share = shares.sum().sort_values(ascending=False).index
+    shares = shares.loc[layers_by_share, resources_by_share]
     longest = shares[:_MOST_LAYERS]
     figure = Figure(figsize=(9, 2.6 + 0.28 * len(longest)), layout="constrained")
     whole, by_layer = figure.subplots(2, height_ratios=[1.3, len(longest)])
-    whole.set_title(printable(f"Critical path of {title}"), loc="left", parse_math=False)
+    whole.set_title(legible(f"Critical path of {title}"), loc="left", parse_math=False)
     colours = [BLUE, _ORANGE, _GREEN, _PINK, _SKY, RED, _YELLOW, GREY]
     for axes, rows in ((whole, shares.sum().to_frame("whole run").T), (by_layer, longest)):
         left = np.zeros(len(rows))
@@ -147,19 +158,20 @@ def critical_path(title: str, path: pd.DataFrame) -> Figure:
                 range(len(rows)), rows[cause], left=left, color=colour, label=f"{cause} {shares[cause].sum():.1%}"
             )
             left += rows[cause].to_numpy()
-        axes.set_yticks(range(len(rows)), [printable(name[-36:]) for name in rows.index], parse_math=False)
+        axes.set_yticks(range(len(rows)), [legible(name)[-36:] for name in rows.index], parse_math=False)
         axes.set(ylim=(len(rows) - 0.5, -0.5), xlim=(0, left.max()))
         axes.xaxis.set_major_formatter(PercentFormatter(1))
         axes.spines[["top", "right"]].set_visible(False)
     by_layer.set_xlabel(f"share of the run: the {len(longest)} layers with most, of {len(shares)}")
-    by_layer.legend(loc="upper left", bbox_to_anchor=(1.01, 1), frameon=False)
+    _legend_beside(by_layer)
     return figure
 
 
 def occupancy(title: str, shares: pd.DataFrame) -> Figure:
     figure, axes = _figure(f"Scratchpad occupancy of {title}", 3.8)
     edges = np.r_[0, shares["end_cycle"]]
-    for name, colour in zip(shares.columns[2:], cycle([BLUE, _ORANGE, _GREEN])):
+    scratchpads = shares.columns.drop(["start_cycle", "end_cycle"])
+    for name, colour in zip(scratchpads, cycle([BLUE, _ORANGE, _GREEN])):
         axes.stairs(
             shares[name],
             edges,
@@ -171,5 +183,5 @@ def occupancy(title: str, shares: pd.DataFrame) -> Figure:
     axes.set(xlim=(0, edges[-1]), ylim=(0, 1.05), xlabel="cycle", ylabel="share that holds live data")
     axes.xaxis.set_major_formatter(EngFormatter())
     axes.yaxis.set_major_formatter(PercentFormatter(1))
-    axes.legend(loc="upper left", bbox_to_anchor=(1.01, 1), frameon=False)
+    _legend_beside(axes)
     return figure

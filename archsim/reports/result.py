@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -18,6 +18,7 @@ from archsim.errors import InputError
 from archsim.kernel.timeline import BUSY, SYNC
 from archsim.reports.glossary import OF_A_PLOT
 from archsim.reports.measured import LAYER_COLUMNS, Measured
+from archsim.reports.records import Row
 from archsim.reports.saved import FILE_NAME, FORMAT_VERSION, Saved, Status
 
 if TYPE_CHECKING:
@@ -75,13 +76,14 @@ class Result(Product):
     @property
     def units(self) -> pd.DataFrame:
         """A row for each unit: its cycles by state, and its sync cycles by what it waited for."""
-        every, rows = self._source.unit_states, self._source.figures["units"]
-        causes = sorted({cause for each in every.values() for cause in each if cause.startswith(f"{SYNC}:")})
-        return _frame(
-            {"name": name, **rows[name], "utilisation": states[BUSY] / max(sum(states.values()), 1)}
-            | {cause.replace(": ", "_").replace(" ", "_"): states.get(cause, 0) for cause in causes}
-            for name, states in every.items()
-        )
+        states_by_unit, kinds_by_unit = self._source.unit_states, self._source.figures["units"]
+        causes = sorted({state for each in states_by_unit.values() for state in each if state.startswith(f"{SYNC}:")})
+        rows = []
+        for name, states in states_by_unit.items():
+            utilisation = states[BUSY] / max(sum(states.values()), 1)
+            waits = {cause.replace(": ", "_").replace(" ", "_"): states.get(cause, 0) for cause in causes}
+            rows.append({"name": name, **kinds_by_unit[name], "utilisation": utilisation, **waits})
+        return _frame(rows)
 
     @property
     def critical_path(self) -> pd.DataFrame:
@@ -108,7 +110,7 @@ class Result(Product):
         return _frame(self._measured.sampled(np.r_[np.arange(0, ticks, period), ticks]))
 
     @public
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self) -> Row:
         """What `--json` prints."""
         outcome = {
             key: list(each) if isinstance(each, tuple) else each for key, each in self._outcome._asdict().items()
@@ -143,10 +145,11 @@ class Result(Product):
     def report(self, folder: str | Path) -> list[Path]:
         """Write the tables as CSV, the plots as PNG, one HTML page, and what `save` does. Returns the files."""
         saved = Path(folder) / FILE_NAME
-        is_drawn_again = isinstance(self._source, Saved) and is_input(saved)
-        reserve_outputs(path for path in report_paths(Path(folder)) if not (is_drawn_again and path == saved))
+        is_drawn_in_place = isinstance(self._source, Saved) and is_input(saved)
+        paths = [path for path in report_paths(Path(folder)) if not (is_drawn_in_place and path == saved)]
+        reserve_outputs(paths)
         files = self._report_files(Path(folder))
-        write_files({path: data for path, data in files.items() if not (is_drawn_again and path == saved)})
+        write_files({path: data for path, data in files.items() if path in paths})
         return list(files)
 
     @public
@@ -185,7 +188,7 @@ def report_paths(folder: Path) -> list[Path]:
     return [folder / name for name in (FILE_NAME, *tables, *plots, "report.html")]
 
 
-def _frame(rows: Any, **options: Any) -> pd.DataFrame:
+def _frame(table: Sequence[Row] | Mapping[str, list], columns: list[str] | None = None) -> pd.DataFrame:
     import pandas as pd
 
-    return pd.DataFrame(rows, **options)
+    return pd.DataFrame(table, columns=columns)

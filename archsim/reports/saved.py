@@ -1,7 +1,7 @@
 """Results as files. A saved one holds every table, but not the timeline that they came from."""
 
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -9,6 +9,7 @@ from archsim._files import read_json
 from archsim.config.validation import validated
 from archsim.errors import InputError
 from archsim.reports.measured import LAYER_COLUMNS
+from archsim.reports.records import Row
 
 FORMAT_VERSION = 1
 FILE_NAME = "result.json"
@@ -55,32 +56,32 @@ class _Document(_Part):
     instructions: int
     programs: int
     units: dict[str, dict[str, int]]
-    layers: list[dict[str, Any]]
-    critical_path: list[dict[str, Any]]
+    layers: list[Row]
+    critical_path: list[Row]
     host_ops: list[str]
-    engines: list[dict[str, Any]]
-    details: dict[str, Any]
+    engines: list[Row]
+    details: Row
     estimate_rests_on: list[str]
     not_modelled: list[str]
     notes: list[str]
     verified: bool | None
     errors: tuple[str, ...]
     warnings: tuple[str, ...]
-    machine_settings: dict[str, Any]
+    machine_settings: Row
     tables: _Tables = Field(default_factory=_Tables)
 
 
 class Saved(NamedTuple):
     """Stands in for Measured."""
 
-    figures: dict[str, Any]
+    figures: Row
     unit_states: dict[str, dict[str, int]]
     headlines: tuple[tuple[str, str], ...]
     bus: dict[str, list]
     occupancy: dict[str, list]
 
     @property
-    def totals(self) -> dict[str, Any]:
+    def totals(self) -> Row:
         return self.figures
 
 
@@ -93,8 +94,9 @@ def read_saved(path: Path) -> Saved:
         raise InputError(f"{path}: version {data['version']} needs a newer archsim. Upgrade it.")
     document = validated(_Document, data, str(path))
     for name, columns in (("layers", LAYER_COLUMNS), ("critical_path", ("resource", "layer", "cycles"))):
-        if missing := [f"{name}.{at}.{key}" for at, row in enumerate(data[name]) for key in columns if key not in row]:
-            raise InputError(f"{path}: the key {missing[0]} is missing. Add it.")
+        for at, row in enumerate(data[name]):
+            if missing := [key for key in columns if key not in row]:
+                raise InputError(f"{path}: the key {name}.{at}.{missing[0]} is missing. Add it.")
     data.pop("tables", None)
     tables = document.tables
     return Saved(data, tables.unit_states or document.units, tuple(tables.headlines), tables.bus, tables.occupancy)

@@ -11,7 +11,7 @@ from collections.abc import Generator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from concurrent.futures.process import BrokenProcessPool
 
-import loky
+import loky  # type: ignore[import-untyped]
 
 from archsim.reports.records import Row
 from archsim.sweeping.job import WORKER_DIED, Finished, Job
