@@ -1,12 +1,18 @@
 """Short KEA-1 programs for tests, with every field that a test does not name at a harmless value."""
 
+import struct
+
 from archsim.isa.kea1.code import Code
 from archsim.isa.kea1.memory_map import DramLayout, DramTensor, MemoryMap
 from archsim.isa.kea1.op import Unit
 from archsim.isa.kea1.program import Kea1Program
+from archsim.machines.kea1.system import simulate
+from archsim.machines.kea1.values import execute
 from archsim.units import instruction_set as isa
 
 OUTPUT_AT = 4096
+UNSCALED = struct.pack("<3i", 0, 2**30, -1)
+"""A VQUANT record that changes nothing: no bias, and times two, times a half."""
 _DEFAULTS = {"inc": 1, "threshold": 1, "k_rows": 16, "n_cols": 16, "channels": 16, "clamp_lo": -128, "clamp_hi": 127}
 
 
@@ -47,7 +53,35 @@ def program(*instructions, constants=b""):
     return Kea1Program(Code.from_instructions([*instructions, instruction(isa.HALT)]), memory_map, lambda: constants)
 
 
-MXU, DWU, VPU, DMA0, *_ = Unit
+def starts(machine, *instructions):
+    """The cycle in which each starts."""
+    return simulate(program(*instructions), machine).order.tolist()[:-1]
+
+
+def held_and_retired(machine, one):
+    """How many cycles after its start its unit can begin the same again, and can signal that it is done."""
+    unit, _, _ = one
+    first, again = starts(machine, one, one)
+    _, signalled = starts(machine, one, signal(unit))
+    return again - first, signalled - first
+
+
+def picojoules(machine, *instructions):
+    by_part = simulate(program(*instructions), machine).energy
+    return {part: 1e12 * sum(layers.values()) for part, layers in by_part.items()}
+
+
+def output(machine, *instructions, constants=b""):
+    """Runs the instructions strictly one after another."""
+    units = [unit for unit, _, _ in instructions]
+    stream = []
+    for each, unit, following in zip(instructions, units, [*units[1:], Unit.CTRL], strict=True):
+        stream += [each, signal(unit, unit), wait(Unit.CTRL, unit)] if unit != following else [each]
+    made = program(*stream, constants=constants)
+    return execute(made, machine, simulate(made, machine), {})["out"].tolist()
+
+
+MXU, DWU, VPU, DMA0, DMA1, CTRL = Unit
 EVERY_KIND = program(
     load(0, 400, n1=2, spm_s1=400), signal(DMA0), wait(MXU), instruction(isa.LOAD_W),
     instruction(isa.MATMUL, m_inner=9, dtype=1), signal(MXU, 1), wait(DWU, 1),

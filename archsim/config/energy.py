@@ -39,7 +39,7 @@ class Banking(NamedTuple):
     word_bytes: int
 
 
-Access = Literal["read_pj", "write_pj"]
+_Access = Literal["read_pj", "write_pj"]
 
 # For a table without `sram_narrow`: CACTI 7's 8 KiB bank at 45 nm, with 4-byte accesses against 16-byte ones.
 _WIDTH_EXPONENTS = {"read_pj": log(5.2 / 7.9, 4 / 16), "write_pj": log(4.8 / 14.1, 4 / 16)}
@@ -71,7 +71,7 @@ class EnergyTable(Section):
             raise ValueError("each size under sram must be at least 1.5 times the one before")
         return self
 
-    def pj_per_byte(self, memory: Banking, access: Access) -> float:
+    def pj_per_byte(self, memory: Banking, access: _Access) -> float:
         """An access costs the energy of the one bank that it reaches. A wide word is several of the table's."""
         width = min(memory.word_bytes, self.sram_access_bytes)
         narrowing = (width / self.sram_access_bytes) ** self._width_exponent(access)
@@ -80,7 +80,7 @@ class EnergyTable(Section):
     def mm2(self, memory: Banking) -> float:
         return memory.banks * self.of_sram(memory.bank_bytes, "mm2")
 
-    def _width_exponent(self, access: Access) -> float:
+    def _width_exponent(self, access: _Access) -> float:
         """The energy of an access grows as this power of its width."""
         narrow = self.sram_narrow
         if not narrow or narrow.access_bytes == self.sram_access_bytes:  # then the table has only one width

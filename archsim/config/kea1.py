@@ -1,7 +1,7 @@
 """The settings of KEA-1 and of machines like it. Upper limits are those of the instruction encoding."""
 
 from functools import cached_property
-from math import ceil, gcd, inf
+from math import ceil, gcd
 from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
@@ -22,7 +22,7 @@ _Half = Annotated[Whole, Field(ge=1, le=65535)]
 _OneOrTwo = Annotated[Whole, Field(ge=1, le=2)]
 
 
-class Mxu(Section):
+class MxuSettings(Section):
     rows: _Byte
     cols: _Byte
     banks: _OneOrTwo
@@ -34,7 +34,7 @@ class Mxu(Section):
     load_bytes_per_cycle: Count
 
 
-class Dwu(Section):
+class DwuSettings(Section):
     lanes: Annotated[Whole, Field(ge=1, le=4096)]
     macs_per_lane: Count
     max_channels: Annotated[Whole, Field(ge=256, le=65535)]
@@ -42,7 +42,7 @@ class Dwu(Section):
     pipeline_depth: Cycles
 
 
-class Vpu(Section):
+class VpuSettings(Section):
     lanes: Count
     copy_bytes_per_cycle: Count
     max_pool_window: _Byte
@@ -51,7 +51,7 @@ class Vpu(Section):
     pipeline_depth: Cycles
 
 
-class Dma(Section):
+class DmaSettings(Section):
     engines: _OneOrTwo
     bytes_per_cycle: Count
     setup_cycles: Cycles
@@ -106,10 +106,10 @@ class Kea1(Machine):
     integer_only: ClassVar[bool] = True
 
     host: Host
-    mxu: Mxu
-    dwu: Dwu
-    vpu: Vpu
-    dma: Dma
+    mxu: MxuSettings
+    dwu: DwuSettings
+    vpu: VpuSettings
+    dma: DmaSettings
     dram: Dram
     spm_a: Scratchpad
     spm_w: Scratchpad
@@ -149,21 +149,21 @@ class Kea1(Machine):
 
     @cached_property
     def roofs(self) -> Roofs:
-        units = {"MXU": self.mxu.rows * self.mxu.cols, "DWU": self.dwu.lanes * self.dwu.macs_per_lane}
-        engines = inf if self.has_background else self.cores * self.dma.engines * self.dma.bytes_per_cycle
-        return Roofs(
-            {unit: self.cores * macs for unit, macs in units.items()},
-            min(self.port_bytes_per_cycle, engines),
-            (self.mxu.rows, self.mxu.cols),
-        )
+        macs_a_core = {"MXU": self.mxu.rows * self.mxu.cols, "DWU": self.dwu.lanes * self.dwu.macs_per_lane}
+        macs = {unit: self.cores * each for unit, each in macs_a_core.items()}
+        dram_bytes = self.port_bytes_per_cycle
+        if not self.has_background:  # then only the engines use the port, and they may be the limit
+            dram_bytes = min(dram_bytes, self.cores * self.dma.engines * self.dma.bytes_per_cycle)
+        return Roofs(macs, dram_bytes, (self.mxu.rows, self.mxu.cols))
 
     @property
     def unmodelled(self) -> tuple[str, ...]:
-        switched_off = {
-            "scratchpad bank conflicts": not self.has_bank_conflicts,
-            "DRAM rows, refresh and bus turnaround": not self.dram.timing,
-        }
-        return tuple(dict.fromkeys([*(name for name, is_off in switched_off.items() if is_off), *self.not_modelled]))
+        left_out = []
+        if not self.has_bank_conflicts:
+            left_out.append("scratchpad bank conflicts")
+        if not self.dram.timing:
+            left_out.append("DRAM rows, refresh and bus turnaround")
+        return tuple(dict.fromkeys([*left_out, *self.not_modelled]))  # each only once
 
     @property
     def memories(self) -> dict[str, int]:

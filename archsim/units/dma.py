@@ -15,12 +15,13 @@ from simpy import Event
 
 from archsim.config.kea1 import Kea1
 from archsim.isa.kea1.arithmetic import Ints, ceil_div
-from archsim.isa.kea1.fields import I32, U8, U16, U32, Address, Bytes, Count, Operands, Space, scratchpad
+from archsim.isa.kea1.fields import I32, U8, U16, U32, Address, Bytes, Count, Operands, Space
 from archsim.isa.kea1.op import Action, Columns, Fault, Op, Unit
 from archsim.isa.kea1.storage import Dimension, Storage, Touch
 from archsim.kernel.events import Process, now
 from archsim.memory.lpddr import LpddrPort
 from archsim.memory.port import SharedPort
+from archsim.units.operands import scratchpad
 from archsim.units.queue import Queue
 from archsim.units.steps import GIVE, NOT_YET, TAKE, TRANSFER, WORK
 from archsim.units.unit import QueuedUnit, Shared

@@ -9,24 +9,10 @@ from archsim.config.energy import EnergyTable
 from archsim.config.kea1 import Kea1
 from archsim.isa.kea1.arithmetic import Ints, ceil_div
 from archsim.isa.kea1.code import Code
-from archsim.isa.kea1.fields import (
-    I32,
-    U16,
-    U32,
-    Address,
-    Bytes,
-    Count,
-    Flag,
-    Operands,
-    Space,
-    acc_address,
-    acc_mode,
-    chosen,
-    granule,
-)
+from archsim.isa.kea1.fields import I32, U16, U32, Address, Bytes, Count, Flag, Operands, Space
 from archsim.isa.kea1.op import Op, Unit
 from archsim.isa.kea1.storage import Storage, Touch, strided
-from archsim.units.elements import bytes_of
+from archsim.units.operands import acc_address, acc_mode, bytes_of, chosen, granule
 from archsim.units.unit import ComputeUnit
 from archsim.workloads.dtypes import DType
 

@@ -15,26 +15,10 @@ from archsim.config.energy import EnergyTable
 from archsim.config.kea1 import Kea1
 from archsim.isa.kea1.arithmetic import Ints, ceil_div
 from archsim.isa.kea1.code import Code
-from archsim.isa.kea1.fields import (
-    I32,
-    U8,
-    U16,
-    U32,
-    Address,
-    Bytes,
-    Count,
-    Flag,
-    Operands,
-    Space,
-    Words,
-    acc_address,
-    acc_mode,
-    chosen,
-    granule,
-)
+from archsim.isa.kea1.fields import I32, U8, U16, U32, Address, Bytes, Count, Flag, Operands, Space, Words
 from archsim.isa.kea1.op import DATAPATH, Columns, Fault, Op, Unit
 from archsim.isa.kea1.storage import Storage, Touch
-from archsim.units.elements import dtype_flag, packed_bytes, unpacked
+from archsim.units.operands import acc_address, acc_mode, chosen, dtype_flag, granule, packed_bytes, unpacked
 from archsim.units.unit import ComputeUnit
 
 # The unit's resources. Bank b is FIRST_BANK + b.

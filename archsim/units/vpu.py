@@ -13,27 +13,10 @@ from archsim.config.energy import EnergyTable
 from archsim.config.kea1 import Kea1
 from archsim.isa.kea1 import arithmetic
 from archsim.isa.kea1.arithmetic import Ints, ceil_div
-from archsim.isa.kea1.fields import (
-    I8,
-    I32,
-    U8,
-    U16,
-    U32,
-    Address,
-    Bytes,
-    Count,
-    Flag,
-    Number,
-    Operands,
-    Space,
-    Words,
-    acc_address,
-    granule,
-    scratchpad,
-)
+from archsim.isa.kea1.fields import I8, I32, U8, U16, U32, Address, Bytes, Count, Flag, Number, Operands, Space, Words
 from archsim.isa.kea1.op import Columns, Fault, Op, Unit
 from archsim.isa.kea1.storage import Storage, Touch, strided
-from archsim.units.elements import DTYPES, bytes_of, dtype_flag, packed, packed_bytes
+from archsim.units.operands import DTYPES, acc_address, bytes_of, dtype_flag, granule, packed, packed_bytes, scratchpad
 from archsim.units.unit import ComputeUnit
 from archsim.workloads.dtypes import DType
 

@@ -5,13 +5,12 @@ from pathlib import Path
 import pytest
 
 from archsim.config.loader import load_machine
-from archsim.machines.kea1.system import simulate
 from archsim.units import instruction_set as isa
-from programs import instruction, load, program
+from programs import instruction, load, picojoules
 
 RELEASED_TABLE = str(Path(__file__).parents[1] / "data/version1/energy.yaml")
 ROWS = 100
-MULTIPLY_TWICE = program(
+MULTIPLY_TWICE = (
     load(0, 1600),
     load(0, 256, spm_space=1),
     instruction(isa.LOAD_W, w_row_stride=16),
@@ -20,15 +19,11 @@ MULTIPLY_TWICE = program(
 )
 
 
-def picojoules(machine):
-    return {part: 1e12 * sum(layers.values()) for part, layers in simulate(MULTIPLY_TWICE, machine).energy.items()}
-
-
 @pytest.mark.parametrize("overrides", [{}, {"energy": RELEASED_TABLE}, {"bank_conflicts": None}])
 def test_an_access_costs_one_bank(overrides):
     machine = load_machine("kea1", overrides)
 
-    found = picojoules(machine)
+    found = picojoules(machine, *MULTIPLY_TWICE)
 
     assert found["ACC"] == pytest.approx(ROWS * 16 * (4.8 + 5.2 + 4.8))  # a write, then a read and a write
     assert found["SPM_A"] == pytest.approx(ROWS * (36.0 + 2 * 39.3))
@@ -41,14 +36,14 @@ def test_an_access_costs_one_bank(overrides):
 def test_a_wider_array_has_more_lanes_of_the_same_cost():
     machine = load_machine("kea1", {"mxu.cols": 64, "acc.size": "512KiB"})
 
-    assert picojoules(machine)["ACC"] == pytest.approx(ROWS * 64 * (4.8 + 5.2 + 4.8))
+    assert picojoules(machine, *MULTIPLY_TWICE)["ACC"] == pytest.approx(ROWS * 64 * (4.8 + 5.2 + 4.8))
     assert machine.silicon.area_mm2["ACC"] == pytest.approx(64 * 0.028)
 
 
 def test_the_table_says_what_a_lane_costs():
     machine = load_machine("kea1", {"energy.sram_narrow.read_pj": 3, "energy.sram_narrow.write_pj": 4})
 
-    assert picojoules(machine)["ACC"] == pytest.approx(ROWS * 16 * (4 + 3 + 4))
+    assert picojoules(machine, *MULTIPLY_TWICE)["ACC"] == pytest.approx(ROWS * 16 * (4 + 3 + 4))
 
 
 @pytest.mark.parametrize(
@@ -63,5 +58,5 @@ def test_the_table_says_what_a_lane_costs():
 def test_a_scratchpad_has_the_banks_that_are_timed(overrides, reads, read_pj, write_pj, mm2):
     machine = load_machine("kea1", overrides)
 
-    assert picojoules(machine)["SPM_A"] == pytest.approx(ROWS * (write_pj + reads * read_pj))
+    assert picojoules(machine, *MULTIPLY_TWICE)["SPM_A"] == pytest.approx(ROWS * (write_pj + reads * read_pj))
     assert machine.silicon.area_mm2["SPM_A"] == pytest.approx(mm2)

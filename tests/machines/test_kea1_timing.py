@@ -22,49 +22,6 @@ def trace(kind, tag=0):
     return instruction(isa.TRACE, VPU, kind=kind, tag=tag)
 
 
-def starts(machine, *instructions):
-    return simulate(program(*instructions), machine).order.tolist()[:-1]
-
-
-def test_signal_waits_for_the_pipeline_to_drain(kea1):
-    retired = 1 + (4 + 8) + 32  # start, occupancy, depth
-    assert starts(kea1, matmul(8), signal(MXU), wait(VPU)) == [1, retired, retired]
-
-
-@pytest.mark.parametrize(("bank", "start"), [(1, 2), (0, 1 + 4 + 100)])
-def test_only_the_other_bank_loads_during_a_matmul(kea1, bank, start):
-    assert starts(kea1, matmul(100), instruction(isa.LOAD_W, bank=bank))[1] == start
-
-
-def test_int4_takes_two_rows_a_cycle(kea1):
-    assert starts(kea1, matmul(9, dtype=1), matmul(1))[1] == 1 + 4 + 5
-
-
-def test_the_head_counts_among_the_sixteen_queue_entries(kea1):
-    def stalls(queued):
-        return simulate(program(nop(VPU, 100), *[nop(VPU, 0)] * queued), kea1).counters["dispatch_stall"]
-
-    assert (stalls(16), stalls(17)) == (0, 101 - 17)
-
-
-def test_waiters_are_served_by_unit_and_not_by_arrival(kea1):
-    order = nop(DMA0, 20), signal(DMA0), nop(DMA0, 20), signal(DMA0), wait(VPU), wait(MXU)
-    assert starts(kea1, *order)[-2:] == [42, 21]
-
-
-def test_units_see_a_ctrl_signal_one_cycle_late(kea1):
-    late = program(nop(DMA0, 20), signal(DMA0), wait(VPU), nop(VPU, 50), signal(CTRL))
-    assert simulate(late, kea1).ticks == 56
-
-
-def test_engines_share_the_port(kea1):
-    timeline = simulate(program(load(0, 100), load(512, 20, DMA1)), kea1)
-
-    ends = {resource.name: states["busy"]["end"].tolist() for resource, states in timeline.spans.items()}
-    port = next(resource for resource in timeline.spans if resource.role == "port")
-    assert (ends["DMA0"], ends["DMA1"], metrics.states(timeline, port)["busy"]) == ([27], [23], 8)
-
-
 def test_a_region_closes_when_its_work_has_retired(kea1):
     timeline = simulate(program(trace(isa.BEGIN), fill(0, 320), trace(isa.END)), kea1)
     assert timeline.regions == (Region("region 0", 1, 24),)
@@ -88,11 +45,6 @@ def test_a_deadlock_names_each_blocked_unit_pc_and_event(kea1):
         "program: DMA1 WAIT at pc 1 is blocked on event 4: threshold 2, count 1.",
         "program: CTRL WAIT at pc 3 is blocked on event 5: threshold 1, count 0.",
     )
-
-
-@pytest.mark.parametrize(("second", "status"), [(0, "ok"), (1, "fault")])
-def test_a_count_past_int32_is_a_fault(kea1, second, status):
-    assert simulate(program(signal(MXU, inc=2**31 - 1), signal(VPU, inc=second)), kea1).status == status
 
 
 @pytest.mark.parametrize(

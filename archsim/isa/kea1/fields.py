@@ -1,7 +1,7 @@
 """The kinds of operand. Each knows its place in the instruction word, its spelling and its limits."""
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass
 from enum import IntEnum
 from functools import cached_property
@@ -171,27 +171,3 @@ class Flag(Choice):
 
     def write(self, words: np.ndarray, values: np.ndarray) -> None:
         words[:, self.at] |= (values << self.bit).astype(np.uint8)
-
-
-def chosen(options: Sequence[int], choice: Ints) -> Ints:
-    """The number that a Choice stands for."""
-    if isinstance(choice, np.ndarray):
-        return np.array(options)[choice]
-    return options[int(choice)]
-
-
-def granule(operands: Operands[np.ndarray], machine: Kea1) -> int:
-    """For `multiple_of`."""
-    return machine.granule
-
-
-def acc_address(at: int) -> Address:
-    return Address("acc_addr", U32, at, space=Space.ACC, multiple_of=granule)
-
-
-def acc_mode(bit: int) -> Flag:
-    return Flag("acc_mode", bit=bit, spellings=("overwrite", "accumulate"))
-
-
-def scratchpad(name: str, bit: int) -> Flag:
-    return Flag(name, bit=bit, spellings=(Space.SPM_A.name, Space.SPM_W.name))

@@ -58,8 +58,8 @@ class Footprints:
         rows = np.flatnonzero(self.space == Space.DRAM)
         moved = self.moved_bytes[rows]
         read, written = np.zeros((2, instructions), np.int64)
-        read[self.pc[rows]] = moved * self.reads[rows]
-        written[self.pc[rows]] = moved * self.writes[rows]
+        np.add.at(read, self.pc[rows], moved * self.reads[rows])
+        np.add.at(written, self.pc[rows], moved * self.writes[rows])
         return read, written
 
     def run_starts(self, row: int, *, repeats: bool) -> np.ndarray:

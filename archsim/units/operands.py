@@ -1,13 +1,41 @@
-"""The number formats that an instruction's `dtype` chooses between, and how their elements lie in bytes."""
+"""The operands that the instructions of several units share, and how elements of each format lie in bytes."""
+
+from collections.abc import Sequence
 
 import numpy as np
 
+from archsim.config.kea1 import Kea1
 from archsim.isa.kea1.arithmetic import Ints, ceil_div, pack_int4, unpack_int4
-from archsim.isa.kea1.fields import Flag, Operands, chosen
+from archsim.isa.kea1.fields import U32, Address, Flag, Operands, Space
 from archsim.workloads.dtypes import DType
 
 DTYPES = (DType.INT8, DType.INT4)
+"""What an instruction's `dtype` chooses between."""
 _BITS = [dtype.bits for dtype in DTYPES]
+
+
+def chosen(options: Sequence[int], choice: Ints) -> Ints:
+    """The number that a Choice stands for."""
+    if isinstance(choice, np.ndarray):
+        return np.array(options)[choice]
+    return options[int(choice)]
+
+
+def granule(operands: Operands[np.ndarray], machine: Kea1) -> int:
+    """For `multiple_of`."""
+    return machine.granule
+
+
+def acc_address(at: int) -> Address:
+    return Address("acc_addr", U32, at, space=Space.ACC, multiple_of=granule)
+
+
+def acc_mode(bit: int) -> Flag:
+    return Flag("acc_mode", bit=bit, spellings=("overwrite", "accumulate"))
+
+
+def scratchpad(name: str, bit: int) -> Flag:
+    return Flag(name, bit=bit, spellings=(Space.SPM_A.name, Space.SPM_W.name))
 
 
 def dtype_flag(bit: int) -> Flag:
