@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+from collections.abc import Callable
 from decimal import Decimal
 from pathlib import Path
 
@@ -19,10 +20,14 @@ def plain_number(cell: str) -> str:
     )
 
 
-def read_table(path: Path) -> list[tuple[int, list[str]]]:
+def _starts_with_hash(line: str) -> bool:
+    return line.lstrip().startswith(("#", '"#'))
+
+
+def read_table(path: Path, is_comment: Callable[[str], bool] = _starts_with_hash) -> list[tuple[int, list[str]]]:
     """The line and trimmed cells of each row that is neither blank nor a comment, whichever separator it has."""
     text = read_text(path, _MOST_BYTES)
-    lines = ["\n" if line.lstrip().startswith(("#", '"#')) else line for line in io.StringIO(text)]
+    lines = ["\n" if is_comment(line) else line for line in io.StringIO(text)]
     # The separator that most lines have, since decimal commas may outnumber semicolons.
     separator = max(";\t|,", key=lambda each: sum(line.count(each) > 1 for line in lines))
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)

@@ -126,14 +126,16 @@ def estimate(
 ) -> Row:
     """Lower bounds on cycles for a model of any size, without compiling it: what `archsim estimate --json` prints."""
     from archsim.reports import estimate as bounds
-    from archsim.workloads.importers.scalesim import read_rows
+    from archsim.workloads.builtin.checkpoint import notes_on_work
+    from archsim.workloads.importers.scalesim_rows import read_rows
 
     loaded, path = load_machine(machine, overrides), Path(workload)
     if path.suffix.lower() == ".csv":
         models.only_params(lower_keys(params), models.NoParams)
-        return bounds.estimate(path.stem, list(bounds.topology_products(read_rows(path))), loaded)
+        rows, notes = read_rows(path)
+        return bounds.estimate(path.stem, list(bounds.topology_products(rows)), loaded, notes)
     graph = models.load_model(path, lower_keys(params)).graph
-    return bounds.estimate(graph.name, list(bounds.graph_products(graph)), loaded)
+    return bounds.estimate(graph.name, list(bounds.graph_products(graph)), loaded, notes_on_work(graph))
 
 
 @public
@@ -173,17 +175,17 @@ def fit(
     import yaml
 
     from archsim.api import fitting
+    from archsim.api.measurements import read_measurements
 
     reserve_outputs([Path(save_as)] if save_as else [])
-    loaded, rows = load_machine(machine, overrides), fitting.read_measurements(Path(measurements))
+    loaded, rows = load_machine(machine, overrides), read_measurements(Path(measurements))
     fitted = dict(fitting.fitted(rows, loaded, list(dict.fromkeys(keys)))) if keys else {}
     loaded = load_machine(loaded, fitted)
-    for row, value in zip(rows, fitting.simulated(rows, loaded), strict=True):
-        row["simulated"] = value
-        del row["script"]
+    values = fitting.simulated(rows, loaded)
+    compared_rows = [row.cells | {"simulated": value} for row, value in zip(rows, values, strict=True)]
     if save_as:
         changed = ", ".join(fitted) or "nothing"
         heading = f"# Fitted to {Path(measurements).name!r}: {changed}. The rest is as on {loaded.name!r}.\n"
         settings = loaded.model_dump(mode="json", exclude_none=True) | {"name": Path(save_as).stem}
         write_files({Path(save_as): (heading + yaml.safe_dump(settings, sort_keys=False)).encode()})
-    return {"fitted": fitted, "rows": rows}
+    return {"fitted": fitted, "rows": compared_rows}

@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 
 from archsim import _registry
 from archsim.api import models, plan_files
+from archsim.api.images import Preprocessing
 from archsim.api.runnable import Plan
-from archsim.api.tensors import Inputs, Preprocessing
+from archsim.api.tensors import Inputs
 from archsim.config.machine import Machine
 from archsim.config.validation import validated
 from archsim.errors import InputError

@@ -3,7 +3,7 @@
 import io
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple, TypeVar
@@ -13,8 +13,9 @@ from pydantic import BeforeValidator
 
 from archsim import _registry
 from archsim._files import read_bytes, read_json
-from archsim.api import plan_files, tensors
-from archsim.api.tensors import Inputs, Preprocessing
+from archsim.api import images, plan_files, tensors
+from archsim.api.images import Preprocessing
+from archsim.api.tensors import Inputs
 from archsim.config.machine import Section
 from archsim.config.quantities import Count
 from archsim.config.validation import validated
@@ -23,7 +24,6 @@ from archsim.plan import endpoints
 from archsim.workloads.graph import Graph
 
 _Params = TypeVar("_Params", bound=Section)
-_IMAGES = (".jpg", ".jpeg", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".ppm")
 SUFFIXES = (".kgraph.json", ".tflite", ".onnx", ".mlir", ".csv", "config.json")
 
 
@@ -79,7 +79,10 @@ def _graph(path: Path, params: Mapping[str, Any], others: type[Section]) -> Grap
 
     suffix = path.suffix.lower()
     if (path / "config.json").is_file() or (suffix == ".json" and _is_config(path)):
-        return _from_config(path, settings)
+        from archsim.workloads.builtin.blocks import Text
+        from archsim.workloads.importers.huggingface import read_huggingface
+
+        return read_huggingface(path, settings(Text))
     if suffix == ".onnx":
         from archsim.workloads.importers.onnx import read_onnx
 
@@ -116,20 +119,7 @@ def _is_config(path: Path) -> bool:
     if path.name.lower().endswith(SUFFIXES[0]):
         return False
     data = read_json(path)
-    return isinstance(data, dict) and bool({"model_type", "hidden_size"} & data.keys())
-
-
-def _from_config(path: Path, settings: Callable[[Any], Any]) -> Graph:
-    """A folder brings its weights, if it has any. A lone config.json gets seeded ones."""
-    from archsim.workloads.builtin import blocks, checkpoint, llama, transformers
-    from archsim.workloads.transformer import read_config
-
-    config = read_config(path / "config.json" if path.is_dir() else path)
-    params = settings(blocks.Text)
-    if path.is_dir() and not params.weights and checkpoint.has_weights(path):
-        params = params.model_copy(update={"weights": str(path)})
-    name = path.resolve().parent.name if path.name == "config.json" else path.resolve().name
-    return (transformers.bert if config.model_type == "bert" else llama.llama_decode)(name, config, params)
+    return isinstance(data, dict) and bool({"model_type", "architectures", "hidden_size"} & data.keys())
 
 
 def folded(graph: Graph) -> Graph:
@@ -172,7 +162,7 @@ def samples(model: Model, inputs: Inputs | None = None) -> Iterator[Mapping[str,
 def _calibration_inputs(path: Path, graph: Graph) -> list[Inputs]:
     if path.is_dir():
         files: list[Inputs] = [
-            each for each in sorted(path.rglob("[!.]*")) if each.suffix.lower() in (*_IMAGES, ".npy")
+            each for each in sorted(path.rglob("[!.]*")) if each.suffix.lower() in (*images.SUFFIXES, ".npy")
         ]
         if not files:
             raise InputError(f"{path}: has no images or .npy files to calibrate on. Name another folder.")

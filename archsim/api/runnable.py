@@ -11,7 +11,8 @@ from archsim._calls import Product, public
 from archsim._files import write_files
 from archsim._ledger import inputs_so_far
 from archsim.api import plan_files, tensors
-from archsim.api.tensors import Inputs, Preprocessing
+from archsim.api.images import Preprocessing
+from archsim.api.tensors import Inputs
 from archsim.api.verification import compare
 from archsim.config.machine import Machine
 from archsim.errors import InputError

@@ -3,16 +3,14 @@
 import io
 import tokenize
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import replace
 from math import prod
 from pathlib import Path
-from typing import Annotated, Any, Literal
 
 import numpy as np
-from pydantic import BeforeValidator, Field
 
 from archsim._files import read_bytes
-from archsim.config.machine import Section
+from archsim.api import images
+from archsim.api.images import Preprocessing
 from archsim.errors import InputError, suggestion
 from archsim.isa.program import Endpoint
 
@@ -21,37 +19,18 @@ Inputs = Source | Mapping[str, Source] | list[str]
 """A list holds the command line's [NAME=]FILE entries."""
 
 _OUTPUT_SUFFIXES = (".npy", ".bin")
-_MEAN_AND_STD = {
-    "imagenet": ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225)),
-    "symmetric": ((0.5,), (0.5,)),
-    "unit": ((0.0,), (1.0,)),
-    "raw": ((0.0,), (1 / 255,)),
-}
-
-
-def _listed(value: Any) -> Any:
-    if isinstance(value, str):
-        return value.strip("[]() ").split(",")
-    return [value] if isinstance(value, int | float) else value
-
-
-class Preprocessing(Section):
-    """How an image becomes real values: resize, crop the centre, then (pixel / 255 - mean) / std."""
-
-    preprocess: Literal["imagenet", "symmetric", "unit", "raw"] = "imagenet"
-    mean: Annotated[tuple[Annotated[float, Field(allow_inf_nan=False)], ...], BeforeValidator(_listed)] = ()
-    std: Annotated[tuple[Annotated[float, Field(gt=0)], ...], BeforeValidator(_listed)] = ()
-    crop: Annotated[float, Field(ge=0.1, le=1)] = 0.875
 
 
 def default_inputs(ends: Sequence[Endpoint], seeded: bool) -> dict[str, np.ndarray]:
     """Noise: stored values over their whole range, reals of unit size, and int32, which is for indices, 0 or 1."""
     generator, staged = np.random.default_rng(1), {}
     for end in ends:
-        noise = generator.integers(-128, 128, end.shape, np.int8) if seeded else np.zeros(end.shape, np.int8)
-        staged[end.name] = (
-            noise / 128 if end.dtype == "float32" else noise % 2 if end.dtype == "int32" else noise
-        ).astype(end.dtype)
+        noise: np.ndarray = generator.integers(-128, 128, end.shape, np.int8) if seeded else np.zeros(end.shape)
+        if end.dtype == "float32":
+            noise = noise / 128
+        elif end.dtype == "int32":
+            noise = noise % 2
+        staged[end.name] = noise.astype(end.dtype)
     return staged
 
 
@@ -59,21 +38,26 @@ def read_inputs(
     given: Inputs, ends: Sequence[Endpoint], preprocessing: Preprocessing, origin: str | None = None
 ) -> dict[str, np.ndarray]:
     by_name, staged = {end.name: end for end in ends}, {}
-    is_entries = isinstance(given, list) and all(isinstance(entry, str) for entry in given)
-    sources: Any = given.items() if isinstance(given, Mapping) else [("", given)]
-    for name, source in named_files(given, by_name, "input") if isinstance(given, list) and is_entries else sources:
+    for name, source in _sources(given, by_name):
         end = by_name[choose(name, list(by_name), "input")]
         if end.name in staged:
             raise InputError(f"The input {end.name} is given twice. Give it one file.")
-        is_file = isinstance(source, str | Path)
-        staged[end.name] = (
-            _read(Path(source), end, preprocessing)
-            if is_file
-            else _conform(np.asarray(source), end, origin or "the array")
-        )
+        if isinstance(source, str | Path):
+            staged[end.name] = _read(Path(source), end, preprocessing)
+        else:
+            staged[end.name] = _conform(np.asarray(source), end, origin or "the array")
     if missing := [name for name in by_name if name not in staged]:
         raise InputError(f"The input {missing[0]} was not given. Add --input {missing[0]}=FILE.")
     return staged
+
+
+def _sources(given: Inputs, tensors: Collection[str]) -> Sequence[tuple[str, object]]:
+    """Each file or array, with its tensor's name if the user gave one."""
+    if isinstance(given, Mapping):
+        return list(given.items())
+    if isinstance(given, list) and all(isinstance(entry, str) for entry in given):
+        return named_files(given, tensors, "input")
+    return [("", given)]
 
 
 def named_files(entries: Sequence[str], tensors: Collection[str], role: str) -> list[tuple[str, Path]]:
@@ -160,39 +144,16 @@ def _conform(values: np.ndarray, end: Endpoint, origin: str) -> np.ndarray:
 
 
 def _image(data: bytes, path: Path, end: Endpoint, preprocessing: Preprocessing) -> np.ndarray:
-    from PIL import Image, ImageOps
-
-    if len(end.shape) == 4 and end.shape[3] not in (1, 3) and end.shape[1] in (1, 3):  # NCHW
-        batch, channels, height, width = end.shape
-        return np.moveaxis(
-            _image(data, path, replace(end, shape=(batch, height, width, channels)), preprocessing), 3, 1
-        )
-    try:
-        # Naming the formats keeps Pillow from handing a file to an outside program.
-        opened = Image.open(io.BytesIO(data), formats=["JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM"])
-        image = ImageOps.exif_transpose(opened) or opened
-        if image.mode.startswith("I;16"):
-            image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
-        image = image.convert("L" if end.shape[-1] == 1 else "RGB")
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError):
-        raise InputError(f"{path}: this is not a whole image, a .npy or a .bin. Give one of those.") from None
-    if len(end.shape) != 4 or end.shape[3] not in (1, 3):
+    image = images.decoded(data, path)
+    if len(end.shape) == 4 and end.shape[3] in (1, 3):
+        channel_axis, (_, height, width, channels) = 2, end.shape
+    elif len(end.shape) == 4 and end.shape[1] in (1, 3):
+        channel_axis, (_, channels, height, width) = 0, end.shape
+    else:
         raise InputError(f"{path}: is an image, but {_wanted(end)} is not. Give a .npy or .bin.")
-    _, height, width, channels = end.shape
-    zoom = max(width / image.width, height / image.height) / preprocessing.crop
-    resized = image.resize((round(image.width * zoom), round(image.height * zoom)), Image.Resampling.BILINEAR)
-    top, left = (resized.height - height) // 2, (resized.width - width) // 2
-    pixels = np.asarray(resized, np.float32)[top : top + height, left : left + width].reshape(height, width, -1)
-    if end.dtype == "uint8" and not {"preprocess", "mean", "std"} & preprocessing.model_fields_set:
-        return np.broadcast_to(pixels.astype(np.uint8), end.shape)  # such models take the pixels as they are
-    usual_mean, usual_std = _MEAN_AND_STD[preprocessing.preprocess]
-    mean = _per_channel("mean", preprocessing.mean, usual_mean, channels)
-    std = _per_channel("std", preprocessing.std, usual_std, channels)
-    return np.broadcast_to((pixels / np.float32(255) - mean) / std, end.shape)
-
-
-def _per_channel(key: str, given: Sequence[float], usual: Sequence[float], channels: int) -> np.ndarray:
-    if len(given) not in (0, 1, channels):
-        raise InputError(f"--param {key}: has {len(given)} numbers for {channels} channels. Give 1 or {channels}.")
-    values = np.array(given or usual, np.float32)
-    return values if len(values) == channels else values.mean()
+    pixels = preprocessing.cropped(image, height, width, channels)
+    if end.dtype == "uint8" and not preprocessing.names_a_normalisation:  # such models take the pixels as they are
+        values = pixels.round().clip(0, 255).astype(np.uint8)
+    else:
+        values = preprocessing.normalised(pixels)
+    return np.broadcast_to(np.moveaxis(values, 2, channel_axis), end.shape)

@@ -55,10 +55,17 @@ def fit(
     with progress_bar("Fitting"):
         found = archsim.fit(machine, measurements, keys or (), overrides=settings(sets, "--set"), save_as=target)
     rows = [
-        [row["case"], row["quantity"], f"{row['simulated']:.4g}", f"{row['measured']:g}", row.get("role", "")]
+        [
+            row["case"],
+            row["quantity"],
+            f"{row['simulated']:.4g}",
+            f"{row['measured']:g}",
+            row.get("unit", ""),
+            row.get("role", ""),
+        ]
         for row in found["rows"]
     ]
-    lines = table([["case", "quantity", "simulated", "measured", "role"], *rows], "<<>><")
+    lines = table([["case", "quantity", "simulated", "measured", "unit", "role"], *rows], "<<>><<")
     lines += [f"fitted {key}={value:g}" for key, value in found["fitted"].items()] + (
         [wrote([target])] if target else []
     )

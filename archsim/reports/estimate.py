@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from archsim.config.machine import Machine
 from archsim.reports.text import scaled, table
 from archsim.workloads.graph import Graph
-from archsim.workloads.importers.scalesim import Row
+from archsim.workloads.importers.scalesim_rows import Row
 
 DATAFLOWS = ("ws", "os", "is")
 _COLUMNS = ("m", "n", "k", "macs", "compute_floor", "bandwidth_floor", *(f"scalesim_{each}" for each in DATAFLOWS))
@@ -28,10 +28,10 @@ def topology_products(rows: Sequence[Row]) -> Iterator[Product]:
     """A depthwise row becomes a layer for each channel, as in SCALE-Sim."""
     for row in rows:
         channels = 1 if row.is_depthwise else row.channels
-        m, k = prod(row.output_size), row.kernel_h * row.kernel_w * channels
+        m, k = row.batch * prod(row.output_size), prod(row.kernel) * channels
         # A stride longer than the filter skips inputs, and the rounded-up last window hangs over the edge.
-        sides = ((row.height, row.kernel_h), (row.width, row.kernel_w))
-        read = prod(size if taps >= row.stride else size // row.stride * taps for size, taps in sides) * channels
+        axes = zip(row.size, row.kernel, row.stride, strict=True)
+        read = row.batch * channels * prod(size if taps >= step else size // step * taps for size, taps, step in axes)
         names = [f"{row.name}Channel_{channel}" for channel in range(row.channels)] if row.is_depthwise else [row.name]
         yield from (Product(name, m, row.filters, k, read + (k + m) * row.filters) for name in names)
 
@@ -58,7 +58,7 @@ def scalesim_cycles(m: int, n: int, k: int, rows: int, cols: int, dataflow: str)
     return -(-along_rows // rows) * -(-along_cols // cols) * a_fold - 1
 
 
-def estimate(name: str, products: Sequence[Product], machine: Machine) -> dict[str, Any]:
+def estimate(name: str, products: Sequence[Product], machine: Machine, notes: Sequence[str]) -> dict[str, Any]:
     roofs, layers = machine.roofs, []
     peak = sum(roofs.macs_per_cycle.values())
     for each in products:
@@ -82,7 +82,7 @@ def estimate(name: str, products: Sequence[Product], machine: Machine) -> dict[s
         "seconds": cycles / machine.clock,
         **totals,
         "layers": layers,
-        "notes": list(machine.notes),
+        "notes": [*machine.notes, *notes],
     }
 
 

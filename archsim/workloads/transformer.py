@@ -1,37 +1,48 @@
-"""The dimensions of a transformer, under the names that a Hugging Face config.json gives them."""
+"""What a transformer is built from, under Hugging Face's names where it has them."""
 
-from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import Field, model_validator
 
-from archsim._files import read_json
-from archsim.config.quantities import Count
-from archsim.config.validation import validated
-from archsim.errors import InputError
+from archsim.config.machine import Section
+from archsim.config.quantities import Count, Positive
+from archsim.workloads.rope import Rope
 
-LLAMA_FAMILY = ("llama", "mistral", "qwen2")
-_Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+Depth = Annotated[Count, Field(le=1024)]
+Length = Annotated[int, Field(ge=1)]
+Activation = Literal[
+    "silu", "gelu", "gelu_new", "relu", "relu2", "relu6", "leaky_relu", "hardswish", "sigmoid", "tanh", "linear"
+]
 
 
-class Transformer(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="ignore", defer_build=True, protected_namespaces=())
-
-    model_type: str = "llama"
+class Transformer(Section):
     hidden_size: Count
     intermediate_size: Count
-    num_hidden_layers: Annotated[Count, Field(le=1024)]
+    num_hidden_layers: Depth
     num_attention_heads: Count
     num_key_value_heads: Count | None = None
     head_dim: Count | None = None
     vocab_size: Count = 32_000
-    max_position_embeddings: Annotated[int, Field(ge=1)] = 512
-    rms_norm_eps: _Positive = 1e-6
-    layer_norm_eps: _Positive = 1e-12
-    rope_theta: _Positive = 10_000.0
-    rope_scaling: dict[str, Any] | None = None
-    rope_parameters: dict[str, Any] | None = None
+    hidden_act: Activation = "silu"
+
+    # A Llama-family decoder.
+    rms_norm_eps: Positive = 1e-6
+    rope: Rope = Field(default_factory=Rope)
     tie_word_embeddings: bool = False
+    qkv_bias: bool = False
+    attention_bias: bool = False
+    """On the output of attention, as well as on Q, K and V."""
+    mlp_bias: bool = False
+    sliding_window: Length | None = None
+    """The most tokens that a sliding layer attends to, the new one included."""
+    sliding_layers: frozenset[int] = frozenset()
+
+    # An encoder.
+    layer_norm_eps: Positive = 1e-12
+    max_position_embeddings: Length = 512
+    type_vocab_size: Count = 2
+    is_decoder: bool = False
+    """Then no token attends to a later one."""
 
     @property
     def kv_heads(self) -> int:
@@ -41,6 +52,10 @@ class Transformer(BaseModel):
     def head_size(self) -> int:
         return self.head_dim or self.hidden_size // self.num_attention_heads
 
+    def attended(self, layer: int, context: int) -> int:
+        """How many of the `context` tokens the newest one attends to."""
+        return min(self.sliding_window, context) if self.sliding_window and layer in self.sliding_layers else context
+
     @model_validator(mode="after")
     def _heads_divide(self) -> Self:
         if self.num_attention_heads % self.kv_heads:
@@ -48,13 +63,3 @@ class Transformer(BaseModel):
         if not self.head_dim and self.hidden_size % self.num_attention_heads:
             raise ValueError("hidden_size must be a multiple of num_attention_heads, or head_dim be given")
         return self
-
-
-def read_config(path: Path) -> Transformer:
-    data = read_json(path)
-    if isinstance(data, dict) and isinstance(data.get("model_type"), str):
-        data["model_type"] = data["model_type"].strip().lower()
-    if isinstance(data, dict) and data.get("model_type", "llama") not in (*LLAMA_FAMILY, "bert"):
-        known = ", ".join([*LLAMA_FAMILY, "bert"])
-        raise InputError(f"{path}: the model_type {data['model_type']} is not supported. Choose from: {known}.")
-    return validated(Transformer, data, str(path))

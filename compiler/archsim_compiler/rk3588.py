@@ -10,6 +10,7 @@ from archsim.config.rk3588 import Rk3588
 from archsim.errors import CompileError
 from archsim.isa.rk3588 import Job, Script, validate
 from archsim.plan import Compiled, CompileOptions, Layer, Progress
+from archsim.workloads.builtin.checkpoint import notes_on_work
 from archsim.workloads.graph import Graph
 
 
@@ -60,4 +61,4 @@ def compile_graph(
         if others
         else ()
     )
-    return Compiled(graph.name, machine, (script,), tuple(layers), (), (), graph, notes)
+    return Compiled(graph.name, machine, (script,), tuple(layers), (), (), graph, notes + notes_on_work(graph))

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 
 import archsim
 from archsim import CompileError
+from archsim.api.images import Preprocessing
 from archsim.api.runnable import Plan
-from archsim.api.tensors import Preprocessing
 from archsim.config.loader import load_machine
 from archsim.isa.kea1.validate import validate
 from archsim.plan import CompileOptions, HostStep

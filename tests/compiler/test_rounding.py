@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from archsim.api.images import Preprocessing
 from archsim.api.runnable import Plan
-from archsim.api.tensors import Preprocessing
 from archsim.plan import CompileOptions
 from archsim.workloads.builder import GraphBuilder
 from archsim.workloads.scaling import split_factor

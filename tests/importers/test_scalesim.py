@@ -83,6 +83,69 @@ def test_a_bad_row_is_named_with_its_line(old, new, message, tmp_path):
         archsim.run("kea1", tmp_path / "t.csv")
 
 
+HEADER = "Layer name, IFMAP Height, IFMAP Width, Filter Height, Filter Width, Channels, Num Filter, Strides"
+ROW = "conv, 11, 7, 3, 1, 4, 8, 1"
+PER_PIXEL = 3 * 4 * 8
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        (f"{HEADER}\n# first, second, third, fourth\n{ROW.replace('conv', '#1')}\n{ROW}", 2 * 9 * 7 * PER_PIXEL),
+        (ROW.replace("conv", "#1").replace(",", ";"), 9 * 7 * PER_PIXEL),
+        (f"{HEADER}, Batch Size\n{ROW}, 3\n{ROW},", 4 * 9 * 7 * PER_PIXEL),
+        (f"# {HEADER}, Sparsity, N\n{ROW}, 1:1, 3", 3 * 9 * 7 * PER_PIXEL),
+        (f"{HEADER} H, Strides W, Padding\n{ROW}, 2, 0", 9 * 4 * PER_PIXEL),
+        (f"{HEADER}_x, batch, strideY\n{ROW}, 2, 2", 2 * 5 * 7 * PER_PIXEL),
+        (f"name, W, H, Filter Height, Filter Width, C, F, stride\n{ROW}", 5 * 11 * PER_PIXEL),
+        ("Layer, M, N, K, Batch\nproduct, 2, 3, 5, 7", 2 * 3 * 5 * 7),
+    ],
+    ids=range(8),
+)
+def test_every_row_and_column_counts(text, expected, tmp_path):
+    (tmp_path / "t.csv").write_text(text)
+
+    result, bound = archsim.run("kea1", tmp_path / "t.csv", verify=True), archsim.estimate("kea1", tmp_path / "t.csv")
+
+    assert result.verified
+    assert result.to_dict()["macs"] == bound["macs"] == expected
+    assert result.cycles >= bound["cycles"]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (f"{HEADER}\n{ROW}\n# {ROW}", "t.csv:3: # conv could be a layer or a comment"),
+        (f"{HEADER}\n{ROW}\n{ROW.replace(',', '')}", "t.csv:3: this row is one cell"),
+        (f"conv, 0, 0, 0, 1, 4, 8, 1\n{ROW}", "t.csv:1: the height of conv is '0'"),
+        (f"{HEADER}\n{ROW}, 2", "the 2 after the stride has no label"),
+        (f"{HEADER}, Padding\n{ROW}, 1", "the column Padding is '1'"),
+        (f"{HEADER}, Groups\n{ROW}, 4", "the column Groups is '4'"),
+        (f"{HEADER}, Dilation\n{ROW}, 2", "the column Dilation is '2'"),
+        (f"{HEADER}, Batch\n{ROW}, many", "the batch of conv is 'many'"),
+        ("Layer, M, N, K, Repeats\nproduct, 2, 3, 5, 12", "the column Repeats is '12'"),
+    ],
+    ids=range(9),
+)
+def test_a_row_or_column_that_cannot_count_is_refused(text, message, tmp_path):
+    (tmp_path / "t.csv").write_text(text)
+
+    with pytest.raises(InputError, match=message):
+        archsim.estimate("kea1", tmp_path / "t.csv")
+
+
+def test_what_is_skipped_is_noted(tmp_path):
+    (tmp_path / "t.csv").write_text(f"{HEADER}, Sparsity, MAC count\nStage one,,\n{ROW}, 2:4, 6048, 5")
+    expected = {
+        "these lines of t.csv have no sizes, and are skipped as titles: Stage one",
+        "these columns of t.csv are not read: MAC count, column 11",
+        "sparsity is not modelled, so these rows run as dense: conv",
+    }
+
+    assert set(archsim.estimate("kea1", tmp_path / "t.csv")["notes"]) == expected
+    assert set(archsim.run("kea1", tmp_path / "t.csv").to_dict()["notes"]) >= expected
+
+
 def test_a_cfg_is_a_machine_with_a_note_of_what_it_ignores(tmp_path):
     (tmp_path / "m.cfg").write_text(CFG)
 

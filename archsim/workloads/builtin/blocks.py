@@ -1,6 +1,6 @@
 """The parts that transformers are built from."""
 
-from math import sqrt
+from math import inf, sqrt
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from archsim.workloads.transformer import Transformer
 
 CACHE = Quantisation(scale=1 / 16, zero_point=0)
 SMALL = 0.1
+_HIDDEN_SCORE = -1e9
 
 
 class Text(Section):
@@ -46,7 +47,7 @@ class Blocks:
     def linear(self, module: str, x: str, outputs: int, has_bias: bool = True, weights_of: str | None = None) -> str:
         inputs = self.builder.shape(x)[-1]
         w = self.parameter(f"{weights_of or module}.weight", (outputs, inputs), 1 / sqrt(inputs))
-        if f"{module}.bias" in self.checkpoint if self.checkpoint else has_bias:
+        if has_bias:
             bias = self.parameter(f"{module}.bias", (outputs,), SMALL)
         else:
             bias = self.builder.zeros(f"{module}.bias", outputs)
@@ -67,7 +68,34 @@ class Blocks:
 
     def softmax(self, name: str, scores: str) -> str:
         factor = self.builder.literal(f"{name}.factor", np.array([1 / sqrt(self.config.head_size)], np.float32))
-        return self.node("function", name, self.node("mul", f"{name}.scaled", scores, factor), name="softmax")
+        scaled = self.node("mul", f"{name}.scaled", scores, factor)
+        if self.config.is_decoder:
+            scaled = self.node("add", f"{name}.masked", scaled, self._causal_mask(self.builder.shape(scores)[-1]))
+        return self.node("function", name, scaled, name="softmax")
+
+    def _causal_mask(self, tokens: int) -> str:
+        def make() -> np.ndarray:
+            return np.triu(np.full((tokens, tokens), _HIDDEN_SCORE, np.float32), k=1)
+
+        name = "causal_mask"
+        return name if name in self.builder.tensors else self.builder.constant(name, (tokens, tokens), "float32", make)
+
+    def activation(self, module: str, x: str) -> str:
+        """The config's `hidden_act`."""
+        kind = self.config.hidden_act
+        name = f"{module}.{kind}"
+        match kind:
+            case "linear":
+                return x
+            case "relu" | "relu6":
+                return self.node("clamp", name, x, min_val=0.0, max_val=6.0 if kind == "relu6" else inf)
+            case "relu2":
+                positive = self.node("clamp", f"{module}.relu", x, min_val=0.0, max_val=inf)
+                return self.node("mul", name, positive, positive)
+            case _:
+                return self.node(
+                    "function", name, x, name={"gelu_new": "gelu", "hardswish": "hard_swish"}.get(kind, kind)
+                )
 
     def attention(self, name: str, q: str, k: str, v: str) -> str:
         (batch, tokens, width), heads = self.builder.shape(q), self.config.num_attention_heads
@@ -84,8 +112,11 @@ class Blocks:
         return reshaped(self.builder, transposed(self.builder, mixed, [0, 2, 1, 3]), [batch, tokens, width])
 
     def mlp(self, up: str, down: str, x: str) -> str:
-        hidden = self.node("function", f"{up}.gelu", self.linear(up, x, self.config.intermediate_size), name="gelu")
+        hidden = self.activation(up, self.linear(up, x, self.config.intermediate_size))
         return self.linear(down, hidden, self.config.hidden_size)
 
     def finish(self, outputs: dict[str, str], **facts: object) -> Graph:
-        return self.builder.finish(self.builder.publish(outputs), [] if self.checkpoint else [SEEDED], **facts)
+        notes = self.checkpoint.notes() if self.checkpoint else [SEEDED]
+        if self.config.hidden_act == "gelu_new":
+            notes.append("hidden_act is computed as the exact GELU, which is within 0.0005 of its tanh form")
+        return self.builder.finish(self.builder.publish(outputs), notes, **facts)

@@ -9,13 +9,21 @@ import numpy as np
 
 from archsim._files import read_bytes, read_json
 from archsim.errors import InputError, optional_module, suggestion
-from archsim.workloads.graph import Shape
+from archsim.workloads.graph import Graph, Shape
 
 SEEDED = "the weights are seeded, not trained"
 _FILE, _INDEX = "model.safetensors", "model.safetensors.index.json"
 _TYPES = {"F64": "<f8", "F32": "<f4", "F16": "<f2", "BF16": "<u2"}
 _BATCH_NORM_EPS = 1e-5
 _ALIASES = (("LayerNorm.gamma", "LayerNorm.weight"), ("LayerNorm.beta", "LayerNorm.bias"))
+_NOT_WEIGHTS = ("num_batches_tracked", "position_ids", "rotary_emb.inv_freq")
+"""Counters and tables that PyTorch saves beside the weights."""
+_MOST_NAMED = 4
+
+
+def notes_on_work(graph: Graph) -> tuple[str, ...]:
+    """Those of a graph's notes that matter where no value is computed."""
+    return tuple(note for note in graph.notes if note != SEEDED)
 
 
 def seeded_normal(seed: int, name: str, shape: Shape) -> np.ndarray:
@@ -52,16 +60,29 @@ class Checkpoint:
     def __init__(self, source: str) -> None:
         safetensors = optional_module("safetensors", "weights")
         self._source, self._entries = source, {}
+        self._unused: dict[str, str] = {}
+        """By our name, the file's."""
         for path in _files(source):
             try:
                 # Raw, because NumPy has no BF16.
                 entries = safetensors.deserialize(read_bytes(path))
             except safetensors.SafetensorError:
                 raise InputError(f"{path}: this is not a whole .safetensors file. Download it again.") from None
-            for name, entry in entries:
+            for saved_name, entry in entries:
+                name = saved_name.removeprefix("bert.").removeprefix("model.")
                 for old, new in _ALIASES:
                     name = name.replace(old, new)
-                self._entries[name.removeprefix("bert.").removeprefix("model.")] = entry
+                self._entries[name] = entry
+                if not name.endswith(_NOT_WEIGHTS):
+                    self._unused[name] = saved_name
+
+    def notes(self) -> list[str]:
+        """Once the model is built: the tensors that it did not ask for."""
+        unused = sorted(self._unused.values())
+        if not unused:
+            return []
+        others = f" and {len(unused) - _MOST_NAMED} more" if len(unused) > _MOST_NAMED else ""
+        return [f"these tensors of the checkpoint are unused: {', '.join(unused[:_MOST_NAMED])}{others}"]
 
     def __contains__(self, name: str) -> bool:
         return name in self._entries
@@ -77,6 +98,7 @@ class Checkpoint:
                 f"{self._source}: {name} is {entry['dtype']} {entry['shape']}, but the model needs floats of shape "
                 f"{list(shape)}. Match the model's parameters to the weights."
             )
+        self._unused.pop(name, None)
         return partial(_as_float32, entry["data"], entry["dtype"], shape)
 
     def weighted(self, op: str, shape: Shape, module: str, norm: str | None) -> tuple[np.ndarray, np.ndarray]:

@@ -1,19 +1,19 @@
 """One decode step of a Llama-family model."""
 
-from math import pi, sqrt
+from math import sqrt
 
 import numpy as np
 
-from archsim.errors import InputError
 from archsim.workloads.builtin.blocks import CACHE, Blocks, Text
 from archsim.workloads.graph import Decoder, Graph
 from archsim.workloads.importers.common import reshaped, sliced, transposed
+from archsim.workloads.rope import Rope
 from archsim.workloads.transformer import Transformer
 
 
 def smollm2_135m(params: Text) -> Graph:
     """One decode step of SmolLM2-135M. `context` counts the cached tokens and the new one."""
-    config = _config(576, 1536, 30, 9, 3, vocab_size=49_152, rope_theta=100_000, tie_word_embeddings=True)
+    config = _config(576, 1536, 30, 9, 3, vocab_size=49_152, rope=Rope(rope_theta=1e5), tie_word_embeddings=True)
     return llama_decode("smollm2_135m", config, params)
 
 
@@ -34,15 +34,19 @@ def llama2_70b(params: Text) -> Graph:
 
 def llama3_8b(params: Text) -> Graph:
     """One decode step of Llama 3 8B."""
-    return llama_decode("llama3_8b", _config(4096, 14_336, 32, 32, 8, vocab_size=128_256, rope_theta=5e5), params)
+    return llama_decode(
+        "llama3_8b", _config(4096, 14_336, 32, 32, 8, vocab_size=128_256, rope=Rope(rope_theta=5e5)), params
+    )
 
 
 def llama3_70b(params: Text) -> Graph:
     """One decode step of Llama 3 70B."""
-    return llama_decode("llama3_70b", _config(8192, 28_672, 80, 64, 8, vocab_size=128_256, rope_theta=5e5), params)
+    return llama_decode(
+        "llama3_70b", _config(8192, 28_672, 80, 64, 8, vocab_size=128_256, rope=Rope(rope_theta=5e5)), params
+    )
 
 
-def _config(width: int, hidden: int, layers: int, heads: int, kv_heads: int, **others: float) -> Transformer:
+def _config(width: int, hidden: int, layers: int, heads: int, kv_heads: int, **others: object) -> Transformer:
     sizes = {"hidden_size": width, "intermediate_size": hidden, "num_hidden_layers": layers}
     head_counts = {"num_attention_heads": heads, "num_key_value_heads": kv_heads}
     return Transformer.model_validate({**sizes, **head_counts, "rms_norm_eps": 1e-5, **others})
@@ -60,37 +64,41 @@ def llama_decode(name: str, config: Transformer, params: Text) -> Graph:
         axis=0,
     )
     appended: dict[str, str] = {}
-    for block in (f"layers.{index}" for index in range(config.num_hidden_layers)):
+    for layer in range(config.num_hidden_layers):
+        block, cached = f"layers.{layer}", config.attended(layer, params.context) - 1
         attended = _cached_attention(
-            net, block, net.norm(f"{block}.input_layernorm", x, "rms_norm"), params.context - 1, appended
+            net, block, net.norm(f"{block}.input_layernorm", x, "rms_norm"), params.context - 1, cached, appended
         )
         x = net.node(
-            "add", f"{block}.attended", x, net.linear(f"{block}.self_attn.o_proj", attended, width, has_bias=False)
+            "add",
+            f"{block}.attended",
+            x,
+            net.linear(f"{block}.self_attn.o_proj", attended, width, has_bias=config.attention_bias),
         )
         normal = net.norm(f"{block}.post_attention_layernorm", x, "rms_norm")
         gate, up = (
-            net.linear(f"{block}.mlp.{part}_proj", normal, config.intermediate_size, has_bias=False)
+            net.linear(f"{block}.mlp.{part}_proj", normal, config.intermediate_size, has_bias=config.mlp_bias)
             for part in ("gate", "up")
         )
-        hidden = net.node("mul", f"{block}.mlp.gated", net.node("function", f"{block}.mlp.silu", gate, name="silu"), up)
-        x = net.node("add", block, x, net.linear(f"{block}.mlp.down_proj", hidden, width, has_bias=False))
+        hidden = net.node("mul", f"{block}.mlp.gated", net.activation(f"{block}.mlp", gate), up)
+        x = net.node("add", block, x, net.linear(f"{block}.mlp.down_proj", hidden, width, has_bias=config.mlp_bias))
     tied = "embed_tokens" if config.tie_word_embeddings else None
     logits = net.linear("lm_head", net.norm("norm", x, "rms_norm"), config.vocab_size, has_bias=False, weights_of=tied)
     outputs = {f"{cache}.new": new for cache, new in appended.items()}
-    state = {cache: f"{cache}.new" for cache in appended if params.context > 1}
+    state = {cache: f"{cache}.new" for cache in appended if net.builder.is_input(cache)}
     return net.finish({"logits": logits, **outputs}, state=state, decoder=Decoder(config, params.context))
 
 
-def _cached_attention(net: Blocks, block: str, x: str, cached: int, appended: dict[str, str]) -> str:
+def _cached_attention(net: Blocks, block: str, x: str, position: int, cached: int, appended: dict[str, str]) -> str:
     """The new token's own term stays apart, so that the cache is read where it lies and never copied."""
     config, builder, batch = net.config, net.builder, net.builder.shape(x)[0]
     groups, size, name = batch * config.kv_heads, config.head_size, f"{block}.self_attn"
     flat = [
-        net.linear(f"{name}.{part}_proj", x, heads * size, has_bias=config.model_type == "qwen2")
+        net.linear(f"{name}.{part}_proj", x, heads * size, has_bias=config.qkv_bias or config.attention_bias)
         for part, heads in (("q", config.num_attention_heads), ("k", config.kv_heads), ("v", config.kv_heads))
     ]
     q, k, v = (reshaped(builder, each, [groups, builder.tensors[each].size // (groups * size), size]) for each in flat)
-    q, k = (_rotated(net, each, position=cached) for each in (q, k))
+    q, k = (_rotated(net, each, position) for each in (q, k))
     appended |= {f"{block}.keys": transposed(builder, k, [0, 2, 1]), f"{block}.values": v}
     if not cached:
         weight = net.softmax(f"{name}.softmax", net.node("matmul", f"{name}.own_score", q, appended[f"{block}.keys"]))
@@ -111,29 +119,9 @@ def _cached_attention(net: Blocks, block: str, x: str, cached: int, appended: di
 
 def _rotated(net: Blocks, x: str, position: int) -> str:
     size = net.config.head_size
-    angles = np.tile(position * rope_frequencies(net.config), 2)
+    cosines, sines = net.config.rope.cos_and_sin(size, position)
     partner = net.builder.literal("rope.partner", np.roll(np.arange(size, dtype=np.int32), size // 2))
-    cos = net.builder.literal("rope.cos", np.cos(angles).astype(np.float32))
-    sin = net.builder.literal("rope.sin", (np.sin(angles) * np.repeat([-1, 1], size // 2)).astype(np.float32))
+    cos = net.builder.literal("rope.cos", cosines.astype(np.float32))
+    sin = net.builder.literal("rope.sin", (sines * np.repeat([-1, 1], size // 2)).astype(np.float32))
     swapped = net.node("mul", f"{x}.sin", net.node("gather", f"{x}.partner", x, partner, axis=2), sin)
     return net.node("add", f"{x}.rope", net.node("mul", f"{x}.cos", x, cos), swapped)
-
-
-def rope_frequencies(config: Transformer) -> np.ndarray:
-    rope = config.rope_parameters or config.rope_scaling or {}
-    kind = rope.get("rope_type", rope.get("type", "default"))
-    try:
-        plain = float(rope.get("rope_theta", config.rope_theta)) ** -np.linspace(
-            0, 1, config.head_size // 2, endpoint=False
-        )
-        if kind == "llama3":  # slow waves are stretched, fast ones kept, and those between blended
-            turns = plain * rope["original_max_position_embeddings"] / (2 * pi)
-            kept = np.interp(turns, [rope["low_freq_factor"], rope["high_freq_factor"]], [0, 1])
-            return plain * (kept + (1 - kept) / rope["factor"])
-        if config.head_size % 2 == 0:
-            return plain / {"default": 1, "dynamic": 1, "linear": float(rope.get("factor", 1))}[kind]
-    except (KeyError, TypeError, ValueError):
-        pass
-    raise InputError(
-        f"config.json: rotary embeddings of type {kind} and head size {config.head_size} are not supported."
-    )

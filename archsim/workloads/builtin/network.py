@@ -75,7 +75,7 @@ class Network:
         return self.dense("logits", flat, classes, (saved_as, None))
 
     def finish(self, output: str) -> Graph:
-        return self._builder.finish([output], [] if self._checkpoint else [SEEDED])
+        return self._builder.finish([output], self._checkpoint.notes() if self._checkpoint else [SEEDED])
 
     def _weighted(
         self,

@@ -26,7 +26,9 @@ class _Speech(Section):
 
     def blocks_of(self, name: str, depth: int) -> Blocks:
         sizes = {"hidden_size": self.width, "intermediate_size": self.hidden, "num_attention_heads": self.heads}
-        config = validated(Transformer, {**sizes, "num_hidden_layers": depth, "layer_norm_eps": 1e-5}, "--param")
+        config = validated(
+            Transformer, {**sizes, "num_hidden_layers": depth, "layer_norm_eps": 1e-5, "hidden_act": "gelu"}, "--param"
+        )
         return Blocks(name, config, self.seed, None)
 
 

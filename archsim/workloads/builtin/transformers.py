@@ -17,7 +17,12 @@ def vit_tiny(params: Classifier) -> Graph:
     """ViT-Tiny/16: 12 blocks of width 192."""
     width, batch = 192, params.batch
     config = Transformer(
-        hidden_size=width, intermediate_size=768, num_hidden_layers=12, num_attention_heads=3, layer_norm_eps=1e-6
+        hidden_size=width,
+        intermediate_size=768,
+        num_hidden_layers=12,
+        num_attention_heads=3,
+        layer_norm_eps=1e-6,
+        hidden_act="gelu",
     )
     net = Blocks("vit_tiny", config, params.seed, params.weights)
     builder, shape = net.builder, (width, 3, _PATCH, _PATCH)
@@ -60,7 +65,12 @@ def vit_tiny(params: Classifier) -> Graph:
 def bert_base(params: Text) -> Graph:
     """BERT-Base: 12 encoder blocks of width 768, over `context` tokens."""
     config = Transformer(
-        hidden_size=768, intermediate_size=3072, num_hidden_layers=12, num_attention_heads=12, vocab_size=30_522
+        hidden_size=768,
+        intermediate_size=3072,
+        num_hidden_layers=12,
+        num_attention_heads=12,
+        vocab_size=30_522,
+        hidden_act="gelu",
     )
     return bert("bert_base", config, params)
 
@@ -79,7 +89,10 @@ def bert(name: str, config: Transformer, params: Text) -> Graph:
         tokens,
         axis=0,
     )
-    for table, rows, used in (("position", config.max_position_embeddings, params.context), ("token_type", 2, 1)):
+    for table, rows, used in (
+        ("position", config.max_position_embeddings, params.context),
+        ("token_type", config.type_vocab_size, 1),
+    ):
         saved = net.parameter(f"embeddings.{table}_embeddings.weight", (rows, width), SMALL)
         x = net.node("add", f"with_{table}", x, sliced(net.builder, saved, {0: slice(used)}, table))
     x = net.norm("embeddings.LayerNorm", x)

@@ -10,6 +10,7 @@ from archsim.isa.cent.formats import validate
 from archsim.isa.cent.hardware import hardware_of
 from archsim.isa.cent.program import Constants, SystemProgram
 from archsim.plan import Compiled, CompileOptions, Layer, Progress, endpoints
+from archsim.workloads.builtin.checkpoint import notes_on_work
 from archsim.workloads.graph import Graph
 from archsim_compiler.cent import block, paper
 from archsim_compiler.cent.mapping import Params, map_blocks
@@ -29,9 +30,9 @@ def compile_graph(
         raise CompileError(f"{graph.name}: {machine.name} runs only the decode step of a Llama-family model.")
     if graph.tensors[graph.outputs[0]].shape[0] > 1:
         raise CompileError(f"{graph.name}: a stage of {machine.name} serves one request at a time. Leave out batch.")
-    config, context = graph.decoder
-    mapping = map_blocks(config.num_hidden_layers, machine, params)
     model = _model(graph, machine)
+    config, context = model.config, model.context
+    mapping = map_blocks(config.num_hidden_layers, machine, params)
     if params.program == "paper":
         if context * config.num_attention_heads > _MOST_PAPER_SCORES:
             raise CompileError(f"{graph.name}: the paper's trace would be too long to simulate. Shorten the context.")
@@ -39,7 +40,7 @@ def compile_graph(
         *blocks, embedding, sampling = skeleton.region_names()
         rows = [Layer(name, "block", sum(each.macs or 0 for each in block.layers_of(model, name))) for name in blocks]
         rows += [Layer(embedding, "embedding", config.hidden_size * config.vocab_size), Layer(sampling, "host", 0)]
-        return Compiled(graph.name, machine, (skeleton,), tuple(rows), (), (), graph)
+        return Compiled(graph.name, machine, (skeleton,), tuple(rows), (), (), graph, notes_on_work(graph))
     lowering = Lowering(model, mapping)
     layers, ends = tuple(lowering.layers()), (endpoints(graph, graph.inputs), endpoints(graph, graph.outputs))
     constants = Constants(config.hidden_size, config.rms_norm_eps, context)
@@ -61,6 +62,15 @@ def _model(graph: Graph, machine: Cent) -> Model:
     products = (node for node in graph.nodes if node.op == "fully_connected")
     biased = frozenset(node.name for node in products if not graph.tensors[node.inputs[2]].is_zero)
     for name in sorted(name for name in biased if not name.endswith(("q_proj", "k_proj", "v_proj"))):
-        raise CompileError(f"{graph.name}: {name} has a bias, and on {machine.name} only Q, K and V may.")
+        key = "mlp_bias" if ".mlp." in name else "attention_bias"
+        raise CompileError(f"{graph.name}: {key} gives {name} a bias, and on {machine.name} only Q, K and V have one.")
     config, context = graph.decoder
-    return Model(graph.name, config, hardware_of(machine), context, context, weight, biased)
+    if config.hidden_act != "silu":
+        raise CompileError(f"{graph.name}: hidden_act is {config.hidden_act}, and {machine.name} runs only silu.")
+    attended, *others = {config.attended(layer, context) for layer in range(config.num_hidden_layers)}
+    if others:
+        raise CompileError(
+            f"{graph.name}: only some layers have the sliding_window (see layer_types and max_window_layers), and "
+            f"all blocks are alike on {machine.name}. Keep the context within the window."
+        )
+    return Model(graph.name, config, hardware_of(machine), attended, attended, weight, biased, context - attended)

@@ -8,7 +8,6 @@ import numpy as np
 from archsim.errors import CompileError
 from archsim.isa.cent import instructions as isa
 from archsim.isa.cent.program import RowReader, Values
-from archsim.workloads.builtin.llama import rope_frequencies
 from archsim_compiler.cent.emitter import RIGHT, Emitter, slot
 from archsim_compiler.cent.model import STREAM, Model
 
@@ -69,13 +68,14 @@ class Heads:
     def _rotate(self, heads: range, at: int, spare: int, scale: float) -> None:
         device, model, size = self._device, self._model, len(heads) * self._model.head
 
-        def table(wave: np.ufunc, _: Values) -> np.ndarray:
-            angles = np.tile((model.context - 1) * rope_frequencies(model.config), 2 * len(heads))
-            return model.by_head(scale * wave(angles), range(len(heads)), rotates=True)
+        cos, sin = model.config.rope.cos_and_sin(model.config.head_size, model.forgotten + model.context - 1)
+
+        def table(wave: np.ndarray, _: Values) -> np.ndarray:
+            return model.by_head(scale * np.tile(wave, len(heads)), range(len(heads)), rotates=True)
 
         device.routine("rotate_pairs", size, spare, at)
-        device.product(device.vector(size, partial(table, np.cos)), at)
-        device.product(device.vector(size, partial(table, np.sin)), spare)
+        device.product(device.vector(size, partial(table, cos)), at)
+        device.product(device.vector(size, partial(table, sin)), spare)
         device.add(size, at, spare)
 
     def _attend(self, queries: int) -> None:

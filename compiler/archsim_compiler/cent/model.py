@@ -26,6 +26,8 @@ class Model:
     weight: Callable[[str], np.ndarray]
     biased: frozenset[str] = frozenset()
     """The products that have a bias."""
+    forgotten: int = 0
+    """The tokens that have left a sliding window, and so are not in `context`."""
 
     def slots(self, values: int) -> int:
         return ceil(values / self.hardware.burst_length)

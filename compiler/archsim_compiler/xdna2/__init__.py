@@ -4,6 +4,7 @@ from archsim.config.xdna2 import Xdna2
 from archsim.errors import CompileError
 from archsim.isa.xdna2 import DispatchList, Listing, validate
 from archsim.plan import Compiled, CompileOptions, Layer, Progress
+from archsim.workloads.builtin.checkpoint import notes_on_work
 from archsim.workloads.graph import Graph
 from archsim_compiler.xdna2 import decoder, encoder
 from archsim_compiler.xdna2.levers import DecoderLevers, EncoderLevers, Params
@@ -19,7 +20,7 @@ def compile_graph(
     lowered = (decoder if decodes else encoder).lower(graph, machine, params)
     if not lowered.dispatches:
         raise CompileError(f"{graph.name}: has no product with weights, so nothing would run on {machine.name}.")
-    listing, notes = Listing(dispatches=tuple(lowered.dispatches)), []
+    listing, notes = Listing(dispatches=tuple(lowered.dispatches)), list(notes_on_work(graph))
     if decodes:
         batch, accepted = decoder.batch_of(graph), sum(params.acceptance**each for each in range(params.speculate))
         listing = listing.model_copy(update={"tokens": batch * accepted, "requests": batch})

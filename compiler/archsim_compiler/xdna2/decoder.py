@@ -73,6 +73,8 @@ class _Decoder:
 
     def _node(self, node: Node) -> None:
         graph, function = self._graph, function_of(node)
+        if node.op == "clamp" and graph.is_float and not self._params.epilogue:  # a ReLU, timed as any activation
+            self._vector(node, "gelu")
         if node.op in (*VIEWS, *CONVERSIONS) or self._is_absorbed(node):
             return
         if node.op == "fully_connected":
