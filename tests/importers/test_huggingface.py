@@ -40,7 +40,7 @@ def test_values_equal_those_of_transformers(name, tmp_path):
 
     outputs = evaluate(graph, {"tokens": np.int32([TOKENS])} if "tokens" in shapes else last_step(name, shapes))
 
-    np.testing.assert_allclose(outputs[result], EXPECTED[f"{name}/{result}"], atol=1e-3 if "gelu_new" in name else 5e-5)
+    np.testing.assert_allclose(outputs[result], EXPECTED[f"{name}/{result}"], atol=5e-5)
     assert not [note for note in graph.notes if "unused" in note]
 
 

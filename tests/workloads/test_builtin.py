@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from archsim.workloads.operators import evaluate, every_value, macs
+from archsim.workloads.operators.elementwise import Clamp
 from archsim_compiler.quantiser import quantise
 from models import built, quantised
 
@@ -25,12 +26,12 @@ def test_no_layer_is_dead_or_saturated_and_the_clamps_clip(name):
     values = dict(every_value(graph, noise(graph, 5)))
 
     for node in graph.nodes:
-        if node.op == "clamp":
-            before, low, high = values[node.inputs[0]], node.attrs["min_val"], node.attrs["max_val"]
+        if isinstance(node.operator, Clamp):
+            before, low, high = values[node.inputs[0]], node.operator.min_val, node.operator.max_val
             assert (before < low).any()
             assert (before > high).any() or name == "resnet18"  # a ReLU has no top
         value, reader = values[node.output], graph.sole_reader(node.output)
-        if value.dtype == np.int8 and not (reader and reader.op == "clamp"):
+        if value.dtype == np.int8 and not (reader and isinstance(reader.operator, Clamp)):
             assert len(np.unique(value)) > 100
             assert np.isin(value, (-128, 127)).mean() < 0.02
     assert (values["logits"] != evaluate(graph, noise(graph, 6))["logits"]).mean() > 0.9

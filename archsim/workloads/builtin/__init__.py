@@ -1,7 +1,7 @@
 """The built-in models: float Graphs with seeded weights."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from archsim.config.machine import Section
 from archsim.workloads.builtin import llama, single, speech, transformers, vision
@@ -11,7 +11,8 @@ from archsim.workloads.graph import Graph
 
 class Builtin(NamedTuple):
     params: type[Section]
-    build: Callable[[Any], Graph]
+    build: Callable[..., Graph]
+    """Takes an instance of `params`."""
 
 
 BUILTINS = {

@@ -1,5 +1,6 @@
 """The parts that transformers are built from."""
 
+from collections.abc import Mapping, Sequence
 from math import inf, sqrt
 
 import numpy as np
@@ -8,13 +9,21 @@ from archsim.config.machine import Section
 from archsim.config.quantities import Count, Cycles
 from archsim.workloads.builder import GraphBuilder
 from archsim.workloads.builtin.checkpoint import SEEDED, Checkpoint, seeded_normal
-from archsim.workloads.graph import Graph, Quantisation, Shape
-from archsim.workloads.importers.common import reshaped, transposed
+from archsim.workloads.dtypes import DType, Quant
+from archsim.workloads.graph import Decoder, Graph, Operator, Shape
+from archsim.workloads.importers.common import reshaped, sliced, transposed
+from archsim.workloads.operators.elementwise import Add, Clamp, Mul
+from archsim.workloads.operators.functions import Function
+from archsim.workloads.operators.layout import Gather
+from archsim.workloads.operators.products import FullyConnected, Matmul
 from archsim.workloads.transformer import Transformer
 
-CACHE = Quantisation(scale=1 / 16, zero_point=0)
 SMALL = 0.1
+"""The spread of seeded biases and gains."""
+_CACHE = Quant(scale=1 / 16, zero_point=0)
 _HIDDEN_SCORE = -1e9
+_FUNCTION_NAMES = {"gelu_new": "gelu_tanh", "hardswish": "hard_swish"}
+"""Where the Graph's name for an activation is not Hugging Face's."""
 
 
 class Text(Section):
@@ -25,24 +34,31 @@ class Text(Section):
 
 
 class Blocks:
-    """The parts of a transformer, on float tensors of [batch, tokens, width]."""
+    """The parts of a transformer, on float tensors of [batch, tokens, width]. A `module` is a name in a checkpoint."""
 
     def __init__(self, name: str, config: Transformer, seed: int, weights: str | None) -> None:
-        self.builder, self.config = GraphBuilder(name), config
-        self.checkpoint = Checkpoint(weights) if weights else None
+        self.builder = GraphBuilder(name)
+        self.config = config
+        self._checkpoint = Checkpoint(weights) if weights else None
         self._seed = seed
+        self._appended: dict[str, str] = {}
+        """For each cache, the tensor that this step adds to it."""
 
-    def node(self, op: str, name: str, /, *inputs: str, **attrs: object) -> str:
-        return self.builder.derive(op, name, inputs, **attrs)
+    def node(self, operator: Operator, name: str, *inputs: str) -> str:
+        return self.builder.derive(operator, name, inputs)
 
     def parameter(self, name: str, shape: Shape, spread: float, mean: float = 0.0) -> str:
+        def seeded() -> np.ndarray:
+            return mean + spread * seeded_normal(self._seed, name, shape)
+
         if name in self.builder.tensors:
             return name
-        if self.checkpoint:
-            return self.builder.constant(name, shape, "float32", self.checkpoint.maker(name, shape))
-        return self.builder.constant(
-            name, shape, "float32", lambda: mean + spread * seeded_normal(self._seed, name, shape)
-        )
+        make = self._checkpoint.maker(name, shape) if self._checkpoint else seeded
+        return self.builder.constant(name, shape, DType.FLOAT32, make)
+
+    def embedding(self, name: str, module: str, tokens: str, spread: float) -> str:
+        table = self.parameter(f"{module}.weight", (self.config.vocab_size, self.config.hidden_size), spread)
+        return self.node(Gather(axis=0), name, table, tokens)
 
     def linear(self, module: str, x: str, outputs: int, has_bias: bool = True, weights_of: str | None = None) -> str:
         inputs = self.builder.shape(x)[-1]
@@ -51,34 +67,20 @@ class Blocks:
             bias = self.parameter(f"{module}.bias", (outputs,), SMALL)
         else:
             bias = self.builder.zeros(f"{module}.bias", outputs)
-        return self.node("fully_connected", module, x, w, bias)
+        return self.node(FullyConnected(), module, x, w, bias)
 
-    def norm(self, module: str, x: str, kind: str = "layer_norm") -> str:
-        width, eps = (
-            self.builder.shape(x)[-1:],
-            self.config.rms_norm_eps if kind == "rms_norm" else self.config.layer_norm_eps,
-        )
-        unit = self.node("function", f"{module}.unit", x, name=kind, eps=eps)
-        y = self.node("mul", module, unit, self.parameter(f"{module}.weight", width, SMALL, mean=1.0))
-        return (
-            y
-            if kind == "rms_norm"
-            else self.node("add", f"{module}.shifted", y, self.parameter(f"{module}.bias", width, SMALL))
-        )
+    def rms_norm(self, module: str, x: str) -> str:
+        return self._norm_and_gain(Function("rms_norm", eps=self.config.rms_norm_eps), module, x)
 
-    def softmax(self, name: str, scores: str) -> str:
-        factor = self.builder.literal(f"{name}.factor", np.array([1 / sqrt(self.config.head_size)], np.float32))
-        scaled = self.node("mul", f"{name}.scaled", scores, factor)
-        if self.config.is_decoder:
-            scaled = self.node("add", f"{name}.masked", scaled, self._causal_mask(self.builder.shape(scores)[-1]))
-        return self.node("function", name, scaled, name="softmax")
+    def layer_norm(self, module: str, x: str) -> str:
+        y = self._norm_and_gain(Function("layer_norm", eps=self.config.layer_norm_eps), module, x)
+        shift = self.parameter(f"{module}.bias", self.builder.shape(x)[-1:], SMALL)
+        return self.node(Add(), f"{module}.shifted", y, shift)
 
-    def _causal_mask(self, tokens: int) -> str:
-        def make() -> np.ndarray:
-            return np.triu(np.full((tokens, tokens), _HIDDEN_SCORE, np.float32), k=1)
-
-        name = "causal_mask"
-        return name if name in self.builder.tensors else self.builder.constant(name, (tokens, tokens), "float32", make)
+    def _norm_and_gain(self, norm: Function, module: str, x: str) -> str:
+        unit = self.node(norm, f"{module}.unit", x)
+        gain = self.parameter(f"{module}.weight", self.builder.shape(x)[-1:], SMALL, mean=1.0)
+        return self.node(Mul(), module, unit, gain)
 
     def activation(self, module: str, x: str) -> str:
         """The config's `hidden_act`."""
@@ -87,36 +89,73 @@ class Blocks:
         match kind:
             case "linear":
                 return x
-            case "relu" | "relu6":
-                return self.node("clamp", name, x, min_val=0.0, max_val=6.0 if kind == "relu6" else inf)
+            case "relu":
+                return self.node(Clamp(0.0, inf), name, x)
+            case "relu6":
+                return self.node(Clamp(0.0, 6.0), name, x)
             case "relu2":
-                positive = self.node("clamp", f"{module}.relu", x, min_val=0.0, max_val=inf)
-                return self.node("mul", name, positive, positive)
+                positive = self.node(Clamp(0.0, inf), f"{module}.relu", x)
+                return self.node(Mul(), name, positive, positive)
             case _:
-                return self.node(
-                    "function", name, x, name={"gelu_new": "gelu", "hardswish": "hard_swish"}.get(kind, kind)
-                )
-
-    def attention(self, name: str, q: str, k: str, v: str) -> str:
-        (batch, tokens, width), heads = self.builder.shape(q), self.config.num_attention_heads
-
-        def by_head(x: str, perms: list[int]) -> str:
-            moved = transposed(self.builder, reshaped(self.builder, x, [batch, tokens, heads, width // heads]), perms)
-            return reshaped(self.builder, moved, [batch * heads, *self.builder.shape(moved)[2:]])
-
-        q, k, v = by_head(q, [0, 2, 1, 3]), by_head(k, [0, 2, 3, 1]), by_head(v, [0, 2, 1, 3])
-        weights = self.softmax(f"{name}.softmax", self.node("matmul", f"{name}.scores", q, k))
-        mixed = reshaped(
-            self.builder, self.node("matmul", f"{name}.context", weights, v), [batch, heads, tokens, width // heads]
-        )
-        return reshaped(self.builder, transposed(self.builder, mixed, [0, 2, 1, 3]), [batch, tokens, width])
+                return self.node(Function(_FUNCTION_NAMES.get(kind, kind)), name, x)
 
     def mlp(self, up: str, down: str, x: str) -> str:
         hidden = self.activation(up, self.linear(up, x, self.config.intermediate_size))
         return self.linear(down, hidden, self.config.hidden_size)
 
-    def finish(self, outputs: dict[str, str], **facts: object) -> Graph:
-        notes = self.checkpoint.notes() if self.checkpoint else [SEEDED]
-        if self.config.hidden_act == "gelu_new":
-            notes.append("hidden_act is computed as the exact GELU, which is within 0.0005 of its tanh form")
-        return self.builder.finish(self.builder.publish(outputs), notes, **facts)
+    def split(self, x: str, names: Sequence[str]) -> list[str]:
+        """Into equal parts of the last axis."""
+        shape = self.builder.shape(x)
+        axis, size = len(shape) - 1, shape[-1] // len(names)
+        return [
+            sliced(self.builder, x, {axis: slice(at * size, (at + 1) * size)}, name) for at, name in enumerate(names)
+        ]
+
+    def softmax(self, name: str, scores: str) -> str:
+        factor = self.builder.literal(f"{name}.factor", np.array([1 / sqrt(self.config.head_size)], np.float32))
+        scaled = self.node(Mul(), f"{name}.scaled", scores, factor)
+        if self.config.is_decoder:
+            scaled = self.node(Add(), f"{name}.masked", scaled, self._causal_mask(self.builder.shape(scores)[-1]))
+        return self.node(Function("softmax"), name, scaled)
+
+    def _causal_mask(self, tokens: int) -> str:
+        def make() -> np.ndarray:
+            return np.triu(np.full((tokens, tokens), _HIDDEN_SCORE, np.float32), k=1)
+
+        if "causal_mask" not in self.builder.tensors:
+            self.builder.constant("causal_mask", (tokens, tokens), DType.FLOAT32, make)
+        return "causal_mask"
+
+    def attention(self, name: str, q: str, k: str, v: str) -> str:
+        builder, heads = self.builder, self.config.num_attention_heads
+        batch, tokens, width = builder.shape(q)
+        size = width // heads
+
+        def by_head(x: str, perms: list[int]) -> str:
+            moved = transposed(builder, reshaped(builder, x, [batch, tokens, heads, size]), perms)
+            return reshaped(builder, moved, [batch * heads, *builder.shape(moved)[2:]])
+
+        q, k, v = by_head(q, [0, 2, 1, 3]), by_head(k, [0, 2, 3, 1]), by_head(v, [0, 2, 1, 3])
+        weights = self.softmax(f"{name}.softmax", self.node(Matmul(), f"{name}.scores", q, k))
+        mixed = self.node(Matmul(), f"{name}.context", weights, v)
+        by_token = transposed(builder, reshaped(builder, mixed, [batch, heads, tokens, size]), [0, 2, 1, 3])
+        return reshaped(builder, by_token, [batch, tokens, width])
+
+    def cache(self, name: str, groups: int, tokens: int) -> tuple[str, str]:
+        """Two inputs: the keys, which are stored transposed, and the values."""
+        size = self.config.head_size
+        keys = self.builder.input(f"{name}.keys", (groups, size, tokens), DType.FLOAT32, _CACHE)
+        values = self.builder.input(f"{name}.values", (groups, tokens, size), DType.FLOAT32, _CACHE)
+        return keys, values
+
+    def append_to_cache(self, name: str, key: str, value: str) -> str:
+        """Makes the new token's key and value outputs. Gives the key as it is stored."""
+        stored_key = transposed(self.builder, key, [0, 2, 1])
+        self._appended |= {f"{name}.keys": stored_key, f"{name}.values": value}
+        return stored_key
+
+    def finish(self, outputs: Mapping[str, str], decoder: Decoder | None = None) -> Graph:
+        appended = {f"{cache}.new": new for cache, new in self._appended.items()}
+        state = {cache: f"{cache}.new" for cache in self._appended if self.builder.is_input(cache)}
+        notes = self._checkpoint.notes() if self._checkpoint else [SEEDED]
+        return self.builder.finish(self.builder.publish({**outputs, **appended}), notes, state=state, decoder=decoder)

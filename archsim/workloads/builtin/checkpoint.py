@@ -4,12 +4,14 @@ import re
 import zlib
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from archsim._files import read_bytes, read_json
 from archsim.errors import InputError, optional_module, suggestion
 from archsim.workloads.graph import Graph, Shape
+from archsim.workloads.operators.products import Conv2d, DepthwiseConv2d, FullyConnected, Weighted
 
 SEEDED = "the weights are seeded, not trained"
 _FILE, _INDEX = "model.safetensors", "model.safetensors.index.json"
@@ -19,6 +21,20 @@ _ALIASES = (("LayerNorm.gamma", "LayerNorm.weight"), ("LayerNorm.beta", "LayerNo
 _NOT_WEIGHTS = ("num_batches_tracked", "position_ids", "rotary_emb.inv_freq")
 """Counters and tables that PyTorch saves beside the weights."""
 _MOST_NAMED = 4
+_FROM_PYTORCH = {Conv2d: (0, 2, 3, 1), DepthwiseConv2d: (2, 3, 0, 1), FullyConnected: (0, 1)}
+"""For each axis of an operator's weights, PyTorch's."""
+
+
+class SavedAs(NamedTuple):
+    """In a PyTorch checkpoint: the module with a layer's weights, and the batch norm after it."""
+
+    module: str
+    norm: str | None = None
+
+
+class Trained(NamedTuple):
+    weights: np.ndarray
+    bias: np.ndarray
 
 
 def notes_on_work(graph: Graph) -> tuple[str, ...]:
@@ -39,10 +55,11 @@ def _files(source: str) -> list[Path]:
     if (path / _INDEX).is_file():
         index = read_json(path / _INDEX)
         shards = index.get("weight_map") if isinstance(index, dict) else None
-        return [
-            path / Path(str(name)).name for name in dict.fromkeys(shards.values() if isinstance(shards, dict) else ())
-        ]
-    if path.exists() or path.suffix == ".safetensors" or not re.fullmatch(r"[\w-][\w.-]*/[\w.-]+", source):
+        if not isinstance(shards, dict):
+            raise InputError(f"{path / _INDEX}: has no weight_map. Download it again.")
+        return list(dict.fromkeys(path / Path(str(name)).name for name in shards.values()))
+    is_hub_id = re.fullmatch(r"[\w-][\w.-]*/[\w.-]+", source) and path.suffix != ".safetensors"
+    if path.exists() or not is_hub_id:
         return [path / _FILE if path.is_dir() else path]
     hub = optional_module("huggingface_hub", "weights")
     try:
@@ -84,9 +101,6 @@ class Checkpoint:
         others = f" and {len(unused) - _MOST_NAMED} more" if len(unused) > _MOST_NAMED else ""
         return [f"these tensors of the checkpoint are unused: {', '.join(unused[:_MOST_NAMED])}{others}"]
 
-    def __contains__(self, name: str) -> bool:
-        return name in self._entries
-
     def maker(self, name: str, shape: Shape) -> partial[np.ndarray]:
         """Checks now, and converts when called."""
         if name not in self._entries:
@@ -101,22 +115,26 @@ class Checkpoint:
         self._unused.pop(name, None)
         return partial(_as_float32, entry["data"], entry["dtype"], shape)
 
-    def weighted(self, op: str, shape: Shape, module: str, norm: str | None) -> tuple[np.ndarray, np.ndarray]:
-        """The weights, in the Graph's layout, and bias of a module, with the batch norm after it folded in."""
-        to_graph = {"conv2d": (0, 2, 3, 1), "depthwise_conv2d": (2, 3, 0, 1), "fully_connected": (0, 1)}[op]
-        w = self.maker(f"{module}.weight", tuple(shape[axis] for axis in np.argsort(to_graph)))()
-        has_bias = f"{module}.bias" in self
-        bias = self.maker(f"{module}.bias", w.shape[:1])() if has_bias else np.zeros(len(w), np.float32)
+    def weighted(self, operator: Weighted, shape: Shape, saved_as: SavedAs) -> Trained:
+        """In the Graph's layout, with any batch norm folded in."""
+        (module, norm), axes = saved_as, _FROM_PYTORCH[type(operator)]
+        saved_shape = tuple(shape[axes.index(axis)] for axis in range(len(axes)))
+        w = self.maker(f"{module}.weight", saved_shape)()
+
+        def per_output(name: str) -> np.ndarray:
+            return self.maker(name, (len(w),))()
+
+        bias = per_output(f"{module}.bias") if f"{module}.bias" in self._entries else np.zeros(len(w), np.float32)
         if norm:
-            gain, shift, mean, variance = (
-                self.maker(f"{norm}.{part}", w.shape[:1])()
-                for part in ("weight", "bias", "running_mean", "running_var")
-            )
-            gain = gain / np.sqrt(variance + np.float32(_BATCH_NORM_EPS))
-            w, bias = w * gain.reshape(-1, *[1] * (w.ndim - 1)), (bias - mean) * gain + shift
-        return w.transpose(to_graph), bias
+            spread = np.sqrt(per_output(f"{norm}.running_var") + np.float32(_BATCH_NORM_EPS))
+            gain = per_output(f"{norm}.weight") / spread
+            w = w * np.expand_dims(gain, tuple(range(1, w.ndim)))
+            bias = (bias - per_output(f"{norm}.running_mean")) * gain + per_output(f"{norm}.bias")
+        return Trained(w.transpose(axes), bias)
 
 
 def _as_float32(data: bytes, dtype: str, shape: Shape) -> np.ndarray:
     values = np.frombuffer(data, _TYPES[dtype]).reshape(shape)
-    return (values.astype(np.uint32) << 16).view(np.float32) if dtype == "BF16" else values.astype(np.float32)
+    if dtype == "BF16":  # the upper half of a float32
+        return (values.astype(np.uint32) << 16).view(np.float32)
+    return values.astype(np.float32)

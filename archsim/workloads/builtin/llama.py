@@ -4,124 +4,130 @@ from math import sqrt
 
 import numpy as np
 
-from archsim.workloads.builtin.blocks import CACHE, Blocks, Text
+from archsim.workloads.builtin.blocks import Blocks, Text
+from archsim.workloads.dtypes import DType
 from archsim.workloads.graph import Decoder, Graph
-from archsim.workloads.importers.common import reshaped, sliced, transposed
+from archsim.workloads.importers.common import reshaped, sliced
+from archsim.workloads.operators.elementwise import Add, Mul
+from archsim.workloads.operators.layout import Concat, Gather
+from archsim.workloads.operators.products import Matmul
 from archsim.workloads.rope import Rope
 from archsim.workloads.transformer import Transformer
+
+_COLUMNS = ("hidden_size", "intermediate_size", "num_hidden_layers", "num_attention_heads", "num_key_value_heads")
+_SIZES = {
+    "smollm2_135m": (576, 1536, 30, 9, 3),
+    "llama2_7b": (4096, 11_008, 32, 32, 32),
+    "llama2_13b": (5120, 13_824, 40, 40, 40),
+    "llama2_70b": (8192, 28_672, 80, 64, 8),
+    "llama3_8b": (4096, 14_336, 32, 32, 8),
+    "llama3_70b": (8192, 28_672, 80, 64, 8),
+}
 
 
 def smollm2_135m(params: Text) -> Graph:
     """One decode step of SmolLM2-135M. `context` counts the cached tokens and the new one."""
-    config = _config(576, 1536, 30, 9, 3, vocab_size=49_152, rope=Rope(rope_theta=1e5), tie_word_embeddings=True)
-    return llama_decode("smollm2_135m", config, params)
+    return _published("smollm2_135m", params, vocab_size=49_152, rope=Rope(rope_theta=1e5), tie_word_embeddings=True)
 
 
 def llama2_7b(params: Text) -> Graph:
     """One decode step of Llama 2 7B."""
-    return llama_decode("llama2_7b", _config(4096, 11_008, 32, 32, 32), params)
+    return _published("llama2_7b", params)
 
 
 def llama2_13b(params: Text) -> Graph:
     """One decode step of Llama 2 13B."""
-    return llama_decode("llama2_13b", _config(5120, 13_824, 40, 40, 40), params)
+    return _published("llama2_13b", params)
 
 
 def llama2_70b(params: Text) -> Graph:
     """One decode step of Llama 2 70B."""
-    return llama_decode("llama2_70b", _config(8192, 28_672, 80, 64, 8), params)
+    return _published("llama2_70b", params)
 
 
 def llama3_8b(params: Text) -> Graph:
     """One decode step of Llama 3 8B."""
-    return llama_decode(
-        "llama3_8b", _config(4096, 14_336, 32, 32, 8, vocab_size=128_256, rope=Rope(rope_theta=5e5)), params
-    )
+    return _published("llama3_8b", params, vocab_size=128_256, rope=Rope(rope_theta=5e5))
 
 
 def llama3_70b(params: Text) -> Graph:
     """One decode step of Llama 3 70B."""
-    return llama_decode(
-        "llama3_70b", _config(8192, 28_672, 80, 64, 8, vocab_size=128_256, rope=Rope(rope_theta=5e5)), params
-    )
+    return _published("llama3_70b", params, vocab_size=128_256, rope=Rope(rope_theta=5e5))
 
 
-def _config(width: int, hidden: int, layers: int, heads: int, kv_heads: int, **others: object) -> Transformer:
-    sizes = {"hidden_size": width, "intermediate_size": hidden, "num_hidden_layers": layers}
-    head_counts = {"num_attention_heads": heads, "num_key_value_heads": kv_heads}
-    return Transformer.model_validate({**sizes, **head_counts, "rms_norm_eps": 1e-5, **others})
+def _published(name: str, params: Text, **others: object) -> Graph:
+    sizes = dict(zip(_COLUMNS, _SIZES[name], strict=True))
+    return llama_decode(name, Transformer.model_validate({**sizes, "rms_norm_eps": 1e-5, **others}), params)
 
 
 def llama_decode(name: str, config: Transformer, params: Text) -> Graph:
     """Takes each layer's int8 keys, transposed, and values; gives the logits, and each layer's new key and value."""
-    net, width = Blocks(name, config, params.seed, params.weights), config.hidden_size
-    token = net.builder.input("token", (params.batch,), "int32")
-    x = net.node(
-        "gather",
-        "embedding",
-        net.parameter("embed_tokens.weight", (config.vocab_size, width), 1 / sqrt(width)),
-        token,
-        axis=0,
-    )
-    appended: dict[str, str] = {}
+    net = Blocks(name, config, params.seed, params.weights)
+    token = net.builder.input("token", (params.batch,), DType.INT32)
+    x = net.embedding("embedding", "embed_tokens", token, spread=1 / sqrt(config.hidden_size))
     for layer in range(config.num_hidden_layers):
         block, cached = f"layers.{layer}", config.attended(layer, params.context) - 1
-        attended = _cached_attention(
-            net, block, net.norm(f"{block}.input_layernorm", x, "rms_norm"), params.context - 1, cached, appended
-        )
-        x = net.node(
-            "add",
-            f"{block}.attended",
-            x,
-            net.linear(f"{block}.self_attn.o_proj", attended, width, has_bias=config.attention_bias),
-        )
-        normal = net.norm(f"{block}.post_attention_layernorm", x, "rms_norm")
-        gate, up = (
-            net.linear(f"{block}.mlp.{part}_proj", normal, config.intermediate_size, has_bias=config.mlp_bias)
-            for part in ("gate", "up")
-        )
-        hidden = net.node("mul", f"{block}.mlp.gated", net.activation(f"{block}.mlp", gate), up)
-        x = net.node("add", block, x, net.linear(f"{block}.mlp.down_proj", hidden, width, has_bias=config.mlp_bias))
+        normal = net.rms_norm(f"{block}.input_layernorm", x)
+        x = net.node(Add(), f"{block}.attended", x, _attention(net, block, normal, params.context - 1, cached))
+        normal = net.rms_norm(f"{block}.post_attention_layernorm", x)
+        x = net.node(Add(), block, x, _gated_mlp(net, f"{block}.mlp", normal))
     tied = "embed_tokens" if config.tie_word_embeddings else None
-    logits = net.linear("lm_head", net.norm("norm", x, "rms_norm"), config.vocab_size, has_bias=False, weights_of=tied)
-    outputs = {f"{cache}.new": new for cache, new in appended.items()}
-    state = {cache: f"{cache}.new" for cache in appended if net.builder.is_input(cache)}
-    return net.finish({"logits": logits, **outputs}, state=state, decoder=Decoder(config, params.context))
+    logits = net.linear("lm_head", net.rms_norm("norm", x), config.vocab_size, has_bias=False, weights_of=tied)
+    return net.finish({"logits": logits}, Decoder(config, params.context))
 
 
-def _cached_attention(net: Blocks, block: str, x: str, position: int, cached: int, appended: dict[str, str]) -> str:
+def _gated_mlp(net: Blocks, name: str, x: str) -> str:
+    config = net.config
+    gate = net.linear(f"{name}.gate_proj", x, config.intermediate_size, config.mlp_bias)
+    up = net.linear(f"{name}.up_proj", x, config.intermediate_size, config.mlp_bias)
+    hidden = net.node(Mul(), f"{name}.gated", net.activation(name, gate), up)
+    return net.linear(f"{name}.down_proj", hidden, config.hidden_size, config.mlp_bias)
+
+
+def _attention(net: Blocks, block: str, x: str, position: int, cached: int) -> str:
+    """Each key head of each request is a group, with a row for each query head that shares it."""
+    config, builder, name = net.config, net.builder, f"{block}.self_attn"
+    batch, heads, size = builder.shape(x)[0], config.num_attention_heads, config.head_size
+    groups, has_bias = batch * config.kv_heads, config.qkv_bias or config.attention_bias
+    q = net.linear(f"{name}.q_proj", x, heads * size, has_bias)
+    k = net.linear(f"{name}.k_proj", x, config.kv_heads * size, has_bias)
+    v = net.linear(f"{name}.v_proj", x, config.kv_heads * size, has_bias)
+    q = reshaped(builder, q, [groups, heads // config.kv_heads, size])
+    k = reshaped(builder, k, [groups, 1, size])
+    v = reshaped(builder, v, [groups, 1, size])
+    q, k = _rotated(net, q, position), _rotated(net, k, position)
+    k = net.append_to_cache(block, k, v)
+    if cached:
+        mixed = _mixed_with_cache(net, block, q, k, v, cached)
+    else:
+        weight = net.softmax(f"{name}.softmax", net.node(Matmul(), f"{name}.own_score", q, k))
+        mixed = net.node(Mul(), f"{name}.own", weight, v)
+    flat = reshaped(builder, mixed, [batch, heads * size])
+    return net.linear(f"{name}.o_proj", flat, config.hidden_size, config.attention_bias)
+
+
+def _mixed_with_cache(net: Blocks, block: str, q: str, k: str, v: str, cached: int) -> str:
     """The new token's own term stays apart, so that the cache is read where it lies and never copied."""
-    config, builder, batch = net.config, net.builder, net.builder.shape(x)[0]
-    groups, size, name = batch * config.kv_heads, config.head_size, f"{block}.self_attn"
-    flat = [
-        net.linear(f"{name}.{part}_proj", x, heads * size, has_bias=config.qkv_bias or config.attention_bias)
-        for part, heads in (("q", config.num_attention_heads), ("k", config.kv_heads), ("v", config.kv_heads))
-    ]
-    q, k, v = (reshaped(builder, each, [groups, builder.tensors[each].size // (groups * size), size]) for each in flat)
-    q, k = (_rotated(net, each, position) for each in (q, k))
-    appended |= {f"{block}.keys": transposed(builder, k, [0, 2, 1]), f"{block}.values": v}
-    if not cached:
-        weight = net.softmax(f"{name}.softmax", net.node("matmul", f"{name}.own_score", q, appended[f"{block}.keys"]))
-        return reshaped(builder, net.node("mul", f"{name}.own", weight, v), [batch, config.num_attention_heads * size])
-    keys = builder.input(f"{block}.keys", (groups, size, cached), "float32", CACHE)
-    values = builder.input(f"{block}.values", (groups, cached, size), "float32", CACHE)
-    scores = (
-        net.node("matmul", f"{name}.{label}", q, each)
-        for label, each in (("scores", keys), ("own_score", appended[keys]))
-    )
-    weights = net.softmax(f"{name}.softmax", net.node("concat", f"{name}.all_scores", *scores, axis=2))
-    own = net.node("mul", f"{name}.own", sliced(builder, weights, {2: slice(cached, None)}, f"{name}.own_weight"), v)
-    past = net.node(
-        "matmul", f"{name}.context", sliced(builder, weights, {2: slice(cached)}, f"{name}.weights"), values
-    )
-    return reshaped(builder, net.node("add", f"{name}.mixed", past, own), [batch, config.num_attention_heads * size])
+    builder, name = net.builder, f"{block}.self_attn"
+    keys, values = net.cache(block, groups=builder.shape(q)[0], tokens=cached)
+    past_scores = net.node(Matmul(), f"{name}.scores", q, keys)
+    own_score = net.node(Matmul(), f"{name}.own_score", q, k)
+    weights = net.softmax(f"{name}.softmax", net.node(Concat(axis=2), f"{name}.all_scores", past_scores, own_score))
+    own_weight = sliced(builder, weights, {2: slice(cached, None)}, f"{name}.own_weight")
+    own = net.node(Mul(), f"{name}.own", own_weight, v)
+    past_weights = sliced(builder, weights, {2: slice(cached)}, f"{name}.weights")
+    past = net.node(Matmul(), f"{name}.context", past_weights, values)
+    return net.node(Add(), f"{name}.mixed", past, own)
 
 
 def _rotated(net: Blocks, x: str, position: int) -> str:
+    """Turns each pair (a, b) into (a cos - b sin, b cos + a sin). A head holds all its a's, then its b's."""
     size = net.config.head_size
     cosines, sines = net.config.rope.cos_and_sin(size, position)
-    partner = net.builder.literal("rope.partner", np.roll(np.arange(size, dtype=np.int32), size // 2))
+    signs = np.repeat([-1, 1], size // 2)
+    partner_of = net.builder.literal("rope.partner", np.roll(np.arange(size, dtype=np.int32), size // 2))
     cos = net.builder.literal("rope.cos", cosines.astype(np.float32))
-    sin = net.builder.literal("rope.sin", (sines * np.repeat([-1, 1], size // 2)).astype(np.float32))
-    swapped = net.node("mul", f"{x}.sin", net.node("gather", f"{x}.partner", x, partner, axis=2), sin)
-    return net.node("add", f"{x}.rope", net.node("mul", f"{x}.cos", x, cos), swapped)
+    sin = net.builder.literal("rope.sin", (sines * signs).astype(np.float32))
+    partners = net.node(Gather(axis=2), f"{x}.partner", x, partner_of)
+    from_partners = net.node(Mul(), f"{x}.sin", partners, sin)
+    return net.node(Add(), f"{x}.rope", net.node(Mul(), f"{x}.cos", x, cos), from_partners)

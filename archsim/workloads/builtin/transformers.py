@@ -6,8 +6,12 @@ from archsim.errors import InputError
 from archsim.workloads.builtin.blocks import SMALL, Blocks, Text
 from archsim.workloads.builtin.network import PIXELS
 from archsim.workloads.builtin.vision import Classifier
+from archsim.workloads.dtypes import DType
 from archsim.workloads.graph import Graph
 from archsim.workloads.importers.common import reshaped, sliced
+from archsim.workloads.operators.elementwise import Add
+from archsim.workloads.operators.layout import Concat
+from archsim.workloads.operators.products import Conv2d
 from archsim.workloads.transformer import Transformer
 
 _PATCH = 16
@@ -15,7 +19,7 @@ _PATCH = 16
 
 def vit_tiny(params: Classifier) -> Graph:
     """ViT-Tiny/16: 12 blocks of width 192."""
-    width, batch = 192, params.batch
+    width = 192
     config = Transformer(
         hidden_size=width,
         intermediate_size=768,
@@ -25,41 +29,39 @@ def vit_tiny(params: Classifier) -> Graph:
         hidden_act="gelu",
     )
     net = Blocks("vit_tiny", config, params.seed, params.weights)
-    builder, shape = net.builder, (width, 3, _PATCH, _PATCH)
-    image = builder.input("input", (batch, params.resolution, params.resolution, 3), "float32", PIXELS)
-    saved = builder.tensors[net.parameter("patch_embed.proj.weight", shape, 1 / sqrt(prod(shape[1:])))]
+    image = net.builder.input("input", (params.batch, params.resolution, params.resolution, 3), DType.FLOAT32, PIXELS)
+    x = _with_class_token(net, _patches(net, image))
+    x = net.node(Add(), "embedded", x, net.parameter("pos_embed", (1, *net.builder.shape(x)[1:]), SMALL))
+    for layer in range(config.num_hidden_layers):
+        block = f"blocks.{layer}"
+        qkv = net.linear(f"{block}.attn.qkv", net.layer_norm(f"{block}.norm1", x), 3 * width)
+        mixed = net.attention(f"{block}.attn", *net.split(qkv, [f"{block}.attn.{part}" for part in "qkv"]))
+        x = net.node(Add(), f"{block}.attended", x, net.linear(f"{block}.attn.proj", mixed, width))
+        normal = net.layer_norm(f"{block}.norm2", x)
+        x = net.node(Add(), block, x, net.mlp(f"{block}.mlp.fc1", f"{block}.mlp.fc2", normal))
+    first = reshaped(net.builder, sliced(net.builder, x, {1: slice(1)}, "class_token"), [params.batch, width])
+    return net.finish({"logits": net.linear("head", net.layer_norm("norm", first), params.classes)})
+
+
+def _patches(net: Blocks, image: str) -> str:
+    """A token for each square of the image."""
+    builder, width = net.builder, net.config.hidden_size
+    saved_shape = (width, 3, _PATCH, _PATCH)
+    saved = builder.tensors[net.parameter("patch_embed.proj.weight", saved_shape, 1 / sqrt(prod(saved_shape[1:])))]
     w = builder.constant(
-        "patch_embed.w", (width, _PATCH, _PATCH, 3), "float32", lambda: saved.value.transpose(0, 2, 3, 1)
+        "patch_embed.w", (width, _PATCH, _PATCH, 3), DType.FLOAT32, lambda: saved.value.transpose(0, 2, 3, 1)
     )
-    window = {"pad": [0] * 4, "stride": [_PATCH] * 2, "dilation": [1, 1]}
-    patches = net.node(
-        "conv2d", "patch_embed", image, w, net.parameter("patch_embed.proj.bias", (width,), SMALL), **window
-    )
-    x = reshaped(builder, patches, [batch, prod(builder.shape(patches)[1:3]), width])
-    token = builder.tensors[net.parameter("cls_token", (1, 1, width), SMALL)]
-    x = net.node(
-        "concat",
-        "tokens",
-        builder.constant("cls", (batch, 1, width), "float32", lambda: token.value.repeat(batch, 0)),
-        x,
-        axis=1,
-    )
-    x = net.node("add", "embedded", x, net.parameter("pos_embed", (1, *builder.shape(x)[1:]), SMALL))
-    for block in (f"blocks.{index}" for index in range(config.num_hidden_layers)):
-        qkv = net.linear(f"{block}.attn.qkv", net.norm(f"{block}.norm1", x), 3 * width)
-        parts = (
-            sliced(builder, qkv, {2: slice(at * width, (at + 1) * width)}, f"{block}.attn.{name}")
-            for at, name in enumerate("qkv")
-        )
-        x = net.node(
-            "add",
-            f"{block}.attended",
-            x,
-            net.linear(f"{block}.attn.proj", net.attention(f"{block}.attn", *parts), width),
-        )
-        x = net.node("add", block, x, net.mlp(f"{block}.mlp.fc1", f"{block}.mlp.fc2", net.norm(f"{block}.norm2", x)))
-    first = reshaped(builder, sliced(builder, x, {1: slice(1)}, "class_token"), [batch, width])
-    return net.finish({"logits": net.linear("head", net.norm("norm", first), params.classes)})
+    bias = net.parameter("patch_embed.proj.bias", (width,), SMALL)
+    grid = net.node(Conv2d(stride=(_PATCH, _PATCH)), "patch_embed", image, w, bias)
+    batch, rows, columns, _ = builder.shape(grid)
+    return reshaped(builder, grid, [batch, rows * columns, width])
+
+
+def _with_class_token(net: Blocks, patches: str) -> str:
+    batch, _, width = net.builder.shape(patches)
+    token = net.builder.tensors[net.parameter("cls_token", (1, 1, width), SMALL)]
+    for_each_image = net.builder.constant("cls", (batch, 1, width), DType.FLOAT32, lambda: token.value.repeat(batch, 0))
+    return net.node(Concat(axis=1), "tokens", for_each_image, patches)
 
 
 def bert_base(params: Text) -> Graph:
@@ -81,25 +83,21 @@ def bert(name: str, config: Transformer, params: Text) -> Graph:
             f"--param context={params.context}: {name} has {config.max_position_embeddings} positions. Lower it."
         )
     net, width = Blocks(name, config, params.seed, params.weights), config.hidden_size
-    tokens = net.builder.input("tokens", (params.batch, params.context), "int32")
-    x = net.node(
-        "gather",
-        "words",
-        net.parameter("embeddings.word_embeddings.weight", (config.vocab_size, width), 1),
-        tokens,
-        axis=0,
-    )
-    for table, rows, used in (
-        ("position", config.max_position_embeddings, params.context),
-        ("token_type", config.type_vocab_size, 1),
-    ):
-        saved = net.parameter(f"embeddings.{table}_embeddings.weight", (rows, width), SMALL)
-        x = net.node("add", f"with_{table}", x, sliced(net.builder, saved, {0: slice(used)}, table))
-    x = net.norm("embeddings.LayerNorm", x)
-    for block in (f"encoder.layer.{index}" for index in range(config.num_hidden_layers)):
-        parts = [net.linear(f"{block}.attention.self.{part}", x, width) for part in ("query", "key", "value")]
-        attended = net.linear(f"{block}.attention.output.dense", net.attention(f"{block}.attention", *parts), width)
-        x = net.norm(f"{block}.attention.output.LayerNorm", net.node("add", f"{block}.attended", x, attended))
+    tokens = net.builder.input("tokens", (params.batch, params.context), DType.INT32)
+    x = net.embedding("words", "embeddings.word_embeddings", tokens, spread=1)
+    x = _plus_first_rows(net, x, "position", config.max_position_embeddings, used=params.context)
+    x = _plus_first_rows(net, x, "token_type", config.type_vocab_size, used=1)
+    x = net.layer_norm("embeddings.LayerNorm", x)
+    for layer in range(config.num_hidden_layers):
+        block = f"encoder.layer.{layer}"
+        q, k, v = [net.linear(f"{block}.attention.self.{part}", x, width) for part in ("query", "key", "value")]
+        attended = net.linear(f"{block}.attention.output.dense", net.attention(f"{block}.attention", q, k, v), width)
+        x = net.layer_norm(f"{block}.attention.output.LayerNorm", net.node(Add(), f"{block}.attended", x, attended))
         mixed = net.mlp(f"{block}.intermediate.dense", f"{block}.output.dense", x)
-        x = net.norm(f"{block}.output.LayerNorm", net.node("add", block, x, mixed))
+        x = net.layer_norm(f"{block}.output.LayerNorm", net.node(Add(), block, x, mixed))
     return net.finish({"hidden_states": x})
+
+
+def _plus_first_rows(net: Blocks, x: str, table: str, rows: int, used: int) -> str:
+    saved = net.parameter(f"embeddings.{table}_embeddings.weight", (rows, net.config.hidden_size), SMALL)
+    return net.node(Add(), f"with_{table}", x, sliced(net.builder, saved, {0: slice(used)}, table))

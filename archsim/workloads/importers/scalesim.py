@@ -9,8 +9,10 @@ import numpy as np
 from archsim.workloads.builder import GraphBuilder
 from archsim.workloads.builtin.checkpoint import SEEDED, seeded_normal
 from archsim.workloads.builtin.network import PIXELS
+from archsim.workloads.dtypes import DType
 from archsim.workloads.graph import Graph, Shape
 from archsim.workloads.importers.scalesim_rows import Row, read_rows
+from archsim.workloads.operators.products import Conv2d, DepthwiseConv2d
 
 
 def read_topology(path: Path) -> Graph:
@@ -30,16 +32,18 @@ def _as_product(row: Row) -> Row:
 
 def _layer(builder: GraphBuilder, row: Row) -> str:
     name = builder.fresh(row.name)
-    x = builder.input(builder.fresh(f"{name}.input"), (row.batch, *row.size, row.channels), "float32", PIXELS)
+    x = builder.input(builder.fresh(f"{name}.input"), (row.batch, *row.size, row.channels), DType.FLOAT32, PIXELS)
     if row.is_depthwise:
         shape, outputs = (*row.kernel, row.channels, row.filters), row.channels * row.filters
     else:
         shape, outputs = (row.filters, *row.kernel, row.channels), row.filters
-    w = builder.constant(builder.fresh(f"{name}.w"), shape, "float32", partial(_weights, name, shape, outputs))
-    bias = builder.constant(builder.fresh(f"{name}.b"), (outputs,), "float32", partial(np.zeros, outputs, np.float32))
+    w = builder.constant(builder.fresh(f"{name}.w"), shape, DType.FLOAT32, partial(_weights, name, shape, outputs))
+    bias = builder.constant(
+        builder.fresh(f"{name}.b"), (outputs,), DType.FLOAT32, partial(np.zeros, outputs, np.float32)
+    )
     bottom, right = row.overhang
-    window = {"pad": [0, bottom, 0, right], "stride": list(row.stride), "dilation": [1, 1]}
-    return builder.node("depthwise_conv2d" if row.is_depthwise else "conv2d", name, [x, w, bias], **window)
+    convolution = DepthwiseConv2d if row.is_depthwise else Conv2d
+    return builder.node(convolution(pad=(0, bottom, 0, right), stride=row.stride), name, [x, w, bias])
 
 
 def _weights(name: str, shape: Shape, outputs: int) -> np.ndarray:
