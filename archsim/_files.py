@@ -1,14 +1,13 @@
 """Reading users' files, and writing ours so that none is ever half written."""
 
-import codecs
 import gzip
 import io
 import json
+import math
 import os
 import zlib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 from archsim._ledger import check_outputs, is_stream, note_input
 from archsim.errors import InputError, UnavailableError
@@ -16,14 +15,16 @@ from archsim.errors import InputError, UnavailableError
 MOST_TEXT_BYTES = 2**28
 
 _GZIP = b"\x1f\x8b"
-_BYTE_ORDER_MARKS = ((codecs.BOM_UTF32_LE, "utf-32"), (codecs.BOM_UTF16_LE, "utf-16"), (codecs.BOM_UTF16_BE, "utf-16"))
+_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252", "mac_roman"]
+"""The first that fits is taken. A guess by likelihood would misread some short UTF-8 files."""
 
 
 def read_bytes(path: Path, most: int | None = None) -> bytes:
     note_input(path)
     try:
-        most = most or max(path.stat().st_size, MOST_TEXT_BYTES)  # a pipe or device has no size, and may have no end
-        if path.stat().st_size > most:
+        size = path.stat().st_size
+        most = most or max(size, MOST_TEXT_BYTES)  # a pipe or device has no size, and may have no end
+        if size > most:
             raise _too_large(path, most)
         with path.open("rb") as file:
             data = file.read() if path.is_file() else file.read(most + 1)
@@ -55,17 +56,20 @@ def read_text(path: Path, most: int = MOST_TEXT_BYTES) -> str:
     data = read_bytes(path, most)
     if data.startswith(_GZIP):
         data = _unzipped(data, path, most)
-    encoding = next((name for mark, name in _BYTE_ORDER_MARKS if data.startswith(mark)), "utf-8-sig")
-    try:
-        text = data.decode(encoding)
-    except UnicodeDecodeError:
-        text = data.decode("cp1252", errors="replace")
+    text = data.decode() if data.isascii() else _decoded(data)  # which spares most runs an import
     if "\0" in text:
         raise InputError(f"{path}: this is not a text file. Save it as UTF-8 text.")
     return text.replace("\r\n", "\n").replace("\r", "\n").replace("\xa0", " ")
 
 
-def read_json(path: Path) -> Any:
+def _decoded(data: bytes) -> str:
+    from charset_normalizer import from_bytes
+
+    fitting = from_bytes(data, cp_isolation=_ENCODINGS, threshold=math.inf, preemptive_behaviour=False)
+    return str(min(fitting, key=lambda match: _ENCODINGS.index(match.encoding)))
+
+
+def read_json(path: Path) -> object:
     text = read_text(path)
     try:
         return json.loads(text)
@@ -77,7 +81,7 @@ def read_json(path: Path) -> Any:
         raise InputError(f"{path}: the JSON is nested too deeply or holds an enormous number.") from None
 
 
-def json_bytes(value: Any) -> bytes:
+def json_bytes(value: object) -> bytes:
     return json.dumps(value, indent=1).encode() + b"\n"
 
 

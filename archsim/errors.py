@@ -3,7 +3,7 @@
 import difflib
 from collections.abc import Iterable
 from importlib import import_module
-from typing import Any
+from types import ModuleType
 
 
 class InputError(ValueError):
@@ -26,7 +26,7 @@ class UnavailableError(InputError):
     """A file or package that this computer lacks at present. It says nothing of whether the model fits the machine."""
 
 
-def optional_module(name: str, extra: str) -> Any:
+def optional_module(name: str, extra: str) -> ModuleType:
     try:
         return import_module(name)
     except ImportError:

@@ -3,7 +3,6 @@
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 from archsim.api.loading import Request, check_names, load_plan
 from archsim.api.watching import Watch
@@ -82,8 +81,8 @@ def doubled(machine: Machine, request: Request, base: Row, watch: Watch) -> list
 def _doubling(machine: Machine, marked_key: str) -> tuple[str, float | None]:
     """The key and its new value. A leading / marks a delay, which is halved."""
     key = marked_key.removeprefix("/")
-    value: Any = machine.setting(key)
-    if value is None:
+    value = machine.setting(key)
+    if not isinstance(value, int | float):  # it is unset
         return key, None
     if key == marked_key:
         return key, 2 * value

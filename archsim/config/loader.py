@@ -4,7 +4,6 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from importlib import import_module
 from pathlib import Path
-from typing import Any
 
 from archsim import _registry
 from archsim.config.machine import Machine
@@ -13,6 +12,10 @@ from archsim.config.yaml_file import place_of, read_yaml
 from archsim.errors import InputError, UnavailableError, suggestion
 
 _MOST_BASES = 8
+
+_Block = dict[str, object]
+_Places = dict[str, str]
+"""For messages: the file and line, or the --set, that gave each dotted key."""
 
 
 def builtin_folder() -> Path:
@@ -23,9 +26,9 @@ def builtin_machines() -> dict[str, Path]:
     return {path.stem: path for path in sorted(builtin_folder().glob("*.yaml"))}
 
 
-def load_machine(source: str | Path | Machine, overrides: Mapping[str, Any] | None = None) -> Machine:
+def load_machine(source: str | Path | Machine, overrides: Mapping[str, object] | None = None) -> Machine:
     """`source` is a path, a built-in's name or a machine; `overrides` maps dotted keys to values."""
-    places: dict[str, str] = {}
+    places: _Places = {}
     if isinstance(source, Machine) and not overrides:
         return source
     origin = source.name if isinstance(source, Machine) else str(source)
@@ -37,22 +40,22 @@ def load_machine(source: str | Path | Machine, overrides: Mapping[str, Any] | No
     return _checked(data, partial(place_of, places, origin))
 
 
-def restored(settings: Mapping[str, Any], origin: str) -> Machine:
+def restored(settings: Mapping[str, object], origin: str) -> Machine:
     """From what a machine's `model_dump` gave."""
     return _checked(dict(settings), lambda key: origin)
 
 
-def _checked(data: dict[str, Any], place: Callable[[str], str]) -> Machine:
+def _checked(data: _Block, place: Callable[[str], str]) -> Machine:
     kind = data["kind"] = str(data.get("kind", "")).lower()
     if not _registry.is_kind(kind):
         cause = f"unknown kind of machine {kind!r}" if kind else "the key kind is missing"
         raise InputError(f"{place('kind')}: {cause}. {suggestion(kind, _registry.kinds())}")
-    if isinstance(data.get("version"), int) and data["version"] > 1:
-        raise InputError(f"{place('version')}: version {data['version']} needs a newer archsim. Upgrade it.")
+    if isinstance(version := data.get("version"), int) and version > 1:
+        raise InputError(f"{place('version')}: version {version} needs a newer archsim. Upgrade it.")
     return validated(_registry.target(kind).settings, data, place)
 
 
-def _read(source: str | Path, folder: Path, places: dict[str, str], bases: int = 0) -> dict[str, Any]:
+def _read(source: str | Path, folder: Path, places: _Places, bases: int = 0) -> _Block:
     if Path(source).suffix.lower() == ".cfg":
         from archsim.config.scalesim import read_cfg
 
@@ -60,33 +63,36 @@ def _read(source: str | Path, folder: Path, places: dict[str, str], bases: int =
         for key, value in read_cfg(folder / source).items():
             _override(data, key, value, {})
         return data
-    path, own_places = _find(source, folder, builtin_machines(), "machine"), dict[str, str]()
+    path, own_places = _find(source, folder, builtin_machines(), "machine"), _Places()
     origin = str(path if bases else source)
     data, place = read_yaml(path, origin, "a machine description. Start from configs/kea1.yaml", own_places)
     data.setdefault("name", path.stem)
     if "base" in data:
         if bases == _MOST_BASES:
             raise InputError(f"{place('base')}: the bases go round in a circle. Name another machine.")
-        data = _merged(_read(str(data.pop("base")), path.parent, places, bases + 1), data)
+        base = _read(str(data.pop("base")), path.parent, places, bases + 1)
+        data = _merged(base, data)
     places |= own_places
     _include_energy(data, path.parent, places)
     return data
 
 
-def _merged(base: Any, changes: Any) -> Any:
-    if isinstance(base, dict) and isinstance(changes, dict):
-        return base | {key: _merged(base.get(key), value) for key, value in changes.items()}
-    return changes
+def _merged(base: _Block, changes: _Block) -> _Block:
+    merged = dict(base)
+    for key, value in changes.items():
+        old = base.get(key)
+        merged[key] = _merged(old, value) if isinstance(old, dict) and isinstance(value, dict) else value
+    return merged
 
 
-def _include_energy(data: dict[str, Any], folder: Path, places: dict[str, str]) -> None:
+def _include_energy(data: _Block, folder: Path, places: _Places) -> None:
     """A name under `energy` stands for the table in that file."""
     if not isinstance(name := data.get("energy"), str):
         return
     data["energy"] = None
     if name.lower() != "none":
         tables = {path.stem: path for path in sorted(builtin_folder().glob("energy/*.yaml"))}
-        path, lines = _find(name, folder, tables, "energy table"), dict[str, str]()
+        path, lines = _find(name, folder, tables, "energy table"), _Places()
         data["energy"], _ = read_yaml(path, str(path), "an energy table. Start from configs/energy/45nm.yaml", lines)
         for key in [key for key in places if key.startswith("energy.")]:
             del places[key]
@@ -102,14 +108,15 @@ def _find(source: str | Path, folder: Path, builtins: Mapping[str, Path], what: 
     return builtins[name]
 
 
-def _override(data: dict[str, Any], key: str, value: Any, places: dict[str, str]) -> None:
+def _override(data: _Block, key: str, value: object, places: _Places) -> None:
     *parents, last = key.split(".")
     place = f"--set {key}={value}"
     for depth, parent in enumerate(parents, 1):
         if data.get(parent) is None:
-            places[".".join(parents[:depth])], data[parent] = place, {}
-        data = data[parent]
-        if not isinstance(data, dict):
+            data[parent] = {}
+            places[".".join(parents[:depth])] = place
+        if not isinstance(block := data[parent], dict):
             raise InputError(f"{place}: {parent} is a value and has no keys. Set {parent} itself.")
+        data = block
     data[last] = value
     places[key] = place

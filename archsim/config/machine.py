@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from functools import cached_property, reduce
-from typing import Annotated, Any, ClassVar, NamedTuple
+from typing import Annotated, ClassVar, NamedTuple
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -69,7 +69,7 @@ class Machine(Section):
         """For `--what-if`: the keys that double each. One that starts with / is halved."""
         return {}
 
-    def setting(self, key: str) -> Any:
+    def setting(self, key: str) -> object:
         return reduce(getattr, key.split("."), self)
 
     @cached_property
@@ -77,7 +77,7 @@ class Machine(Section):
         raise NotImplementedError
 
 
-def dotted(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+def dotted(settings: Mapping[str, object], prefix: str = "") -> dict[str, object]:
     """Every block and value of a machine's settings, under the key that `--set` takes."""
     found = {}
     for key, value in settings.items():

@@ -1,9 +1,10 @@
 """Checks plain data against a pydantic model, and words every fault for the person who wrote it."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar, get_args
+from typing import TypeVar, get_args
 
 from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
 
 from archsim.errors import InputError, suggestion
 
@@ -11,24 +12,31 @@ Model = TypeVar("Model", bound=BaseModel)
 _MOST_FAULTS = 8
 
 
-def validated(model: type[Model], data: Any, place: str | Callable[[str], str]) -> Model:
+def validated(model: type[Model], data: object, place: str | Callable[[str], str]) -> Model:
     """`place` is the file's name, or gives the place of a dotted key."""
     try:
         return model.model_validate(data)
     except ValidationError as error:
-        faults = error.errors()
-    # A mistyped key is both unknown and missing: the first message says it all.
-    mistyped = {fault["loc"][:-1] for fault in faults if fault["type"] == "extra_forbidden"}
+        faults = _without_echoes(error.errors())
     lines = []
-    # A list is also "too short" once its faulty items are dropped.
-    for fault in [each for each in faults if each["type"] != "too_short"] or faults:
-        if fault["type"] != "missing" or fault["loc"][:-1] not in mistyped:
-            key = ".".join(map(str, fault["loc"]))
-            lines.append(f"{place if isinstance(place, str) else place(key)}: {_cause(model, key, fault)}")
-    raise InputError("\n".join(lines[:_MOST_FAULTS]))
+    for fault in faults[:_MOST_FAULTS]:
+        key = ".".join(map(str, fault["loc"]))
+        where = place if isinstance(place, str) else place(key)
+        lines.append(f"{where}: {_cause(model, key, fault)}")
+    raise InputError("\n".join(lines))
 
 
-def _cause(model: type[BaseModel], key: str, fault: Any) -> str:
+def _without_echoes(faults: list[ErrorDetails]) -> list[ErrorDetails]:
+    """A mistyped key is also missing, and a list is also too short once its faulty items are dropped."""
+    mistyped_blocks = {fault["loc"][:-1] for fault in faults if fault["type"] == "extra_forbidden"}
+
+    def is_echo(fault: ErrorDetails) -> bool:
+        return fault["type"] == "too_short" or (fault["type"] == "missing" and fault["loc"][:-1] in mistyped_blocks)
+
+    return [fault for fault in faults if not is_echo(fault)] or faults
+
+
+def _cause(model: type[BaseModel], key: str, fault: ErrorDetails) -> str:
     if fault["type"] == "extra_forbidden":
         *parents, last = fault["loc"]
         return f"unknown key {key}. {suggestion(str(last), _keys_under(model, parents))}"
@@ -44,9 +52,12 @@ def _cause(model: type[BaseModel], key: str, fault: Any) -> str:
     return f"{key} is {given}, but {rule}." if rule.startswith("should") else f"{key}: {rule}."
 
 
-def _keys_under(model: Any, path: Sequence[str | int]) -> list[str]:
+def _keys_under(model: object, path: Sequence[str | int]) -> list[str]:
     for step in path:
         fields = getattr(model, "model_fields", {})
-        model = fields[step].annotation if step in fields else model  # else an index, or a name in a table
-        model = next((each for each in get_args(model) if hasattr(each, "model_fields")), model)
+        if step in fields:  # or else it is an index, or a name in a table
+            model = fields[step].annotation
+        wrapped = [each for each in get_args(model) if hasattr(each, "model_fields")]  # as in `Host | None`
+        if wrapped:
+            model = wrapped[0]
     return list(getattr(model, "model_fields", ()))

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import yaml
 
@@ -28,24 +27,25 @@ else:
 
 def read_yaml(
     path: Path, origin: str, expected: str, places: dict[str, str] | None = None
-) -> tuple[dict[str, Any], Callable[[str], str]]:
-    """The file as plain data with lower-case keys, and a function from a dotted key to its line."""
+) -> tuple[dict[str, object], Callable[[str], str]]:
+    """The file as plain data with lower-case keys, and a function from a dotted key to its line.
+
+    Messages call the file `origin`, and say that it is not the `expected` thing. `places` is given each key's line.
+    """
     lines = {} if places is None else places
 
-    def plain(node: yaml.Node, prefix: str) -> Any:
+    def plain(node: yaml.Node, prefix: str) -> object:
         if isinstance(node, yaml.ScalarNode):
             return yaml.constructor.SafeConstructor().construct_document(node)
         if prefix.count(".") > _MOST_LEVELS or len(lines) > _MOST_KEYS:
             raise InputError(f"{origin}: has too many keys, or nests them too deeply. Remove any alias.")
-        is_list, block = isinstance(node, yaml.SequenceNode), dict[str, Any]()
-        for at, entry in enumerate(node.value):
-            key_node, value_node = (entry, entry) if is_list else entry
-            key, place = str(at if is_list else key_node.value).lower(), f"{origin}:{key_node.start_mark.line + 1}"
+        block: dict[str, object] = {}
+        for key, line, value in _entries(node):
             if key in block:
-                raise InputError(f"{place}: the key {prefix}{key} is given twice. Remove one.")
-            lines[prefix + key] = place
-            block[key] = plain(value_node, f"{prefix}{key}.")
-        return list(block.values()) if is_list else block
+                raise InputError(f"{origin}:{line}: the key {prefix}{key} is given twice. Remove one.")
+            lines[prefix + key] = f"{origin}:{line}"
+            block[key] = plain(value, f"{prefix}{key}.")
+        return list(block.values()) if isinstance(node, yaml.SequenceNode) else block
 
     text = read_text(path, _MOST_BYTES).expandtabs(2)
     try:
@@ -64,5 +64,15 @@ def read_yaml(
     return data, partial(place_of, lines, origin)
 
 
+def _entries(node: yaml.Node) -> list[tuple[str, int, yaml.Node]]:
+    """The key, line and value of each. A list's keys are its indices."""
+    if isinstance(node, yaml.SequenceNode):
+        return [(str(index), item.start_mark.line + 1, item) for index, item in enumerate(node.value)]
+    return [(str(key.value).lower(), key.start_mark.line + 1, value) for key, value in node.value]
+
+
 def place_of(places: dict[str, str], origin: str, key: str) -> str:
-    return places.get(key) or (place_of(places, origin, key.rpartition(".")[0]) if key else origin)
+    """That of the key, or else of the nearest block around it."""
+    while key and key not in places:
+        key = key.rpartition(".")[0]
+    return places.get(key, origin)

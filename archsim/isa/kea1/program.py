@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Annotated, Any, Literal, NamedTuple
 
 import numpy as np
@@ -54,6 +54,10 @@ class Kea1Program:
 
     def __len__(self) -> int:
         return len(self.code)
+
+    def __getstate__(self) -> dict[str, object]:
+        """`make_constants` may hold all the compiler's work, so a pickle takes the bytes instead."""
+        return vars(self) | {"make_constants": partial(bytes, self.constants)}
 
     @cached_property
     def constants(self) -> bytes:
