@@ -1,0 +1,92 @@
+"""The operators that archsim reads, and the function that converts each."""
+
+from collections.abc import Callable
+
+from archsim.workloads.importers.onnx import (
+    convolutions,
+    elementwise,
+    layout,
+    norms,
+    pools,
+    products,
+    quantised,
+    recurrent,
+    reductions,
+    resizing,
+)
+from archsim.workloads.importers.onnx.call import Call
+from archsim.workloads.importers.onnx.values import Value
+
+Converter = Callable[[Call], Value | list[Value]]
+
+_STANDARD: dict[str, Converter] = {
+    "Conv": convolutions.conv,
+    "ConvTranspose": convolutions.conv_transpose,
+    "Gemm": products.gemm,
+    "MatMul": products.matmul,
+    **dict.fromkeys(("RNN", "GRU", "LSTM"), recurrent.recurrent),
+    **dict.fromkeys(("Add", "Sub", "Mul"), elementwise.arithmetic),
+    **dict.fromkeys(("Sum", "Mean"), elementwise.total),
+    **dict.fromkeys(("Cast", "CastLike"), elementwise.cast),
+    **dict.fromkeys(elementwise.FUNCTIONS, elementwise.function),
+    "Clip": elementwise.clip,
+    "Div": elementwise.divide,
+    "Dropout": elementwise.dropout,
+    "Gelu": elementwise.gelu,
+    "HardSigmoid": elementwise.hard_sigmoid,
+    "LeakyRelu": elementwise.leaky_relu,
+    "Neg": elementwise.negate,
+    "Pow": elementwise.power,
+    "PRelu": elementwise.parametric_relu,
+    "Relu": elementwise.relu,
+    "Swish": elementwise.swish,
+    "BatchNormalization": norms.batch_norm,
+    **dict.fromkeys(("GroupNormalization", "InstanceNormalization"), norms.group_norm),
+    **dict.fromkeys(("LayerNormalization", "RMSNormalization"), norms.layer_norm),
+    **dict.fromkeys(("Softmax", "LogSoftmax"), norms.softmax),
+    "AveragePool": pools.average_pool,
+    **dict.fromkeys(("MaxPool", "GlobalMaxPool"), pools.max_pool),
+    "GlobalAveragePool": reductions.global_average_pool,
+    **dict.fromkeys(("Max", "Min"), reductions.extreme),
+    **dict.fromkeys(reductions.REDUCTIONS, reductions.reduce),
+    **dict.fromkeys(("Resize", "Upsample"), resizing.resize),
+    "Concat": layout.concat,
+    "Constant": layout.constant,
+    "DepthToSpace": layout.depth_to_space,
+    "Expand": layout.expand,
+    "Flatten": layout.flatten,
+    "Gather": layout.gather,
+    "Identity": layout.identity,
+    "Pad": layout.pad,
+    "Reshape": layout.reshape,
+    "Shape": layout.shape_of,
+    "Size": layout.size_of,
+    "Slice": layout.slice_,
+    "SpaceToDepth": layout.space_to_depth,
+    "Split": layout.split,
+    "Squeeze": layout.squeeze,
+    "Tile": layout.tile,
+    "Transpose": layout.transpose,
+    "Unsqueeze": layout.unsqueeze,
+    "QuantizeLinear": quantised.quantize,
+    "DequantizeLinear": quantised.dequantize,
+    "QLinearConv": quantised.operator_form("Conv", convolutions.conv),
+    "QLinearMatMul": quantised.operator_form("MatMul", products.matmul),
+}
+_OF_ONNXRUNTIME: dict[str, Converter] = {
+    "Gelu": elementwise.gelu,
+    "QuantizeLinear": quantised.quantize,
+    "DequantizeLinear": quantised.dequantize,
+    "QGemm": quantised.operator_form("Gemm", products.gemm),
+    "QLinearAdd": quantised.operator_form("Add", elementwise.arithmetic),
+    "QLinearAveragePool": quantised.operator_form("AveragePool", pools.average_pool),
+    "QLinearConcat": quantised.operator_form("Concat", layout.concat),
+    "QLinearConv": _STANDARD["QLinearConv"],
+    "QLinearGlobalAveragePool": quantised.operator_form("GlobalAveragePool", reductions.global_average_pool),
+    "QLinearLeakyRelu": quantised.operator_form("LeakyRelu", elementwise.leaky_relu),
+    "QLinearMul": quantised.operator_form("Mul", elementwise.arithmetic),
+    "QLinearSigmoid": quantised.operator_form("Sigmoid", elementwise.function),
+    "QLinearSoftmax": quantised.operator_form("Softmax", norms.softmax),
+}
+CONVERTERS = {"": _STANDARD, "com.microsoft": _OF_ONNXRUNTIME}
+"""By domain, then by operator."""
