@@ -1,6 +1,5 @@
 """Small ONNX models for tests: chains of steps, written out or drawn at random, and onnxruntime's results for them."""
 
-from math import prod
 from typing import NamedTuple
 
 import numpy as np

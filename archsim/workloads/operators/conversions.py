@@ -61,7 +61,10 @@ class Quantize(Operator):
         return TensorType(x.shape, DType.INT8)
 
     def reference(self, inputs: Sequence[np.ndarray]) -> np.ndarray:
-        steps = (inputs[0] / np.float32(self.scale)).astype(np.float64)
+        if np.isnan(inputs[0]).any():
+            raise OverflowError("a value is not a number, which int8 cannot hold")
+        with np.errstate(over="ignore"):  # an infinity saturates
+            steps = (inputs[0] / np.float32(self.scale)).astype(np.float64)
         rounded = np.round(steps) if self.ties == "even" else np.trunc(steps + np.copysign(0.5, steps))
         return DType.INT8.saturate(rounded + self.zero_point)
 

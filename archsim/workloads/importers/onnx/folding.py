@@ -15,11 +15,10 @@ from archsim.workloads.operators import evaluate
 
 _RANDOM = ("Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike")
 _ALWAYS_CONVERTED = (
-    *("Constant", "Shape", "Size", "Dropout", "DequantizeLinear"),
-    *("Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose"),
+    *("Constant", "Shape", "Size", "Dropout", "DequantizeLinear", "QLinearConv", "MaxPool", "Resize"),
+    *("Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose"),  # these keep the scales of weights
 )
-"""Their converters take constants of any type, and keep the scales of quantised weights."""
-_EVALUATED_FIRST = ("Add", "Sub", "Mul", "Div", "Pow", "Sqrt", "Cast", "CastLike", "QuantizeLinear")
+_ALWAYS_EVALUATED = ("Add", "Sub", "Mul", "Div", "Pow", "Sqrt", "Cast", "CastLike", "QuantizeLinear")
 """Shapes and stored weights are worked out with these, so their last bit matters."""
 _MEANING_SINCE = {"RoiAlign": 16, "GroupNormalization": 21, "PRelu": 7}
 """The opsets at which an operator changed, although its inputs and defaults do not show it."""
@@ -32,36 +31,32 @@ def can_fold(node: FileNode) -> bool:
 
 
 def fold(node: FileNode, inputs: Sequence[Value | None]) -> list[Value]:
-    """An operator means the same for constants as for activations, so its converter has the first say.
-
-    onnx's evaluator does the rest: other operators, and the forms and element types that a converter refuses.
-    """
-    evaluator_fits = node.op not in _ALWAYS_CONVERTED and _evaluator_knows_opset(node)
-    if node.converter and not (evaluator_fits and node.op in _EVALUATED_FIRST):
-        try:
-            return _converted(node, inputs)
-        except UnsupportedError:
-            if not evaluator_fits:
-                raise
-    if not evaluator_fits:
+    """A converter gives constants the same meaning as activations. onnx's evaluator does what converters cannot."""
+    if not _suits_converter(node, inputs) and _evaluator_knows_opset(node):
+        return _evaluated(node, inputs)
+    if not node.converter:
         raise UnsupportedError(f"is not supported in the form that it has at opset {node.opset}")
-    return _evaluated(node, inputs)
-
-
-def _converted(node: FileNode, inputs: Sequence[Value | None]) -> list[Value]:
     compose = Composer(GraphBuilder(str(node)))
+    return [_computed(compose, value) for value in node.convert(inputs, compose)]
 
-    def computed(value: Value) -> Constant:
-        if isinstance(value, Constant):
-            return value
-        if value.dtype in ("float64", "int64") and node.op not in _ALWAYS_CONVERTED and _evaluator_knows_opset(node):
-            raise UnsupportedError(f"would lose the precision of {value.dtype}")
-        tensor = compose.plain(value)
-        held = evaluate(compose.builder.finish([tensor]), {})[tensor]
-        array = held.astype(np.int16) + offset_of(value.dtype) if offset_of(value.dtype) else held
-        return Constant(array.astype(value.dtype).reshape(value.shape))
 
-    return [computed(value) for value in node.convert(inputs, compose)]
+def _suits_converter(node: FileNode, inputs: Sequence[Value | None]) -> bool:
+    """The Graph has no empty tensors, and computes in 32 bits."""
+    if not node.converter or node.op in _ALWAYS_EVALUATED:
+        return False
+    if node.op in _ALWAYS_CONVERTED:
+        return True
+    operands = [each for each in inputs if each]
+    return operands[0].dtype in ("float32", "float16", "bfloat16") and all(0 not in each.shape for each in operands)
+
+
+def _computed(compose: Composer, value: Value) -> Constant:
+    if isinstance(value, Constant):
+        return value
+    tensor = compose.plain(value)
+    held = evaluate(compose.builder.finish([tensor]), {})[tensor]
+    array = held.astype(np.int16) + offset_of(value.dtype) if value.dtype == "uint8" else held
+    return Constant(array.astype(value.dtype).reshape(value.shape))
 
 
 def _evaluator_knows_opset(node: FileNode) -> bool:
@@ -95,7 +90,8 @@ def _evaluated(node: FileNode, inputs: Sequence[Value | None]) -> list[Value]:
         with warnings.catch_warnings(action="ignore"):
             results = ReferenceEvaluator(node.proto, opsets={"": opset}).run(None, arrays)
     except Exception as error:  # it fails in many ways, on valid nodes too
-        raise ValueError(f"onnx cannot compute it from its constants: {error}") from None
+        raise ValueError(f"onnx cannot compute it from its constants: {error!s:.60}") from None
+    results = [result if name else np.empty(0) for name, result in zip(node.proto.output, results, strict=False)]
     if not all(isinstance(each, np.ndarray | np.generic) for each in results):
         raise UnsupportedError("gives a sequence or an optional, which is not supported")
     return [Constant(np.asarray(each)) for each in results]

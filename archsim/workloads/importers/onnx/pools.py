@@ -35,6 +35,8 @@ def average_pool(call: Call) -> Value:
     x, compose = call.real(), call.compose
     window = _window(call, x)
     if call.attribute("count_include_pad", 0):  # the padding becomes part of the image, but an overhang does not
+        if any(each.overhang and each.dilation > 1 for each in window):
+            raise UnsupportedError("has dilations with ceil_mode and count_include_pad, where runtimes disagree")
         x = compose.pad(x, {axis: (each.before, each.after) for axis, each in enumerate(window, start=2)}, real(0))
         window = [each._replace(size=each.before + each.size + each.after, before=0, after=0) for each in window]
     _refuse_empty_windows(window)

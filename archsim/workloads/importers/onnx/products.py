@@ -69,8 +69,8 @@ def gemm(call: Call) -> Value:
     a, b, bias, compose = call.real(0), call.real(1), call.optional(2, FLOATS), call.compose
     alpha, beta = call.attribute("alpha", 1.0), call.attribute("beta", 1.0)
     call.ignore("broadcast")  # before opset 7, the bias needed leave to broadcast
-    if call.attribute("transA", 0):
-        a = compose.transpose(a, [1, 0])
+    if call.attribute("transA", 0) and (rank := len(a.shape)) > 1:
+        a = compose.transpose(a, [*range(rank - 2), rank - 1, rank - 2])
     if call.attribute("transB", 0):
         b = compose.transpose(b, [1, 0])
     bias = _times(compose, bias, beta) if bias and beta else None
