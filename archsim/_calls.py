@@ -9,6 +9,7 @@ import os
 import pickle
 import reprlib
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from functools import wraps
 from numbers import Real
 from pathlib import Path
@@ -164,7 +165,7 @@ def _positive(value: Any) -> float:
 
 def _progress(value: Any) -> object:
     _require(callable(value))
-    if inspect.isfunction(value):
+    with suppress(ValueError):  # some built-in functions have no signature
         inspect.signature(value).bind(0, 1)
     return value
 

@@ -24,6 +24,12 @@ def download(model: str) -> Path:
     return Path(files[0]).parent
 
 
+def load_tokenizer(folder: Path) -> Any:
+    """From version 1 of tokenizers, one is compiled before use. transformers still asks for an earlier version."""
+    tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
+    return tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer
+
+
 def decode(folder: Path, prompt: Sequence[int], machine: str = "cent") -> Iterator[tuple[int, dict[str, Any]]]:
     """The machine's next token and its result, at each position. After the prompt it is fed its own tokens."""
     tokens, position, cache = list(prompt), 0, dict[str, np.ndarray]()
@@ -51,7 +57,7 @@ def main() -> None:
     arguments = parser.parse_args()
 
     folder = download(arguments.model)
-    tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json")).compile()
+    tokenizer = load_tokenizer(folder)
     prompt, rows = tokenizer.encode(arguments.prompt).ids, list[dict[str, Any]]()
     if not prompt or arguments.tokens < 1:
         parser.error("give a prompt, and ask for at least one token")

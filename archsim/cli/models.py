@@ -54,19 +54,13 @@ def fit(
     """Compare a board's measurements with the model, and fit the model to them."""
     with progress_bar("Fitting"):
         found = archsim.fit(machine, measurements, keys or (), overrides=settings(sets, "--set"), save_as=target)
-    rows = [
-        [
-            row["case"],
-            row["quantity"],
-            f"{row['simulated']:.4g}",
-            f"{row['measured']:g}",
-            row.get("unit", ""),
-            row.get("role", ""),
-        ]
-        for row in found["rows"]
-    ]
-    lines = table([["case", "quantity", "simulated", "measured", "unit", "role"], *rows], "<<>><<")
-    lines += [f"fitted {key}={value:g}" for key, value in found["fitted"].items()] + (
-        [wrote([target])] if target else []
-    )
-    print(json.dumps(found) if as_json else "\n".join(lines))
+    if as_json:
+        print(json.dumps(found))
+        return
+    rows = [["case", "quantity", "simulated", "measured", "unit", "role"]]
+    for row in found["rows"]:
+        figures = f"{row['simulated']:.4g}", f"{row['measured']:g}"
+        rows.append([row["case"], row["quantity"], *figures, row.get("unit", ""), row.get("role", "")])
+    print(*table(rows, "<<>><<"), *(f"fitted {key}={value:g}" for key, value in found["fitted"].items()), sep="\n")
+    if target:
+        print(wrote([target]))

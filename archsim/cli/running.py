@@ -8,7 +8,7 @@ from typer import Argument, Option
 
 import archsim
 from archsim._files import write_files
-from archsim._ledger import reserve_outputs
+from archsim._ledger import note_input, reserve_outputs
 from archsim.api import tensors
 from archsim.api.exploring import doubled
 from archsim.api.loading import Request, load_plan
@@ -49,12 +49,14 @@ def run(
         tensors.check_output_suffix(Path(entry))
     named_outputs = [trace, *(report_paths(report) if report else ())]
     reserve_outputs([*named_outputs, *(Path(entry) for entry in outputs or () if "=" not in entry)])
+    given_params = settings(params, "--param")
+    for entry in (*(inputs or ()), given_params.get("calibration", "")):  # these are read late, or not at all
+        note_input(Path(entry))
+        note_input(Path(entry.partition("=")[2]))
     switches = {"effort": effort, "fusion": fusion, "prefetch": prefetch, "overlap": overlap}
     needs_values = bool(inputs or outputs or verify)
     with progress_bar("Compiling") as progress:
-        request = Request(
-            workload, settings(params, "--param"), switches, progress, map_file, const_file, inputs or None
-        )
+        request = Request(workload, given_params, switches, progress, map_file, const_file, inputs or None)
         loaded = load_machine(machine, settings(sets, "--set"))
         watch = Watch.of(loaded, request) if what_if else None
         plan = load_plan(loaded, request, needs_values)

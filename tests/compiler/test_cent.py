@@ -94,7 +94,7 @@ def test_smollm2_chooses_the_tokens_of_a_float32_forward_pass():
         "The river rises in the hills to the north of the town, and flows south through a wide valley until it "
         "reaches the sea. For many years it was the only way to bring goods to the people who lived there."
     )
-    tokens = script["Tokenizer"].from_file(str(folder / "tokenizer.json")).compile().encode(text).ids[:32]
+    tokens = script["load_tokenizer"](folder).encode(text).ids[:32]
     weights = {
         name: (np.frombuffer(entry["data"], "<u2").astype(np.uint32) << 16).view(np.float32).reshape(entry["shape"])
         for name, entry in safetensors.deserialize((folder / "model.safetensors").read_bytes())

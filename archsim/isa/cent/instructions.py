@@ -1,9 +1,12 @@
 """The 18 instructions. `operation_size` counts bursts or slots, and `column` counts values."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from enum import StrEnum
 from numbers import Integral
 from typing import Any, ClassVar
+
+from archsim.errors import CallError, InputError
 
 
 class CentOpcode(StrEnum):
@@ -29,7 +32,12 @@ class CentOpcode(StrEnum):
 
 def require_whole(name: str, value: object, least: int) -> None:
     if not isinstance(value, Integral) or isinstance(value, bool) or int(value) < least:
-        raise ValueError(f"{name} is {value!r}, but must be a whole number of at least {least}")
+        raise InputError(f"{name} is {value!r}, but must be a whole number of at least {least}")
+
+
+def require_type(name: str, value: object, kind: type) -> None:
+    if not isinstance(value, kind):
+        raise CallError(f"{name} is {value!r:.60}, but must be of the type {kind.__name__}")
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,11 +47,12 @@ class CentChannelSet:
     """Bit n is channel n."""
 
     def __post_init__(self) -> None:
+        require_type("channels", self.channels, Iterable)
         channels = tuple(self.channels)
         for channel in channels:
             require_whole("a channel", channel, 0)
         if not channels or len(set(channels)) < len(channels):
-            raise ValueError("a set of channels must have at least one, and none twice")
+            raise InputError("a set of channels must have at least one, and none twice")
         object.__setattr__(self, "channels", tuple(sorted(channels)))
         object.__setattr__(self, "mask", sum(1 << int(channel) for channel in channels))
 
@@ -54,7 +63,7 @@ class _Checked:
         for name in self.__dataclass_fields__:
             value, kind = getattr(self, name), OPERAND_TYPES.get(name)
             if kind and not isinstance(value, kind):
-                raise ValueError(f"{name} is {value!r}, but must be a {kind.__name__}")
+                raise InputError(f"{name} is {value!r}, but must be a {kind.__name__}")
             if not kind and name != "opcode" and (type(value) is not int or value < 1):
                 require_whole(name, value, int(name in ("operation_size", "device_count")))
 

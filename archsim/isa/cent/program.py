@@ -1,14 +1,15 @@
 """Programs: of one device, and of a whole system."""
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from archsim.errors import CallError, InputError
 from archsim.isa.cent.hardware import CentHardwareSpec, check
-from archsim.isa.cent.instructions import BroadcastCxl, CentInstruction, SendCxl
+from archsim.isa.cent.instructions import BroadcastCxl, CentInstruction, SendCxl, require_type
 from archsim.isa.program import Endpoint
 
 Values = Mapping[str, np.ndarray]
@@ -33,14 +34,19 @@ class CentProgram:
     constants: Constants = field(default_factory=Constants)
 
     def __post_init__(self) -> None:
+        require_type("hardware", self.hardware, CentHardwareSpec)
+        require_type("instructions", self.instructions, Iterable)
+        require_type("constants", self.constants, Constants)
         object.__setattr__(self, "instructions", tuple(self.instructions))
         if not self.instructions:
-            raise ValueError("a program needs at least one instruction")
+            raise InputError("a program needs at least one instruction")
         for index, instruction in enumerate(self.instructions):
             try:
                 check(instruction, self.hardware)
+            except CallError:
+                raise
             except ValueError as error:
-                raise ValueError(f"instruction {index}, {instruction.opcode}: {error}") from None
+                raise InputError(f"instruction {index}, {instruction.opcode}: {error}") from None
 
 
 class Preload(NamedTuple):

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
-from archsim.errors import InputError, suggestion
+from archsim.errors import CallError, InputError, suggestion
 from archsim.isa.cent import instructions as isa
 from archsim.isa.cent.hardware import CentHardwareSpec
 from archsim.isa.cent.instructions import CentChannelSet, CentInstruction, CentMemoryAddress, CentSharedBufferAddress
@@ -19,7 +19,7 @@ _DIRECTIVES = ("version", "constants", "requests", "stage", "device", "layer")
 
 def number(text: str) -> int:
     if not _NUMBER.fullmatch(text):
-        raise ValueError(f"{text[:40]!r} is not a whole number")
+        raise InputError(f"{text[:40]!r} is not a whole number")
     return int(text, 16 if "x" in text.lower() else 10)
 
 
@@ -30,7 +30,7 @@ def at_line(origin: str, line: int, error: ValueError) -> InputError:
 
 def render_instruction(instruction: Any) -> str:
     if not isinstance(instruction, CentInstruction):
-        raise TypeError(f"{type(instruction).__name__} is not a CENT instruction")
+        raise CallError(f"{type(instruction).__name__} is not a CENT instruction")
     words: list[Any] = []
     for name, value in instruction.operands.items():
         if name == "address":
@@ -44,15 +44,17 @@ def render_instruction(instruction: Any) -> str:
 
 def render_text_program(program: CentProgram) -> str:
     """The paper's assembly, one instruction on each line."""
+    isa.require_type("program", program, CentProgram)
     return "".join(f"{render_instruction(each)}\n" for each in program.instructions)
 
 
 def parse_text_program(text: str, hardware: CentHardwareSpec) -> CentProgram:
     """The reverse of `render_text_program`."""
+    isa.require_type("text", text, str)
     program = parse(text, "text")
     streams = [stream for stage in program.stages for stream in stage.build().streams]
     if len(streams) > 1:
-        raise ValueError("the text has several devices or stages, and a CentProgram is for one")
+        raise InputError("the text has several devices or stages, and a CentProgram is for one")
     return CentProgram(hardware, tuple(streams[0].code), program.constants)
 
 
@@ -64,7 +66,7 @@ def parse_instruction(line: str) -> CentInstruction:
     values: list[Any] = list(map(number, words))
     wanted = len(names) + 3 * ("address" in names)
     if not wanted - ("bank" in names) <= len(values) <= wanted:
-        raise ValueError(f"{kind.opcode} takes {wanted - ('bank' in names)} operands, and has {len(values)}")
+        raise InputError(f"{kind.opcode} takes {wanted - ('bank' in names)} operands, and has {len(values)}")
     if "address" in names:
         channel, size, bank, row, column, slot = values
         values = [CentMemoryAddress(channel, bank, row, column), size, slot]
@@ -136,11 +138,11 @@ class _Reader:
         match words[0].lower(), *words[1:]:
             case "version", version:
                 if number(version) != _VERSION:
-                    raise ValueError(f"version {version} needs a newer archsim")
+                    raise InputError(f"version {version} needs a newer archsim")
             case "constants", width, eps, *context if len(context) < 2:
                 self.constants = Constants(number(width), float(eps), *map(number, context))
                 if not (0 <= self.constants.eps < math.inf and self.constants.width and self.constants.context != 0):
-                    raise ValueError("the constants are a positive width, an epsilon and a positive context")
+                    raise InputError("the constants are a positive width, an epsilon and a positive context")
             case "requests", count:
                 self.requests = number(count)
             case "stage", *channels if len(channels) < 2:
@@ -151,6 +153,6 @@ class _Reader:
             case "layer", *name if name:
                 self._layer = " ".join(name)
             case name, *_ if name in _DIRECTIVES:
-                raise ValueError(f"#! {name} has the wrong number of values")
+                raise InputError(f"#! {name} has the wrong number of values")
             case _:
                 raise InputError(f"{words[0][:40]!r} is not a directive. {suggestion(words[0], _DIRECTIVES)}")

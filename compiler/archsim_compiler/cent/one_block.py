@@ -3,8 +3,9 @@
 from dataclasses import dataclass, fields
 from typing import NoReturn
 
+from archsim.errors import CallError, InputError
 from archsim.isa.cent.hardware import CentHardwareSpec
-from archsim.isa.cent.instructions import require_whole
+from archsim.isa.cent.instructions import require_type, require_whole
 from archsim.isa.cent.program import CentProgram, Constants
 from archsim.workloads.transformer import Transformer
 from archsim_compiler.cent.block import emit_block
@@ -32,7 +33,7 @@ class LlamaModelSpec(_Counts):
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.hidden_size % self.num_attention_heads or self.num_attention_heads % self.num_kv_heads:
-            raise ValueError("num_kv_heads must divide num_attention_heads, and that must divide hidden_size")
+            raise InputError("num_kv_heads must divide num_attention_heads, and that must divide hidden_size")
 
     @property
     def head_size(self) -> int:
@@ -54,7 +55,7 @@ class DecodeStepSpec(_Counts):
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.sequence_length > self.max_sequence_length:
-            raise ValueError("sequence_length must not exceed max_sequence_length")
+            raise InputError("sequence_length must not exceed max_sequence_length")
 
 
 @dataclass(frozen=True)
@@ -64,16 +65,22 @@ class CompileRequest:
     placement: CentBlockPlacementSpec
     step: DecodeStepSpec
 
+    def __post_init__(self) -> None:
+        require_type("hardware", self.hardware, CentHardwareSpec)
+        require_type("placement", self.placement, CentBlockPlacementSpec)
+        require_type("step", self.step, DecodeStepSpec)
+
 
 def compile_transformer_block(request: CompileRequest) -> CentProgram:
-    """The validated instructions of one decode block. Raises ValueError if it does not fit the hardware."""
+    """The validated instructions of one decode block. Raises InputError if it does not fit the hardware."""
+    require_type("request", request, CompileRequest)
     spec, hardware, step = request.model, request.hardware, request.step
     if not isinstance(spec, LlamaModelSpec):
-        raise TypeError(f"{type(spec).__name__} is not a known family of models")
+        raise CallError(f"{type(spec).__name__} is not a known family of models")
     if request.placement.channels_per_block > hardware.num_channels:
-        raise ValueError(f"channels_per_block is more than the device's {hardware.num_channels}")
+        raise InputError(f"channels_per_block is more than the device's {hardware.num_channels}")
     if hardware.num_banks != hardware.burst_length or spec.head_size % 2:
-        raise ValueError("a block needs a bank for each value of a burst, and heads of an even size")
+        raise InputError("a block needs a bank for each value of a burst, and heads of an even size")
     config = Transformer(
         hidden_size=spec.hidden_size,
         intermediate_size=spec.intermediate_size,
@@ -85,7 +92,7 @@ def compile_transformer_block(request: CompileRequest) -> CentProgram:
     model = Model("the block", config, hardware, step.sequence_length, step.max_sequence_length, _no_weight)
     emit_block(Team([device], 0), model, "block", range(1))
     if device.next_row > hardware.dram_rows:
-        raise ValueError(f"the block needs {device.next_row:,} rows, and a bank has {hardware.dram_rows:,}")
+        raise InputError(f"the block needs {device.next_row:,} rows, and a bank has {hardware.dram_rows:,}")
     constants = Constants(spec.hidden_size, _LLAMA_2_EPS, step.sequence_length)
     return CentProgram(hardware, tuple(device.stream.code), constants)
 
