@@ -87,6 +87,12 @@ def check_outputs(paths: Iterable[Path]) -> dict[_Identity, Path]:
         for folder in path.parents:
             if os.path.isfile(folder) or _identity(folder) in outputs:
                 raise InputError(f"{path}: cannot be written, since {folder} is a file. Choose another place.")
+        try:
+            os.stat(path)
+        except FileNotFoundError:
+            pass
+        except OSError as error:  # such as too long a name, or links that go round in a circle
+            raise InputError(f"{path!s:.200}: cannot be written ({error.strerror}). Choose another place.") from None
     return outputs
 
 

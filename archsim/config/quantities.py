@@ -21,6 +21,8 @@ def _not_a_switch(value: object) -> object:
 @cache
 def _bytes_in(unit: str) -> int:
     """ByteSize is given the unit alone, since it would read 1,024 as 1 and round 4.1MB down to 4,099,999."""
+    if not unit.endswith("b"):  # 128K might be either KB or KiB
+        raise KeyError(unit)
     return TypeAdapter(ByteSize).validate_python(f"1{unit}")
 
 
@@ -35,8 +37,6 @@ def _with_unit(value: object, worth_of: Callable[[str], int], example: str) -> o
         worth = worth_of(match["unit"]) if match["unit"] else 1
     except (KeyError, ValueError):
         raise fault from None
-    if not worth:  # a bit
-        raise fault
     amount = Fraction(match["number"].replace("_", "")) * worth
     if amount.denominator != 1:
         raise ValueError("should come to a whole number")
