@@ -59,12 +59,16 @@ class ComputeUnit(QueuedUnit):
         for pc in queue.pcs:
             if log.dispatched[pc] == NOT_YET:
                 yield queue.sleep()
-            dispatched = log.dispatched[pc]
-            start = (start if start > dispatched else dispatched) + 1  # `max` costs a call
+            if log.dispatched[pc] > start:  # here and below, a comparison is faster than a call of `max`
+                start = log.dispatched[pc]
+            start += 1
             action, cycles = steps.action[pc], steps.cycles[pc]
             if action is WORK:
                 resource, other_resource = steps.resource[pc], steps.other_resource[pc]
-                start = max(start, free_at[resource], free_at[other_resource])
+                if free_at[resource] > start:
+                    start = free_at[resource]
+                if free_at[other_resource] > start:
+                    start = free_at[other_resource]
                 if self.banks:  # they are shared, so wait for the clock
                     yield env.timeout(start - now(env))
                     cycles = self.banks.claim(pc, start, cycles)

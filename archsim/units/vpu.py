@@ -109,7 +109,7 @@ class _Requantise(LaneOp):
         records = storage.run(parameters).view(_QUANT_RECORD)
         by_pixel = storage.view(sums).reshape(-1, operands["channels"])
         scaled = arithmetic.requantise(by_pixel, records["bias"], records["multiplier"], records["shift"])
-        clamped = (scaled + operands["out_zp"]).clip(operands["clamp_lo"], operands["clamp_hi"])
+        clamped = arithmetic.clamp(scaled + operands["out_zp"], operands["clamp_lo"], operands["clamp_hi"])
         storage.store(outputs, packed(clamped.astype(np.int8), operands))
 
 
@@ -151,7 +151,7 @@ class _Add(LaneOp):
         )
         total = arithmetic.add_term(a, a_zp, a_mult, a_shift) + arithmetic.add_term(b, b_zp, b_mult, b_shift)
         scaled = arithmetic.add_result(total, out_mult, out_shift, out_zp)
-        out[:] = scaled.clip(operands["clamp_lo"], operands["clamp_hi"])
+        out[:] = arithmetic.clamp(scaled, operands["clamp_lo"], operands["clamp_hi"])
 
 
 class _Pool(LaneOp):

@@ -18,6 +18,11 @@ def ceil_div(amount: Ints, step: Ints | int) -> Ints:
     return -(-amount // step)
 
 
+def clamp(values: np.ndarray | int, low: int, high: int) -> np.ndarray:
+    """As np.clip, which costs several times as much on short arrays."""
+    return np.minimum(np.maximum(values, low), high)
+
+
 def wrap32(values: np.ndarray) -> np.ndarray:
     return values.astype(np.int32).astype(np.int64)
 
@@ -29,7 +34,7 @@ def mulhi(values: np.ndarray, multiplier: np.ndarray | int) -> np.ndarray:
 
 def rshift(values: np.ndarray, shift: np.ndarray | int) -> np.ndarray:
     """Divide by 2**shift, rounding half away from zero. A shift below 1 does nothing."""
-    bits = np.clip(shift, 0, 62)
+    bits = clamp(shift, 0, 62)
     half = (1 << bits) >> 1
     tie_goes_down = (values < 0) & (bits > 0)
     return (values + half - tie_goes_down) >> bits
@@ -39,7 +44,7 @@ def requantise(sums: np.ndarray, bias: np.ndarray, multiplier: np.ndarray, shift
     """VQUANT before its zero point and clamp. `sums` and `bias` are int32, and wrap."""
     values = sums + bias
     if (shift < 0).any():
-        values <<= np.clip(-shift, 0, 31)
+        values <<= clamp(-shift, 0, 31)
     return rshift(mulhi(values.astype(np.int64), multiplier), shift.astype(np.int64))
 
 

@@ -64,12 +64,10 @@ class Code:
         return figures
 
     def instructions(self) -> list[Instruction]:
+        units = list(map(Unit, self.units.tolist()))
         by_pc = {}
-        every_unit = list(Unit)
-        for op, (pcs, operands) in self.columns.items():
-            rows = zip(*(column.tolist() for column in operands.values()), strict=True)
-            for pc, unit, row in zip(pcs.tolist(), self.units[pcs].tolist(), rows, strict=True):
-                by_pc[pc] = Instruction(every_unit[unit], op, dict(zip(operands, row, strict=True)))
+        for op, columns in self.columns.items():
+            by_pc |= {pc: Instruction(units[pc], op, operands) for pc, operands in columns.rows()}
         return [by_pc[pc] for pc in range(len(self))]
 
     def to_bytes(self) -> bytes:

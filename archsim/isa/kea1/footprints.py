@@ -48,7 +48,7 @@ class Footprints:
     def run_count(self) -> np.ndarray:
         return self.inner_count * self.outer_count
 
-    @property
+    @cached_property
     def moved_bytes(self) -> np.ndarray:
         """In each direction that the row has."""
         return self.run * self.run_count * np.where(self.space == Space.ACC, WORD_BYTES, 1)

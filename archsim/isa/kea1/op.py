@@ -60,6 +60,12 @@ class Columns(NamedTuple):
     pcs: np.ndarray
     operands: dict[str, np.ndarray]
 
+    def rows(self) -> Iterator[tuple[int, dict[str, int]]]:
+        """The pc and the operands of each."""
+        rows = zip(*(column.tolist() for column in self.operands.values()), strict=True)
+        for pc, row in zip(self.pcs.tolist(), rows, strict=True):
+            yield pc, dict(zip(self.operands, row, strict=True))
+
     def first_fault(self, field: str, broken: np.ndarray, reason: str) -> Iterator[Fault]:
         """Blames `field` of the first instruction that is `broken`, if any is."""
         for index in np.flatnonzero(broken)[:1]:

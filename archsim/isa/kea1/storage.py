@@ -49,7 +49,11 @@ class Storage:
 
     def view(self, touch: Touch[int]) -> np.ndarray:
         """A view with the axes outer, inner and run."""
-        return strided(self.memories[touch.space], touch.base, touch.outer, touch.inner, (touch.run, 1))
+        space, base, run, (inner, inner_stride), (outer, outer_stride), _, _ = touch
+        memory = self.memories[space]
+        size = memory.itemsize
+        strides = outer_stride * size, inner_stride * size, size
+        return np.ndarray((outer, inner, run), memory.dtype, memory, base * size, strides)  # `strided`, but faster
 
     def store(self, touch: Touch[int], values: np.ndarray) -> None:
         """Writes or adds the runs as if one after another."""
@@ -67,19 +71,18 @@ class Storage:
 def strided(memory: np.ndarray, base: int, *dimensions: Dimension[int]) -> np.ndarray:
     """A view of `memory` from the address `base`, with an axis for each dimension."""
     size = memory.itemsize
-    shape, strides = [], []
-    for count, stride in dimensions:
-        shape.append(count)
-        strides.append(stride * size)
+    shape = [count for count, _ in dimensions]
+    strides = [stride * size for _, stride in dimensions]
     return np.ndarray(shape, memory.dtype, memory, base * size, strides)
 
 
 def _runs_may_overlap(touch: Touch[int]) -> bool:
-    """They cannot where each stride, from the shortest up, steps over all that the shorter ones cover."""
+    """They cannot where each stride, the shorter first, steps over all that is covered so far."""
+    (_, inner_stride), (_, outer_stride) = touch.inner, touch.outer
+    by_stride = (touch.inner, touch.outer) if abs(inner_stride) <= abs(outer_stride) else (touch.outer, touch.inner)
     covered = touch.run
-    repeats = [(abs(stride), count) for count, stride in (touch.inner, touch.outer) if count > 1]
-    for stride, count in sorted(repeats):
-        if stride < covered:
+    for count, stride in by_stride:
+        if count > 1 and abs(stride) < covered:
             return True
-        covered += stride * (count - 1)
+        covered += abs(stride) * (count - 1)
     return False

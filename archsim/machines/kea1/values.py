@@ -7,9 +7,10 @@ from math import prod
 import numpy as np
 
 from archsim.config.kea1 import Kea1
+from archsim.isa.kea1.code import Code
 from archsim.isa.kea1.fields import Space
 from archsim.isa.kea1.footprints import footprints
-from archsim.isa.kea1.op import Unit
+from archsim.isa.kea1.op import Action, Unit
 from archsim.isa.kea1.program import Kea1Program
 from archsim.isa.kea1.storage import Storage
 from archsim.kernel.timeline import Timeline
@@ -47,10 +48,7 @@ def execute(
         if (name := program.endpoint(tensor).name) in values:
             data = np.ascontiguousarray(values[name]).ravel().view(np.int8)
             dram[tensor.offset : tensor.offset + len(data)] = data
-    instructions = program.code.instructions()
-    for pc in _order(program, timeline).tolist():
-        _, op, operands = instructions[pc]
-        op.execute(operands, storage)
+    _run(program.code, _order(program, timeline), storage)
     results = {}
     for tensor in program.map.tensors:
         if tensor.kind in ("output", "scratch"):
@@ -58,6 +56,17 @@ def execute(
             stored = np.frombuffer(dram, end.dtype, prod(end.shape), tensor.offset)
             results[end.name] = stored.reshape(end.shape).copy()
     return results
+
+
+def _run(code: Code, order: np.ndarray, storage: Storage) -> None:
+    with_effects = {}
+    for op, columns in code.columns.items():
+        if op.action in (Action.WORK, Action.TRANSFER):
+            with_effects |= {pc: (op, operands) for pc, operands in columns.rows()}
+    for pc in order.tolist():
+        if pc in with_effects:
+            op, operands = with_effects[pc]
+            op.execute(operands, storage)
 
 
 def _order(program: Kea1Program, timeline: Timeline) -> np.ndarray:
