@@ -150,7 +150,7 @@ class Kea1(Machine):
     @cached_property
     def roofs(self) -> Roofs:
         macs_a_core = {"MXU": self.mxu.rows * self.mxu.cols, "DWU": self.dwu.lanes * self.dwu.macs_per_lane}
-        macs = {unit: self.cores * each for unit, each in macs_a_core.items()}
+        macs: dict[str, float] = {unit: self.cores * each for unit, each in macs_a_core.items()}
         dram_bytes = self.port_bytes_per_cycle
         if not self.has_background:  # then only the engines use the port, and they may be the limit
             dram_bytes = min(dram_bytes, self.cores * self.dma.engines * self.dma.bytes_per_cycle)

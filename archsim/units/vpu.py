@@ -35,6 +35,10 @@ def _swapped_clamps(columns: Columns) -> Iterator[Fault]:
     return columns.first_fault("clamp_lo", swapped, "clamp_hi is lower. Swap them.")
 
 
+def _largest(values: np.ndarray | int) -> int:
+    return int(np.max(values))
+
+
 def _rescale_pj(table: EnergyTable) -> float:
     return table.multiply.pj + table.add.pj
 
@@ -183,12 +187,13 @@ class _Pool(LaneOp):
         pixel_bytes, row_stride = bytes_of(operands["channels"], _ELEMENT), operands["in_row_stride"]
         across = operands["out_w"], operands["stride_w"] * pixel_bytes
         down = operands["out_h"], operands["stride_h"] * row_stride
-        touches: list[Touch[Ints]] = []
-        for row in range(int(np.max(operands["kh"]))):
-            run, is_inside = operands["kw"] * pixel_bytes, row < operands["kh"]
+        run, touches = operands["kw"] * pixel_bytes, []
+        for row in range(_largest(operands["kh"])):
+            is_inside = operands["kh"] > row
             touches.append(self.reads(operands, "in_addr", run, across, down, offset=row * row_stride, when=is_inside))
         output_rows = operands["out_h"], operands["out_row_stride"]
-        return [*touches, self.writes(operands, "out_addr", operands["out_w"] * pixel_bytes, output_rows)]
+        touches.append(self.writes(operands, "out_addr", operands["out_w"] * pixel_bytes, output_rows))
+        return touches
 
     def execute(self, operands: Operands[int], storage: Storage) -> None:
         *window_rows, outputs = self.footprint(operands, storage.machine)

@@ -65,7 +65,7 @@ class Code:
 
     def instructions(self) -> list[Instruction]:
         units = list(map(Unit, self.units.tolist()))
-        by_pc = {}
+        by_pc: dict[int, Instruction] = {}
         for op, columns in self.columns.items():
             by_pc |= {pc: Instruction(units[pc], op, operands) for pc, operands in columns.rows()}
         return [by_pc[pc] for pc in range(len(self))]

@@ -10,7 +10,7 @@ from archsim.config.kea1 import Kea1
 from archsim.isa.kea1.code import Code
 from archsim.isa.kea1.fields import Space
 from archsim.isa.kea1.footprints import footprints
-from archsim.isa.kea1.op import Action, Unit
+from archsim.isa.kea1.op import Action, Op, Unit
 from archsim.isa.kea1.program import Kea1Program
 from archsim.isa.kea1.storage import Storage
 from archsim.kernel.timeline import Timeline
@@ -59,7 +59,7 @@ def execute(
 
 
 def _run(code: Code, order: np.ndarray, storage: Storage) -> None:
-    with_effects = {}
+    with_effects: dict[int, tuple[Op, dict[str, int]]] = {}
     for op, columns in code.columns.items():
         if op.action in (Action.WORK, Action.TRANSFER):
             with_effects |= {pc: (op, operands) for pc, operands in columns.rows()}
