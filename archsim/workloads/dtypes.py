@@ -5,6 +5,8 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+FLOAT8_MOST = 448.0
+
 
 class DType(StrEnum):
     """Its value is NumPy's name for it, which files and the public interface use too."""
@@ -58,6 +60,15 @@ class DType(StrEnum):
     def nbytes(self, elements: int) -> int:
         """What so many elements take when they are packed."""
         return (elements * self.bits + 7) // 8
+
+    def cast(self, values: np.ndarray) -> np.ndarray:
+        """The nearest values of this format, with ties to even. Integers and FP8 saturate, and a NaN is integer 0."""
+        if not self.is_float:
+            is_whole = values.dtype.kind in "iub"
+            return self.saturate(values if is_whole else np.rint(np.nan_to_num(values.astype(np.float64))))
+        with np.errstate(over="ignore"):
+            single = values.astype(np.float32)
+        return (single.clip(-FLOAT8_MOST, FLOAT8_MOST) if self is DType.FLOAT8 else single).astype(self.numpy)
 
     def saturate(self, values: np.ndarray) -> np.ndarray:
         """Whole numbers in this integer format, with those outside it moved to its limits."""

@@ -9,10 +9,14 @@ import numpy as np
 from archsim.workloads.dtypes import DType, Quant
 from archsim.workloads.graph import Operator, Tensor, TensorType
 from archsim.workloads.operators.checks import (
+    POSITIVE,
     axis_of,
     only,
+    operands,
     require,
+    same,
     scaled_type,
+    whole,
     zero_points,
 )
 from archsim.workloads.scaling import Scaling
@@ -85,6 +89,49 @@ class Dequantize(Operator):
 
     def reference(self, inputs: Sequence[np.ndarray]) -> np.ndarray:
         return Quant(self.scale, self.zero_point).real(inputs[0]).astype(np.float32)
+
+
+@dataclass(frozen=True)
+class Cast(Operator):
+    """To the nearest value of another format. `DType.cast` has the rules."""
+
+    kind = "cast"
+
+    dtype: DType
+
+    def result_type(self, inputs: Sequence[Tensor]) -> TensorType:
+        return TensorType(only(inputs).shape, DType.of(self.dtype))
+
+    def reference(self, inputs: Sequence[np.ndarray]) -> np.ndarray:
+        (x,) = inputs
+        return DType.of(self.dtype).cast(x.astype(np.int8) if x.dtype.name == DType.INT4 else x)
+
+
+@dataclass(frozen=True)
+class Unpack(Operator):
+    """Weights from int4 or int8 codes, times a scale for each `group` of them. The result has the scales' type.
+
+    The first axis is the outputs. The others, taken as one, are cut into groups, of which the last may be short.
+    The scales are [outputs, groups].
+    """
+
+    kind = "unpack"
+
+    group: int
+
+    def result_type(self, inputs: Sequence[Tensor]) -> TensorType:
+        codes, scales = operands(inputs, (None, None), (None, 2))
+        require(codes.dtype in (DType.INT4, DType.INT8), f"needs {codes.name} as int4 or int8, not {codes.dtype}")
+        whole("group", self.group, POSITIVE)
+        outputs, terms = codes.shape[0], codes.size // codes.shape[0]
+        same("numbers of scales", scales.shape, (outputs, -(-terms // self.group)))
+        return TensorType(codes.shape, scales.dtype)
+
+    def reference(self, inputs: Sequence[np.ndarray]) -> np.ndarray:
+        codes, scales = inputs
+        rows = codes.reshape(len(codes), -1).astype(np.float32)
+        scale_of_each = scales.astype(np.float32).repeat(self.group, axis=1)[:, : rows.shape[1]]
+        return DType.of(scales.dtype).cast(rows * scale_of_each).reshape(codes.shape)
 
 
 @dataclass(frozen=True)

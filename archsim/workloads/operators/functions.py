@@ -42,7 +42,7 @@ def _layer_norm(x: np.ndarray, eps: float = 1e-5) -> np.ndarray:
 
 
 def _erf(x: np.ndarray) -> np.ndarray:
-    return np.vectorize(math.erf, otypes=[np.float64])(x)
+    return np.fromiter(map(math.erf, x.ravel().tolist()), np.float64, x.size).reshape(x.shape)
 
 
 FUNCTIONS: dict[str, Callable[..., np.ndarray]] = {
@@ -62,6 +62,8 @@ FUNCTIONS: dict[str, Callable[..., np.ndarray]] = {
     "softplus": lambda x: np.logaddexp(x, 0),
     "abs": lambda x: np.abs(x),
     "exp": lambda x: np.exp(x),
+    "reciprocal": lambda x: 1 / x,
+    "rsqrt": lambda x: 1 / np.sqrt(x),
     "log": lambda x: np.log(x),
     "power": lambda x, alpha=1.0: x**alpha,
 }

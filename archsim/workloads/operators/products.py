@@ -1,4 +1,4 @@
-"""Sums of products. On int8 operands the result is int32, which a Rescale then narrows."""
+"""Sums of products. Those of int8 factors are int32, and those of any float format are float32."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -21,7 +21,12 @@ from archsim.workloads.operators.sums import Window, as_sums, centred
 
 
 def _sum_type(x: Tensor) -> DType:
-    return DType.FLOAT32 if x.dtype is DType.FLOAT32 else DType.INT32
+    return DType.FLOAT32 if x.dtype.is_float else DType.INT32
+
+
+def _factor_type(inputs: Sequence[Tensor]) -> DType:
+    """That of both factors."""
+    return inputs[0].dtype if inputs and inputs[0].dtype.is_float else DType.INT8
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,7 +44,9 @@ class Weighted(Operator):
 
     def _checked(self, inputs: Sequence[Tensor], input_rank: int | None, weight_rank: int) -> Sequence[Tensor]:
         zero_points(input_zp=self.input_zp, weight_zp=self.weight_zp)
-        return operands(inputs, (DType.INT8, input_rank), (DType.INT8, weight_rank), (DType.INT32, 1))
+        factor = _factor_type(inputs)
+        bias = DType.FLOAT32 if factor.is_float else DType.INT32
+        return operands(inputs, (factor, input_rank), (factor, weight_rank), (bias, 1))
 
     def _centred(self, inputs: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         x, weights, bias = inputs
@@ -138,7 +145,7 @@ class Matmul(Operator):
     b_zp: int = 0
 
     def result_type(self, inputs: Sequence[Tensor]) -> TensorType:
-        a, b = operands(inputs, (DType.INT8, 3), (DType.INT8, 3))
+        a, b = operands(inputs, *[(_factor_type(inputs), 3)] * 2)
         zero_points(a_zp=self.a_zp, b_zp=self.b_zp)
         batch, rows, terms = a.shape
         same("batch and inner sizes", (batch, terms), b.shape[:2])

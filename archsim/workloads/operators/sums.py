@@ -48,8 +48,13 @@ def is_float(x: np.ndarray) -> bool:
 
 
 def centred(x: np.ndarray, zero_point: int) -> np.ndarray:
-    """Integers become float64, which goes through BLAS and holds exactly every sum that fits int32."""
-    return x if is_float(x) else x.astype(np.float64) - zero_point
+    """Integers become float64, which goes through BLAS and holds exactly every sum that fits int32.
+
+    Narrow floats are summed in float32.
+    """
+    if x.dtype.kind in "iu":
+        return x.astype(np.float64) - zero_point
+    return x.astype(np.float32, copy=False)
 
 
 def as_sums(total: np.ndarray) -> np.ndarray:
