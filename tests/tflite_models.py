@@ -1,4 +1,4 @@
-"""Models of one TFLite operator, and TFLite Micro to run them."""
+"""Small TFLite models, and TFLite Micro to run them."""
 
 import numpy as np
 import pytest
@@ -25,27 +25,46 @@ def integers(*values):
     return tensor(np.array(values, np.int32).squeeze(0) if np.ndim(values) > 1 else np.array(values, np.int32))
 
 
-def model(kind, inputs, outputs, options=None, **fields):
-    """The inputs without data are the model's."""
-    made, graph, operator, code = schema.ModelT(), schema.SubGraphT(), schema.OperatorT(), schema.OperatorCodeT()
-    made.version, made.subgraphs, made.operatorCodes, made.buffers = 3, [graph], [code], [schema.BufferT()]
-    code.builtinCode = getattr(schema.BuiltinOperator, kind, schema.BuiltinOperator.CUSTOM)
-    code.deprecatedBuiltinCode, code.customCode = min(code.builtinCode, 127), kind
-    graph.tensors, graph.operators = [], [operator]
-    for index, (each, data) in enumerate([*inputs, *outputs]):
-        each.name, each.buffer = f"t{index}", len(made.buffers)
-        made.buffers.append(schema.BufferT())
-        made.buffers[-1].data = None if data is None else np.frombuffer(data.tobytes(), np.uint8)
-        graph.tensors.append(each)
-    operator.inputs = list(range(len(inputs)))
-    graph.outputs = operator.outputs = list(range(len(inputs), len(graph.tensors)))
-    graph.inputs = [index for index, (_, data) in enumerate(inputs) if data is None]
-    if options:
-        operator.builtinOptionsType = getattr(schema.BuiltinOptions, f"{options}Options")
-        operator.builtinOptions = getattr(schema, f"{options}OptionsT")()
-        for key, value in fields.items():
-            assert hasattr(operator.builtinOptions, key)
-            setattr(operator.builtinOptions, key, value)
+def step(kind, inputs, outputs, options=None, **fields):
+    return kind, inputs, outputs, options, fields
+
+
+def model(*operator, **fields):
+    return network(step(*operator, **fields))
+
+
+def network(*steps):
+    """The model's inputs are the operands that have no data and that no step gives; its outputs are the last step's."""
+    made, graph, indices = schema.ModelT(), schema.SubGraphT(), {}
+    made.version, made.subgraphs, made.operatorCodes, made.buffers = 3, [graph], [], [schema.BufferT()]
+    graph.tensors, graph.operators, graph.inputs = [], [], []
+
+    def index_of(each, data, is_operand):
+        if id(each) not in indices:
+            indices[id(each)] = len(graph.tensors)
+            each.name, each.buffer = f"t{len(graph.tensors)}", len(made.buffers)
+            made.buffers.append(schema.BufferT())
+            made.buffers[-1].data = None if data is None else np.frombuffer(data.tobytes(), np.uint8)
+            if is_operand and data is None:
+                graph.inputs.append(len(graph.tensors))
+            graph.tensors.append(each)
+        return indices[id(each)]
+
+    for kind, inputs, outputs, options, fields in steps:
+        operator, code = schema.OperatorT(), schema.OperatorCodeT()
+        code.builtinCode = getattr(schema.BuiltinOperator, kind, schema.BuiltinOperator.CUSTOM)
+        code.deprecatedBuiltinCode, code.customCode = min(code.builtinCode, 127), kind
+        operator.opcodeIndex = len(made.operatorCodes)
+        operator.inputs = [index_of(*each, is_operand=True) for each in inputs]
+        graph.outputs = operator.outputs = [index_of(*each, is_operand=False) for each in outputs]
+        if options:
+            operator.builtinOptionsType = getattr(schema.BuiltinOptions, f"{options}Options")
+            operator.builtinOptions = getattr(schema, f"{options}OptionsT")()
+            for key, value in fields.items():
+                assert hasattr(operator.builtinOptions, key)
+                setattr(operator.builtinOptions, key, value)
+        made.operatorCodes.append(code)
+        graph.operators.append(operator)
     builder = flatbuffers.Builder()
     builder.Finish(made.Pack(builder), b"TFL3")
     return bytes(builder.Output())

@@ -93,13 +93,19 @@ def _graph(path: Path, params: Mapping[str, Any], others: type[Section]) -> Grap
 
         settings(NoParams)
         return read_topology(path)
-    if suffix in (".json", ".tflite", ".mlir"):
-        from archsim.workloads import kgraph, resize
-        from archsim.workloads.importers import tflite, tosa
+    if suffix == ".tflite":
+        from archsim.workloads.importers.tflite import read_tflite
 
         sizes = settings(_Resizing)
-        graph = {".json": kgraph.read_kgraph, ".tflite": tflite.read_tflite, ".mlir": tosa.read_tosa}[suffix](path)
-        return resize.resized(graph, sizes.batch, sizes.resolution) if sizes.batch or sizes.resolution else graph
+        return read_tflite(path, sizes.batch, sizes.resolution)
+    if suffix in (".json", ".mlir"):
+        from archsim.workloads.importers.tosa import read_tosa
+        from archsim.workloads.kgraph import read_kgraph
+        from archsim.workloads.resize import resized
+
+        sizes = settings(_Resizing)
+        graph = read_tosa(path) if suffix == ".mlir" else read_kgraph(path)
+        return resized(graph, sizes.batch, sizes.resolution) if sizes.batch or sizes.resolution else graph
     if path.is_file() and (kinds := [kind for kind in _registry.kinds() if plan_files.is_program(path, kind)]):
         raise InputError(f"{path}: this is a program for a machine of kind {' or '.join(kinds)}. Run it on one.")
     if path.is_file():

@@ -47,6 +47,15 @@ class Scaling:
         return self.out_dtype.saturate(scaled + np.int32(self.output_zp))
 
 
+def tosa_average(count: int, input_zp: int, output_zp: int) -> Scaling:
+    """How TOSA divides a sum by its count: the reciprocal is a little too large, and it rounds once."""
+    bits = (count - 1).bit_length()
+    multiplier = ((2**30 + 1) << bits) // count
+    return Scaling(
+        multiplier=(multiplier,), shift=(30 + bits,), input_zp=input_zp, output_zp=output_zp, double_round=False
+    )
+
+
 def split_factor(factor: np.ndarray | float) -> tuple[np.ndarray, np.ndarray]:
     """The multiplier M and shift S for which M / 2**S is closest to each factor."""
     fraction, exponent = np.frexp(np.asarray(factor, np.float64))

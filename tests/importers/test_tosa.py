@@ -46,6 +46,29 @@ def test_pad_transpose_pool_and_reshape(tmp_path):
 
 
 @pytest.mark.parametrize(
+    "text",
+    [
+        TEXT.replace("@main", "private @other").replace("dense<7>", "dense<0>") + TEXT,
+        TEXT.replace("xi8>) -> tensor<1x4x19x1xi8> {", 'xi8> loc("a(b.py":1:2)) -> tensor<1x4x19x1xi8> {')
+        + '#loc1 = loc(callsite("f" at "g"))',
+    ],
+    ids=["another function", "locations"],
+)
+def test_what_surrounds_the_function_changes_nothing(text, tmp_path):
+    plain, other = (run(each, tmp_path, values=True).outputs for each in (TEXT, text))
+
+    np.testing.assert_equal(other, plain)
+
+
+def test_one_bias_serves_all_channels(tmp_path):
+    twice = TEXT.replace("0x0102FF", "0x0102FF0102FF").replace("<1x1x3x1x", "<2x1x3x1x").replace("4x19x1x", "4x19x2x")
+
+    one, two = (run(each, tmp_path, values=True).outputs["y"] for each in (TEXT, twice))
+
+    np.testing.assert_equal(two, one.repeat(2, axis=3))
+
+
+@pytest.mark.parametrize(
     ("text", "message"),
     [
         (TEXT.replace("tosa.rescale", "tosa.erf"), "m.mlir:9: tosa.erf is not supported"),
@@ -53,8 +76,14 @@ def test_pad_transpose_pool_and_reshape(tmp_path):
         (TEXT.replace("0x0102FF", "0x0102"), "m.mlir:3: this statement is malformed"),
         (TEXT.replace("%x, %w", "%x, %v"), "m.mlir:5: node sums reads v"),
         (TEXT[: TEXT.index("  return")], "truncated"),
+        (TEXT.replace("double_round = true", 'rounding_mode = "SINGLE_ROUND"'), "m.mlir:9: .* attribute rounding_mode"),
+        (TEXT.replace("scale32 = true", "scale32 = false"), "rescale with scale32 = false"),
+        (TEXT.replace("scale32", "input_unsigned = true, scale32"), "rescale with input_unsigned = true"),
+        (TEXT.replace("acc_type = i32", "acc_type = i48"), "conv2d with acc_type = i48"),
+        (TEXT.replace("tosa.rescale", "arith.trunci"), "arith.trunci is not supported"),
+        (TEXT.replace('dense<"0x0102FF">', "dense_resource<w>"), "m.mlir:3: a constant is a dense_resource"),
     ],
-    ids=range(5),
+    ids=range(11),
 )
 def test_a_fault_is_named_with_its_line(text, message, tmp_path):
     with pytest.raises(InputError, match=message):

@@ -82,7 +82,9 @@ def test_any_wrong_value_is_refused_or_harmless(path, kea1, slot, value):
 
 def test_resizing_keeps_the_pool_an_average():
     graph = resized(quantised("mobilenetv1", resolution=64), batch=2, resolution=32)
-    one_pixel, four_pixels = (each.writer["pool"].attrs for each in (graph, quantised("mobilenetv1", resolution=64)))
+    one_pixel, four_pixels = (
+        each.writer["pool"].operator.scaling for each in (graph, quantised("mobilenetv1", resolution=64))
+    )
 
     assert (graph.tensors["input"].shape, graph.tensors["logits"].shape) == ((2, 32, 32, 3), (2, 1000))
-    assert (one_pixel["multiplier"], one_pixel["shift"]) == (four_pixels["multiplier"], four_pixels["shift"] - 2)
+    assert (one_pixel.multiplier, one_pixel.shift[0]) == (four_pixels.multiplier, four_pixels.shift[0] - 2)

@@ -1,56 +1,67 @@
 """Quantised TOSA as text, in the spelling of MLIR 20. Its operators are the Graph's own."""
 
-import json
-import re
-from collections.abc import Iterator
 from math import prod
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from archsim._files import read_text
 from archsim.errors import InputError
+from archsim.workloads.attributes import from_attributes
 from archsim.workloads.builder import GraphBuilder
-from archsim.workloads.graph import Graph, Shape
+from archsim.workloads.dtypes import DType
+from archsim.workloads.graph import Graph, Operator
+from archsim.workloads.importers import tosa_text
 from archsim.workloads.importers.common import UnsupportedError
+from archsim.workloads.importers.tosa_text import Function, Statement, dense, tensor_type
+from archsim.workloads.operators.elementwise import Clamp
+from archsim.workloads.operators.layout import Pad, Reshape, Transpose
+from archsim.workloads.operators.pools import AvgPool2d
+from archsim.workloads.scaling import tosa_average
 
-_NAME = r"%[\w$.-]+"
-_TYPE = r"tensor<[^<>]*>"
-_FUNCTION = re.compile(r"func\.func\s+@([\w$.-]+)\s*\(([^()]*)\)")
-_STATEMENT_START = re.compile(rf"{_NAME}\s*=(?!=)|\b(?:func\.)?return\b")
-_STATEMENT = re.compile(rf'({_NAME})\s*=\s*"?tosa\.(\w+)"?([^{{:]*)(?:\{{(.*)\}}>?)?\s*:([^:]*)', re.S)
-_ATTRIBUTE = re.compile(r"(\w+)\s*=\s*(array<[^>]*>|dense<[^>]*>|[\w.+-]+)")
-_DTYPES = {"i8": "int8", "i32": "int32", "i64": "int64"}
-_PLAIN = (
-    "conv2d",
-    "depthwise_conv2d",
-    "fully_connected",
-    "matmul",
-    "rescale",
-    "add",
-    "sub",
-    "concat",
-    "table",
-    "max_pool2d",
-)
+_WINDOW = ("kernel", "stride", "pad")
+_CONVOLUTION = ("pad", "stride", "dilation", "input_zp", "weight_zp")
+_ATTRIBUTES = {
+    "const": ("value",),
+    "const_shape": ("value",),
+    "conv2d": _CONVOLUTION,
+    "depthwise_conv2d": _CONVOLUTION,
+    "fully_connected": ("input_zp", "weight_zp"),
+    "matmul": ("a_zp", "b_zp"),
+    "rescale": ("input_zp", "output_zp", "multiplier", "shift", "double_round", "per_channel"),
+    "clamp": ("min_int", "max_int"),
+    "add": (),
+    "sub": (),
+    "table": (),
+    "concat": ("axis",),
+    "reshape": ("new_shape",),
+    "transpose": (),
+    "pad": ("input_zp",),
+    "max_pool2d": _WINDOW,
+    "avg_pool2d": (*_WINDOW, "input_zp", "output_zp"),
+}
+"""The operators that are read, with the attributes that each honours."""
+_ONLY_VALUES = {"acc_type": "i32", "scale32": True, "input_unsigned": False, "output_unsigned": False}
+_FOR_FLOATS = ("min_fp", "max_fp", "nan_mode", "local_bound")
+_ZERO_POINTS = ("input_zp", "output_zp", "weight_zp", "a_zp", "b_zp")
+_WITH_BIAS = ("conv2d", "depthwise_conv2d", "fully_connected")
 
 
 def read_tosa(path: Path) -> Graph:
-    text = re.sub(r"//.*", "", read_text(path))
-    if not (function := _FUNCTION.search(text)):
-        raise InputError(f"{path}: has no func.func. Give a TOSA function as text.")
-    builder, line = GraphBuilder(function[1], str(path)), text.count("\n", 0, function.start()) + 1
+    function = _main_function(path)
+    builder, line = GraphBuilder(function.name, str(path)), function.line
     try:
-        for name, kind in re.findall(rf"({_NAME})\s*:\s*({_TYPE})", function[2]):
-            builder.input(name[1:], *_type(kind))
-        for line, statement in _statements(text, function.end()):
+        for name, declared in function.arguments:
+            builder.input(name, *tensor_type(declared))
+        for line, text in function.body:
             builder.origin = f"{path}:{line}"
-            if not statement.startswith("%"):
-                if not statement.rstrip().endswith("}"):
-                    break
-                return builder.finish([name[1:] for name in re.findall(_NAME, statement)], quantised=True)
-            _add(builder, statement)
+            if text.startswith("%"):
+                _add(builder, tosa_text.statement(text))
+                continue
+            returned, closing_brace, _ = text.partition("}")
+            if not closing_brace:
+                break
+            return builder.finish(tosa_text.names_in(returned), quantised=True)
     except InputError:
         raise
     except UnsupportedError as error:
@@ -60,86 +71,92 @@ def read_tosa(path: Path) -> Graph:
     raise InputError(f"{path}:{line}: the function is truncated: it has no return and closing brace. Copy it again.")
 
 
-def _statements(text: str, position: int) -> Iterator[tuple[int, str]]:
-    starts = [match.start() for match in _STATEMENT_START.finditer(text, position)]
-    line, counted = 1, 0
-    for start, end in zip(starts, [*starts[1:], len(text)], strict=False):
-        line, counted = line + text.count("\n", counted, start), start
-        yield line, text[start:end]
+def _main_function(path: Path) -> Function:
+    functions = tosa_text.functions(read_text(path))
+    if not functions:
+        raise InputError(f"{path}: has no func.func. Give a TOSA function as text.")
+    chosen = [function for function in functions if function.name == "main" or len(functions) == 1]
+    if not chosen:
+        raise InputError(f"{path}: has {len(functions)} functions. Call the one to run @main.")
+    return chosen[0]
 
 
-def _type(text: str) -> tuple[Shape, str]:
-    *sizes, element = text.removeprefix("tensor<").removesuffix(">").split("x")
-    if "?" in sizes or "*" in sizes:
-        raise UnsupportedError(f"{text} has an unknown dimension")
-    if element not in _DTYPES or any(int(size) < 1 for size in sizes):
-        raise UnsupportedError(f"the type {text} is not supported")
-    return tuple(map(int, sizes)) or (1,), _DTYPES[element]
-
-
-def _value(text: str) -> Any:
-    if text.startswith("array<"):
-        return [int(number) for number in re.findall(r"[^\s,>]+", text.partition(":")[2])]
-    return int(text) if re.fullmatch(r"[+-]?\d+", text) else {"true": True, "false": False}.get(text, text)
-
-
-def _dense(text: str, shape: Shape, dtype: str) -> np.ndarray:
-    body = text.removeprefix("dense<").removesuffix(">").strip()
-    values = (
-        np.frombuffer(bytes.fromhex(body[3:-1]), dtype) if body.startswith('"0x') else np.array(json.loads(body), dtype)
-    )
-    return np.broadcast_to(values.ravel(), shape) if values.size == 1 else values.reshape(shape)
-
-
-def _add(builder: GraphBuilder, statement: str) -> None:
-    if not (match := _STATEMENT.match(statement)):
-        raise ValueError
-    name, op, operands = match[1][1:], match[2], [each[1:] for each in re.findall(_NAME, match[3])]
-    attrs = {key: _value(text) for key, text in _ATTRIBUTE.findall(match[4] or "")}
-    if op == "const_shape":
-        sizes = np.array(json.loads(attrs["value"][6:-1]))
-        builder.constant(name, sizes.shape, "int64", sizes.view)
+def _add(builder: GraphBuilder, statement: Statement) -> None:
+    _check_supported(statement)
+    if statement.kind == "const_shape":
+        sizes = dense(str(statement.attributes["value"]), DType.INT64)
+        builder.constant(statement.name, sizes.shape, DType.INT64, sizes.view)
         return
-    shape, dtype = _type(re.findall(_TYPE, match[5])[-1])
-    if op == "const":
-        builder.constant(name, shape, dtype, _dense(attrs["value"], shape, dtype).view)
+    shape, dtype = tensor_type(statement.types[-1])
+    if statement.kind == "const":
+        builder.constant(statement.name, shape, dtype, dense(str(statement.attributes["value"]), dtype, shape).view)
         return
-    op, operands, attrs = _translated(builder, op, operands, attrs, dtype)
-    made = builder.tensors[builder.node(op, name, operands, **attrs)]
+    operands = statement.operands[:1] if statement.kind in ("transpose", "pad") else statement.operands
+    if statement.kind in _WITH_BIAS and len(operands) == 3:
+        operands = [*operands[:2], _for_each_channel(builder, operands[2], shape[-1])]
+    made = builder.tensors[builder.node(_operator(builder, statement, dtype), statement.name, operands)]
     if (made.shape, made.dtype) != (shape, dtype):
         raise UnsupportedError(
-            f"{name} comes to {made.dtype} {list(made.shape)}, not the {dtype} {list(shape)} declared"
+            f"{made.name} comes to {made.dtype} {list(made.shape)}, not the {dtype} {list(shape)} declared"
         )
 
 
-def _translated(
-    builder: GraphBuilder, op: str, operands: list[str], attrs: dict[str, Any], dtype: str
-) -> tuple[str, list[str], dict[str, Any]]:
-    def constant(slot: int) -> np.ndarray:
-        if not builder.tensors[operands[slot]].is_constant:
-            raise UnsupportedError(f"tosa.{op} needs {operands[slot]} to be a constant")
-        return builder.tensors[operands[slot]].value
+def _check_supported(statement: Statement) -> None:
+    name = f"{statement.dialect}.{statement.kind}"
+    if statement.dialect != "tosa" or statement.kind not in _ATTRIBUTES:
+        raise UnsupportedError(f"{name} is not supported")
+    for key, value in statement.attributes.items():
+        is_another_dialects = "." in key
+        if key in _ONLY_VALUES:
+            if value != _ONLY_VALUES[key]:
+                raise UnsupportedError(f"{name} with {key} = {str(value).lower()} is not supported")
+        elif key not in (*_ATTRIBUTES[statement.kind], *_FOR_FLOATS) and not is_another_dialects:
+            raise UnsupportedError(f"{name} has the attribute {key}, which is not in the TOSA of MLIR 20")
 
-    attrs = {"input_zp": 0, "weight_zp": 0, "a_zp": 0, "b_zp": 0, "output_zp": 0, "out_dtype": dtype, **attrs}
-    if op == "rescale" and (not attrs.get("scale32") or attrs.get("input_unsigned") or attrs.get("output_unsigned")):
-        raise UnsupportedError("tosa.rescale is supported only signed and with scale32")
-    match op:
+
+def _for_each_channel(builder: GraphBuilder, name: str, channels: int) -> str:
+    """One bias may serve all channels."""
+    bias = builder.tensors.get(name)
+    if bias and bias.is_constant and bias.size == 1 and channels > 1:
+        return builder.literal(name, bias.value.repeat(channels))
+    return name
+
+
+def _operator(builder: GraphBuilder, statement: Statement, dtype: DType) -> Operator:
+    def constant(slot: int) -> np.ndarray:
+        tensor = builder.tensors[statement.operands[slot]]
+        if not tensor.is_constant:
+            raise UnsupportedError(f"tosa.{statement.kind} needs {tensor.name} to be a constant")
+        return tensor.value
+
+    def integers(key: str) -> tuple[int, ...]:
+        return tuple(map(int, np.ravel(np.array(attributes[key]))))
+
+    def integer(key: str) -> int:
+        (value,) = integers(key)
+        return value
+
+    attributes = dict.fromkeys(_ZERO_POINTS, 0) | {"out_dtype": dtype} | statement.attributes
+    match statement.kind:
         case "clamp":
-            return op, operands, {"min_val": attrs["min_int"], "max_val": attrs["max_int"]}
+            return Clamp(integer("min_int"), integer("max_int"))
         case "reshape":
-            sizes = attrs["new_shape"]
-            rest = builder.tensors[operands[0]].size // -prod(sizes)
-            return op, operands, {"new_shape": [rest if size == -1 else size for size in sizes]}
+            sizes = integers("new_shape")
+            rest = builder.tensors[statement.operands[0]].size // abs(prod(sizes))
+            return Reshape(tuple(rest if size == -1 else size for size in sizes) or (1,))
         case "transpose":
-            return op, operands[:1], {"perms": constant(1).tolist()}
+            return Transpose(tuple(constant(1).tolist()))
         case "pad":
-            fill = constant(2).item() if len(operands) > 2 else attrs["input_zp"]
-            return op, operands[:1], {"padding": constant(1).reshape(-1, 2).tolist(), "pad_const": fill}
-        case "avg_pool2d" if not any(attrs["pad"]):
-            # TOSA's reciprocal is a little above 1 / count, and it rounds once.
-            bits = (prod(attrs["kernel"]) - 1).bit_length()
-            scaling = {"multiplier": ((2**30 + 1) << bits) // prod(attrs["kernel"]), "shift": 30 + bits}
-            return op, operands, attrs | scaling | {"double_round": False}
-        case _ if op in _PLAIN:
-            return op, operands, {"channel_axis": -1, **attrs}
-    raise UnsupportedError(f"tosa.{op}{' with padding' * (op == 'avg_pool2d')} is not supported")
+            fill = constant(2).item() if len(statement.operands) > 2 else integer("input_zp")
+            rank = len(builder.shape(statement.operands[0]))
+            cells = np.broadcast_to(constant(1).ravel(), 2 * rank)  # one value may stand for all
+            return Pad(tuple(map(tuple, cells.reshape(rank, 2).tolist())), fill)
+        case "avg_pool2d":
+            if any(integers("pad")):
+                raise UnsupportedError("tosa.avg_pool2d with padding is not supported")
+            scaling = tosa_average(prod(integers("kernel")), integer("input_zp"), integer("output_zp"))
+            return AvgPool2d(kernel=integers("kernel"), stride=integers("stride"), scaling=scaling)
+    try:
+        return from_attributes(statement.kind, attributes, needed=("pad", "stride", "dilation", "double_round"))
+    except ValueError as error:
+        raise UnsupportedError(f"tosa.{statement.kind} {error}") from None

@@ -1,0 +1,157 @@
+"""Reads a .tflite flatbuffer into plain objects."""
+
+import re
+import struct
+from math import prod
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from archsim._files import read_bytes
+from archsim.errors import InputError, optional_module
+from archsim.workloads.dtypes import DType, Quant
+from archsim.workloads.graph import Shape
+
+DAMAGE = (struct.error, LookupError, ValueError, TypeError, AttributeError, ArithmeticError)
+"""What comes of offsets that lead nowhere, and of sizes that make no sense."""
+_Generated = Any
+"""The tflite package, or one of its tables. It is generated from the schema, without types."""
+
+
+class FileTensor(NamedTuple):
+    name: str
+    shape: Shape
+    dtype: str
+    """In lower case. It may be one that archsim has no DType for."""
+    scales: np.ndarray
+    zero_points: np.ndarray
+    channel_axis: int
+    """The axis that several scales run along."""
+    data: np.ndarray | None
+    unsized_axes: tuple[int, ...]
+    """Those after the batch that the file leaves open."""
+
+    @property
+    def is_unsigned(self) -> bool:
+        return self.dtype == DType.UINT8
+
+    @property
+    def quant(self) -> Quant | None:
+        """Of the whole tensor, or of its first channel."""
+        if self.dtype == DType.FLOAT32 or not len(self.scales) or not self.scales[0] > 0:
+            return None
+        return Quant(float(self.scales[0]), int(self.zero_points[0]) if len(self.zero_points) else 0)
+
+
+class FileOperator(NamedTuple):
+    kind: str
+    inputs: list[int]
+    outputs: list[int]
+    options: dict[str, np.ndarray]
+    """By their names in the schema. Each is a number or a vector."""
+
+
+class TfliteFile(NamedTuple):
+    """The first subgraph. Operators name tensors by index, and an absent operand is -1."""
+
+    tensors: list[FileTensor]
+    operators: list[FileOperator]
+    inputs: list[int]
+    outputs: list[int]
+    subgraphs: int
+
+
+def read_file(path: Path) -> TfliteFile:
+    tflite, data = optional_module("tflite", "tflite"), read_bytes(path)
+    if data[4:8] != b"TFL3":
+        raise InputError(f"{path}: this is not a TFLite model. Copy or export it again.")
+    try:
+        model = tflite.Model.GetRootAs(data, 0)
+        graph = model.Subgraphs(0)
+        tensors = [_tensor(tflite, model, graph.Tensors(index), data) for index in range(graph.TensorsLength())]
+        return TfliteFile(
+            _named_apart(tensors),
+            [_operator(tflite, model, graph.Operators(index)) for index in range(graph.OperatorsLength())],
+            _vector(graph.InputsAsNumpy()).tolist(),
+            _vector(graph.OutputsAsNumpy()).tolist(),
+            model.SubgraphsLength(),
+        )
+    except DAMAGE:
+        raise InputError(f"{path}: the model is truncated or corrupted. Copy or export it again.") from None
+
+
+def _named_apart(tensors: list[FileTensor]) -> list[FileTensor]:
+    """A file need not name its tensors, nor name them differently."""
+    by_name: dict[str, FileTensor] = {}
+    for index, tensor in enumerate(tensors):
+        name = wanted = tensor.name or f"tensor{index}"
+        number = 1
+        while name in by_name:
+            number += 1
+            name = f"{wanted}#{number}"
+        by_name[name] = tensor._replace(name=name)
+    return list(by_name.values())
+
+
+def _vector(read: object) -> np.ndarray:
+    return read if isinstance(read, np.ndarray) else np.zeros(0, np.int32)  # an absent vector reads as 0
+
+
+def _name_of(value: int, enumeration: type) -> str:
+    return next((name for name, each in vars(enumeration).items() if each == value and name[0] != "_"), f"#{value}")
+
+
+def _tensor(tflite: _Generated, model: _Generated, tensor: _Generated, file: bytes) -> FileTensor:
+    shape, dtype = tuple(_vector(tensor.ShapeAsNumpy()).tolist()), _name_of(tensor.Type(), tflite.TensorType).lower()
+    raw, values = _bytes_of(model.Buffers(tensor.Buffer()), file), None
+    if raw and tensor.Sparsity() is None:
+        if dtype == DType.INT4:
+            packed, dtype = np.frombuffer(raw, np.int8), DType.INT8
+            low, high = packed << 4 >> 4, packed >> 4
+            values = np.column_stack([low, high]).ravel()[: prod(shape)].reshape(shape)
+        elif dtype in np.sctypeDict:
+            values = np.frombuffer(raw, dtype).reshape(shape)
+    quantisation, signature = tensor.Quantization(), _vector(tensor.ShapeSignatureAsNumpy())
+    return FileTensor(
+        name=(tensor.Name() or b"").decode(errors="replace"),
+        shape=shape,
+        dtype=dtype,
+        scales=_vector(quantisation and quantisation.ScaleAsNumpy()).astype(np.float64),
+        zero_points=_vector(quantisation and quantisation.ZeroPointAsNumpy()).astype(np.int64),
+        channel_axis=quantisation.QuantizedDimension() if quantisation else 0,
+        data=values,
+        unsized_axes=tuple(axis for axis in range(1, len(signature)) if signature[axis] < 0 and shape[axis] == 1),
+    )
+
+
+def _bytes_of(buffer: _Generated, file: bytes) -> bytes:
+    if buffer.DataLength():
+        return buffer.DataAsNumpy().tobytes()
+    start = buffer.Offset()  # a large model keeps its data after the flatbuffer; 1 is a placeholder
+    return file[start : start + buffer.Size()] if start > 1 else b""
+
+
+def _operator(tflite: _Generated, model: _Generated, operator: _Generated) -> FileOperator:
+    code = model.OperatorCodes(operator.OpcodeIndex())
+    kind = _name_of(max(code.BuiltinCode(), code.DeprecatedBuiltinCode()), tflite.BuiltinOperator)
+    if kind == "CUSTOM":
+        kind = f"custom operator {(code.CustomCode() or b'').decode(errors='replace')}"
+    inputs, outputs = _vector(operator.InputsAsNumpy()).tolist(), _vector(operator.OutputsAsNumpy()).tolist()
+    return FileOperator(kind, inputs, outputs, _options(tflite, operator))
+
+
+def _options(tflite: _Generated, operator: _Generated) -> dict[str, np.ndarray]:
+    stored = operator.BuiltinOptions()
+    table_class = getattr(tflite, _name_of(operator.BuiltinOptionsType(), tflite.BuiltinOptions), None)
+    if not (stored and table_class):
+        return {}
+    table, options = table_class(), {}
+    table.Init(stored.Bytes, stored.Pos)
+    for getter, member in vars(table_class).items():
+        takes_only_self = hasattr(member, "__code__") and member.__code__.co_argcount == 1
+        if takes_only_self and not getter.endswith(("Length", "IsNone")):
+            key = re.sub(r"(?<!^)(?=[A-Z])", "_", getter.removesuffix("AsNumpy")).lower()
+            if not getattr(table, getter.removesuffix("AsNumpy") + "IsNone", bool)():
+                options[key] = np.asarray(member(table))
+    return options
