@@ -65,11 +65,15 @@ def tanh(a: np.ndarray) -> np.ndarray:
     return np.sign(a) * size
 
 
+def softmax_powers(gap: np.ndarray, multiplier: int, left_shift: int) -> np.ndarray:
+    """The exponential of each value's gap below its row's largest. A gap too wide for Q5.26 gives 0."""
+    counts = gap >= -((31 << 26) >> left_shift)
+    return exp_of_negative(high((gap * counts) << left_shift, multiplier), 5) * counts
+
+
 def softmax(x: np.ndarray, multiplier: int, left_shift: int) -> np.ndarray:
     """Along the last axis, to int8 with a scale of 1/256."""
-    gap = x.astype(np.int64) - x.max(-1, keepdims=True)
-    counts = gap >= -((31 << 26) >> left_shift)
-    powers = exp_of_negative(high((gap * counts) << left_shift, multiplier), 5) * counts
+    powers = softmax_powers(x.astype(np.int64) - x.max(-1, keepdims=True), multiplier, left_shift)
     total = halve(powers, 12).sum(-1, keepdims=True)
     length = np.frexp(total)[1].astype(np.int64)
     reciprocal = _saturated(

@@ -20,7 +20,7 @@ from archsim.workloads.operators.checks import (
 from archsim.workloads.operators.sums import Window, as_sums, centred, is_float
 from archsim.workloads.scaling import Scaling
 
-_FRACTION_BITS = 10
+FRACTION_BITS = 10
 """Of the weights with which TFLite interpolates integers."""
 
 
@@ -54,10 +54,16 @@ class Pool(Operator):
         return TensorType((*self._window.positions(x), x.shape[3]), x.dtype)
 
     @property
+    def always_meets_image(self) -> bool:
+        """Whether the padding is too thin for any window to lie wholly in it."""
+        height, width = self.kernel
+        return max(self.pad[:2]) < height and max(self.pad[2:]) < width
+
+    @property
     def _window(self) -> Window:
         return Window(self.kernel, self.pad, self.stride)
 
-    def _window_sums(self, x: np.ndarray) -> np.ndarray:
+    def window_sums(self, x: np.ndarray) -> np.ndarray:
         return reduce(np.add, (seen for _, _, seen in self._window.taps(x)))
 
 
@@ -86,7 +92,7 @@ class AvgPool2d(Pool):
 
     def reference(self, inputs: Sequence[np.ndarray]) -> np.ndarray:
         x = centred(inputs[0], self.scaling.input_zp if self.scaling else 0)
-        return _mean(self._window_sums(x), prod(self.kernel), self.scaling)
+        return _mean(self.window_sums(x), prod(self.kernel), self.scaling)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -99,15 +105,14 @@ class PaddedAvgPool2d(Pool):
 
     def result_type(self, inputs: Sequence[Tensor]) -> TensorType:
         result = super().result_type(inputs)
-        height, width = self.kernel
-        require(max(self.pad[:2]) < height and max(self.pad[2:]) < width, "has windows of only padding")
+        require(self.always_meets_image, "has windows of only padding")
         whole("offset", self.offset, (0, 128))
         return result
 
     def reference(self, inputs: Sequence[np.ndarray]) -> np.ndarray:
         (x,) = inputs
         values = x if is_float(x) else x.astype(np.int64) + self.offset
-        total, count = self._window_sums(values), self._window_sums(np.ones_like(values))
+        total, count = self.window_sums(values), self.window_sums(np.ones_like(values))
         if is_float(x):
             return total / count
         rounded = np.sign(total) * ((np.abs(total) + count // 2) // count)
@@ -151,19 +156,24 @@ class Resize(Operator):
 
     def reference(self, inputs: Sequence[np.ndarray]) -> np.ndarray:
         (x,) = inputs
-        one = 1 if is_float(x) else 2**_FRACTION_BITS
+        one = 1 if is_float(x) else 2**FRACTION_BITS
         total = x if is_float(x) else x.astype(np.int64)
         for axis, size in zip((1, 2), self.size, strict=True):
-            sources = self._sources(x.shape[axis], size, one)
-            lower = np.maximum(sources // one, 0).astype(np.int64)
-            upper = np.ceil(sources / one).clip(0, x.shape[axis] - 1).astype(np.int64)
+            lower, upper, weights = self.neighbours(x.shape[axis], size, one)
             later_axes = tuple(range(1, x.ndim - axis))
-            weight = np.expand_dims(sources - lower * one, later_axes)
-            total = total.take(lower, axis, mode="clip") * (one - weight) + total.take(upper, axis) * weight
+            weight = np.expand_dims(weights, later_axes)
+            total = total.take(lower, axis) * (one - weight) + total.take(upper, axis) * weight
         if not is_float(x):
             both_axes = one * one
             total = np.sign(total) * ((np.abs(total) + both_axes // 2) // both_axes)
         return total.astype(x.dtype)
+
+    def neighbours(self, old: int, new: int, one: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Along one axis: the old pixels below and above each new one, and the upper one's weight out of `one`."""
+        sources = self._sources(old, new, one)
+        lower = np.maximum(sources // one, 0).astype(np.int64)
+        upper = np.ceil(sources / one).clip(0, old - 1).astype(np.int64)
+        return np.minimum(lower, old - 1), upper, sources - lower * one
 
     def _sources(self, old: int, new: int, one: int) -> np.ndarray:
         """Where each new pixel lies among the old ones, which are `one` apart."""
