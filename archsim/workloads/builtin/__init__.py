@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from archsim.config.machine import Section
-from archsim.workloads.builtin import llama, single, speech, transformers, vision
+from archsim.workloads.builtin import efficientnet, llama, single, speech, transformers, vision, yolo
 from archsim.workloads.builtin.blocks import Text
 from archsim.workloads.graph import Graph
 
@@ -20,6 +20,8 @@ BUILTINS = {
     "mobilenetv2": Builtin(vision.Classifier, vision.mobilenetv2),
     "resnet18": Builtin(vision.Classifier, vision.resnet18),
     "resnet50": Builtin(vision.Classifier, vision.resnet50),
+    "efficientnet_b0": Builtin(vision.Classifier, efficientnet.efficientnet_b0),
+    "yolov8n": Builtin(yolo.Detector, yolo.yolov8n),
     "vit_tiny": Builtin(vision.Classifier, transformers.vit_tiny),
     "bert_base": Builtin(Text, transformers.bert_base),
     "conformer": Builtin(speech.Conformer, speech.conformer),
