@@ -10,7 +10,7 @@ from archsim.workloads.graph import Graph
 from archsim.workloads.operators.elementwise import Mul
 from archsim.workloads.operators.pools import GlobalAvgPool
 
-_KEPT_BY_GATE = 0.55
+_KEPT_BY_GATE = 0.48
 """Of a standard deviation. Seeded gates lie around a half."""
 
 

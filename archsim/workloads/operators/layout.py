@@ -92,7 +92,7 @@ class Pad(Operator):
     def result_type(self, inputs: Sequence[Tensor]) -> TensorType:
         x = only(inputs)
         whole("padding", self.padding, NOT_NEGATIVE, (len(x.shape), 2))
-        if x.dtype is DType.FLOAT32:
+        if x.dtype.is_float:
             require(isinstance(self.pad_const, Real), "needs pad_const to be a number")
         else:
             whole("pad_const", self.pad_const, x.dtype.limits)

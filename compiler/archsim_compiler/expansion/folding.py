@@ -22,7 +22,7 @@ def fold_constants(graph: Graph) -> Graph:
         if not all(tensor.is_constant for tensor in known):
             nodes.append(node._replace(inputs=inputs))
             continue
-        folded = _folded(node, known, tensors[node.output])
+        folded = as_constant(node, known, tensors[node.output])
         is_weights = any(_widens_on_load(graph, node.output, reader, 1) for reader in graph.readers[node.output])
         if is_weights or node.output in graph.outputs:
             nodes.append(node._replace(inputs=inputs))
@@ -32,7 +32,7 @@ def fold_constants(graph: Graph) -> Graph:
     return replace(graph, tensors=tensors, nodes=tuple(nodes))
 
 
-def _folded(node: Node, operands: Sequence[Tensor], result: Tensor) -> Tensor:
+def as_constant(node: Node, operands: Sequence[Tensor], result: Tensor) -> Tensor:
     return replace(result, make_value=lambda: node.operator.reference([tensor.value for tensor in operands]))
 
 

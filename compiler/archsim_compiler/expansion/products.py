@@ -27,9 +27,7 @@ def weighted(out: Rewriter, product: Weighted, node: Node) -> str | None:
     return _plain(out, product, x, weights, bias, followers=_followers(out, node))
 
 
-def _plain(
-    out: Rewriter, product: Weighted, x: str, weights: str, bias: str, followers: tuple[Node, ...] = ()
-) -> str:
+def _plain(out: Rewriter, product: Weighted, x: str, weights: str, bias: str, followers: tuple[Node, ...] = ()) -> str:
     if isinstance(product, DepthwiseConv2d):
         height, width, _, multiplier = out.shape(weights)
         if multiplier > 1:

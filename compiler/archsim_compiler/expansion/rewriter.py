@@ -12,6 +12,7 @@ from archsim.workloads.operators.conversions import Cast, Rescale
 from archsim.workloads.operators.elementwise import Arithmetic
 from archsim.workloads.operators.layout import Reshape, Slice
 from archsim.workloads.scaling import Scaling
+from archsim_compiler.expansion.folding import as_constant
 
 
 class Rewriter:
@@ -84,7 +85,10 @@ class Rewriter:
         if kept == range(self.shape(x)[axis]):
             return x
         ranges[axis] = (kept[0], kept[-1] + 1, kept.step)
-        return self.add(Slice(tuple(ranges)), x)
+        part = self.add(Slice(tuple(ranges)), x)
+        if self._tensors[x].is_constant:  # at once, since some operators take only constants
+            self._tensors[part] = as_constant(self._nodes.pop(), [self._tensors[x]], self._tensors[part])
+        return part
 
     def rescale(self, x: str, multiplier: int, shift: int, dtype: DType, zero_point: int = 0) -> str:
         """`x * multiplier / 2**shift + zero_point`, rounded once with ties upwards, and saturated."""
