@@ -71,10 +71,15 @@ class Pool(Operator):
 class MaxPool2d(Pool):
     kind = "max_pool2d"
 
+    def result_type(self, inputs: Sequence[Tensor]) -> TensorType:
+        (x,) = operands(inputs, (None, 4))
+        require(x.dtype.is_float or x.dtype is DType.INT8, f"needs {x.name} as int8 or a float, not {x.dtype}")
+        return TensorType((*self._window.positions(x), x.shape[3]), x.dtype)
+
     def reference(self, inputs: Sequence[np.ndarray]) -> np.ndarray:
         (x,) = inputs
-        border = -np.inf if is_float(x) else -128
-        return reduce(np.maximum, (seen for _, _, seen in self._window.taps(x, border)))
+        values, border = (x, -128) if x.dtype == np.int8 else (x.astype(np.float32, copy=False), -np.inf)
+        return reduce(np.maximum, (seen for _, _, seen in self._window.taps(values, border))).astype(x.dtype)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -170,12 +175,12 @@ class Resize(Operator):
 
     def neighbours(self, old: int, new: int, one: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Along one axis: the old pixels below and above each new one, and the upper one's weight out of `one`."""
-        sources = self._sources(old, new, one)
+        sources = self.sources(old, new, one)
         lower = np.maximum(sources // one, 0).astype(np.int64)
         upper = np.ceil(sources / one).clip(0, old - 1).astype(np.int64)
         return np.minimum(lower, old - 1), upper, sources - lower * one
 
-    def _sources(self, old: int, new: int, one: int) -> np.ndarray:
+    def sources(self, old: int, new: int, one: int) -> np.ndarray:
         """Where each new pixel lies among the old ones, which are `one` apart."""
         pixels = np.arange(new)
         if self.grid == "corners" and new > 1:

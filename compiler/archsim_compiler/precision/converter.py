@@ -249,7 +249,9 @@ class Converter:
         emit, operator, x = self._emit, node.operator, self._real(node.inputs[0])
         if node.output in self._uses.attention_weights:
             assert x.factor
-            rows = emit.node(Reshape((*operator.new_shape[:-1], 1)), x.factor) if isinstance(operator, Reshape) else None
+            rows = (
+                emit.node(Reshape((*operator.new_shape[:-1], 1)), x.factor) if isinstance(operator, Reshape) else None
+            )
             return Real(emit.node(operator, x.tensor), factor=rows or x.factor)
         if isinstance(operator, Pad) and operator.pad_const and not (x.form and x.form.owner):
             # Only a scale that was calibrated on the result is sure to hold the border.

@@ -31,7 +31,9 @@ def average(emit: Emitter, pool: Average, x: Real) -> Real:
     shape = (*pool.kernel, channels, 1)
     ones = emit.constant("ones", shape, dtype, lambda: np.ones(shape, dtype.numpy))
     no_bias = emit.zeros(channels, DType.FLOAT32 if dtype.is_float else DType.INT32)
-    sums = Real(emit.node(DepthwiseConv2d(input_zp=zero_point, pad=pool.pad, stride=pool.stride), x.tensor, ones, no_bias))
+    sums = Real(
+        emit.node(DepthwiseConv2d(input_zp=zero_point, pad=pool.pad, stride=pool.stride), x.tensor, ones, no_bias)
+    )
     if not any(pool.pad):
         return emit.scaled(sums, scale / prod(pool.kernel))
     taps = Window(pool.kernel, pool.pad, pool.stride).taps(np.ones((1, height, width, 1), np.float32))
