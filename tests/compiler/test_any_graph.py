@@ -16,7 +16,8 @@ from archsim.config.loader import load_machine
 from archsim.isa.kea1.validate import validate
 from archsim.plan import CompileOptions, HostStep
 from archsim_compiler.kea1 import compile_graph, refine
-from archsim_compiler.kea1.search import attempt, candidate_of
+from archsim_compiler.kea1.ladder import candidate_of
+from archsim_compiler.kea1.search import attempt
 from archsim_compiler.kea1.shortage import NoRoomError
 from random_graphs import RandomGraph, random_machine, with_delays
 from reference import FULL, needs_full_data

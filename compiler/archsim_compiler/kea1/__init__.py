@@ -7,7 +7,8 @@
     scheduling.schedule.schedule  Tasks -> Schedules, one for each program
     scheduling.emit.emit          Schedules -> programs
 
-`search` and `refine` run the middle four for each tiling that they try, and keep the best Schedules.
+Every segment is mapped, by its `Ladder`, before any is lowered. `search` and `refine` then lower and schedule one
+candidate after another, and keep the best.
 """
 
 from dataclasses import replace
@@ -23,6 +24,7 @@ from archsim.workloads.operators import macs
 from archsim_compiler.kea1 import refine, search
 from archsim_compiler.kea1.cores import share_of_each
 from archsim_compiler.kea1.kernels import Segment
+from archsim_compiler.kea1.ladder import ladders_of
 from archsim_compiler.kea1.mapping.fusion import Fusion
 from archsim_compiler.kea1.matching import match
 from archsim_compiler.kea1.scheduling.emit import emit
@@ -68,8 +70,9 @@ def _steps(
     parts: list[Segment | HostStep], machine: Kea1, copies: int, options: CompileOptions, progress: Progress | None
 ) -> list[Program | HostStep]:
     """Each segment becomes one program or more, which `copies` cores run."""
-    segments = [part for part in parts if isinstance(part, Segment)]
-    trials, done = refine.TRIALS[options.effort] * len(segments), count(1)
+    fusions = [Fusion(part, machine, options.fusion) for part in parts if isinstance(part, Segment)]
+    ladders = {ladder.fusion.segment: ladder for ladder in ladders_of(fusions, copies, options)}
+    trials, done = refine.TRIALS[options.effort] * len(ladders), count(1)
 
     def on_trial() -> None:
         if progress:
@@ -80,8 +83,8 @@ def _steps(
         if isinstance(part, HostStep):
             steps.append(part)
             continue
-        fusion = Fusion(part, machine, options.fusion)
-        best = refine.improve(fusion, options, search.first_fit(fusion, options), on_trial)
+        ladder = ladders[part]
+        best = refine.improve(ladder.fusion, options, search.first_fit(ladder, options), on_trial)
         with search.collector_paused():
             programs = emit(part, best.endpoints, best.schedules, machine)
         steps += [program.annotated(cores=copies) for program in programs] if copies > 1 else programs

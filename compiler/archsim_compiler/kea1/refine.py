@@ -6,12 +6,13 @@ from random import Random
 from typing import Any
 
 from archsim.plan import CompileOptions
+from archsim_compiler.kea1.ladder import Candidate, candidate_of
 from archsim_compiler.kea1.lowering.tasks import COMPUTE_UNITS
 from archsim_compiler.kea1.mapping import estimates
 from archsim_compiler.kea1.mapping.fusion import Fusion
 from archsim_compiler.kea1.mapping.settings import Settings, Tilings, runs_of
 from archsim_compiler.kea1.mapping.tiling import shared_with_dwu, tile
-from archsim_compiler.kea1.search import Candidate, Trial, attempt, candidate_of
+from archsim_compiler.kea1.search import Trial, attempt
 from archsim_compiler.kea1.shortage import NoRoomError
 
 TRIALS = {1: 0, 2: 40, 3: 400}

@@ -1,31 +1,18 @@
-"""Tries mappings of a segment, down a ladder of fallbacks until one fits."""
+"""Lowers and schedules a segment's candidate mappings, and judges them by the scheduler's model of time."""
 
 import gc
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
-from archsim.config.kea1 import INSTRUCTION_BYTES, MOST_INSTRUCTIONS
-from archsim.errors import CompileError
 from archsim.plan import CompileOptions
+from archsim_compiler.kea1.ladder import RUNGS, Candidate, Ladder, candidate_of
 from archsim_compiler.kea1.lowering.lower import lower
 from archsim_compiler.kea1.lowering.tasks import COMPUTE_UNITS, Buffer
-from archsim_compiler.kea1.mapping import estimates
-from archsim_compiler.kea1.mapping.fusion import Fusion
-from archsim_compiler.kea1.mapping.mapper import map_segment
-from archsim_compiler.kea1.mapping.mappings import MappedSegment
-from archsim_compiler.kea1.mapping.settings import Settings, Tilings
+from archsim_compiler.kea1.mapping.settings import Settings
 from archsim_compiler.kea1.mapping.tiling import tile
-from archsim_compiler.kea1.scheduling.schedule import Schedule, schedule
+from archsim_compiler.kea1.scheduling.schedule import Schedule, imem_shortage, schedule
 from archsim_compiler.kea1.shortage import NoRoomError
-
-_LADDER = (
-    Settings(),
-    Settings(room=1 / 2, streams=False),
-    Settings(streams=False, engines=1),
-    *(Settings(room=room, streams=False, engines=1) for room in (1 / 4, 1 / 16, 1 / 256)),
-)
-"""Spills and further programs need no rung: the scheduler turns to them by itself."""
 
 _SECOND_OPINIONS = (
     Settings(carry_bias=0.5, vpu_backlog=2.7, instruction_price=1, largest_buffer=1 / 8, run_ahead_fill=0.8),
@@ -39,14 +26,6 @@ _DISAPPOINTING, _FEW_JOBS = 1.15, 12_000
 _TRAFFIC_PRICE, _INSTRUCTION_PRICE, _SPLIT_PRICE = 0.03, 0.5, 0.01
 
 
-class Candidate(NamedTuple):
-    """A segment's mappings, and the choices that they follow from."""
-
-    settings: Settings
-    tilings: Tilings
-    mapped: MappedSegment
-
-
 class Trial(NamedTuple):
     candidate: Candidate
     endpoints: dict[str, Buffer]
@@ -57,14 +36,10 @@ class Trial(NamedTuple):
     cost: float
 
 
-def candidate_of(fusion: Fusion, settings: Settings, tilings: Tilings) -> Candidate:
-    return Candidate(settings, tilings, map_segment(fusion, tilings, settings))
-
-
-def first_fit(fusion: Fusion, options: CompileOptions) -> Trial:
-    best = _down_the_ladder(fusion, options)
+def first_fit(ladder: Ladder, options: CompileOptions) -> Trial:
+    fusion, best = ladder.fusion, _down_the_ladder(ladder, options)
     is_quick = sum(len(each.jobs) for each in best.schedules) <= _FEW_JOBS
-    if is_quick and best.candidate.settings == _LADDER[0] and best.cycles > _DISAPPOINTING * best.busiest:
+    if is_quick and best.candidate.settings == RUNGS[0] and best.cycles > _DISAPPOINTING * best.busiest:
         for settings in _SECOND_OPINIONS:
             with suppress(NoRoomError):
                 other = attempt(candidate_of(fusion, settings, tile(fusion, settings)), options)
@@ -72,22 +47,13 @@ def first_fit(fusion: Fusion, options: CompileOptions) -> Trial:
     return best
 
 
-def _down_the_ladder(fusion: Fusion, options: CompileOptions) -> Trial:
-    cause = ""
-    for settings in _LADDER:
-        tilings = tile(fusion, settings)
-        costs = (estimates.estimate(fusion, *each) for each in zip(fusion.chains, tilings, strict=True))
-        if (instructions := sum(cost.instructions for cost in costs)) > MOST_INSTRUCTIONS:
-            cause = cause or (
-                f"it takes about {instructions:.2g} instructions, and the compiler stops at "
-                f"{MOST_INSTRUCTIONS:,}. `archsim estimate` gives bounds for any size"
-            )
-            break
+def _down_the_ladder(ladder: Ladder, options: CompileOptions) -> Trial:
+    while True:
         try:
-            return attempt(candidate_of(fusion, settings, tilings), options)
+            return attempt(ladder.candidate, options)
         except NoRoomError as error:
-            cause = str(error)
-    raise CompileError(f"{fusion.segment.graph.name} does not fit {fusion.machine.name}: {cause}.")
+            shortage = error.with_traceback(None)  # which would keep all the tasks alive
+        ladder.reject(shortage)
 
 
 @contextmanager
@@ -112,20 +78,19 @@ def attempt(candidate: Candidate, options: CompileOptions) -> Trial:
     rough_length = sum(job.count for task in tasks for job in task.jobs) + 3 * len(tasks)
     budget = None if rough_length < capacity else roomy
     while True:  # semaphores are counted only at the end, so an overlong program is cut again
-        schedules = schedule(tasks, machine, options, candidate.settings, budget)
+        schedules = []
+        for each in schedule(tasks, machine, options, candidate.settings, budget):
+            if each.length <= capacity and len(each.events) > machine.dispatch.events:
+                layer = each.jobs[-1].kernel.name
+                raise NoRoomError(layer, "the dispatcher", len(each.events), machine.dispatch.events, "events")
+            schedules.append(each)
         longest = max(schedules, key=lambda each: each.length)
         if longest.length <= capacity:
-            break
+            return _judged(candidate, endpoints, schedules)
         if budget and budget < capacity // 4:
-            needed = INSTRUCTION_BYTES * longest.length
-            raise NoRoomError(longest.jobs[-1].kernel.name, "IMEM", needed, machine.imem.size)
+            raise imem_shortage(longest.jobs[-1], longest.length, machine)
         budget = int(0.95 * budget * capacity / longest.length) if budget else roomy
         tasks, endpoints = lower(candidate.mapped)  # scheduling uses its tasks up
-    for each in schedules:
-        if len(each.events) > machine.dispatch.events:
-            layer = each.jobs[-1].kernel.name
-            raise NoRoomError(layer, "the dispatcher", len(each.events), machine.dispatch.events, "events")
-    return _judged(candidate, endpoints, schedules)
 
 
 def _judged(candidate: Candidate, endpoints: dict[str, Buffer], schedules: list[Schedule]) -> Trial:

@@ -1,7 +1,7 @@
 """Walks a segment's mappings, and has each chunk of each band lowered by its method."""
 
 from collections.abc import Callable, Iterator
-from itertools import product
+from itertools import islice, product
 from typing import NamedTuple
 
 from archsim.isa.kea1.fields import Space
@@ -11,7 +11,7 @@ from archsim_compiler.kea1.lowering.in_dram import Fetched, Home
 from archsim_compiler.kea1.lowering.on_chip import Blocks, Frames
 from archsim_compiler.kea1.lowering.site import Site
 from archsim_compiler.kea1.lowering.tasks import Buffer, Job, Task, TaskList
-from archsim_compiler.kea1.mapping.mappings import Chunk, MappedSegment, Method
+from archsim_compiler.kea1.mapping.mappings import Chunk, MappedSegment, Mapping, Method
 from archsim_compiler.kea1.mapping.order import visits
 
 _LOWERINGS: dict[Method, Callable[[Site, Box, Chunk], Iterator[list[Job]]]] = {
@@ -38,15 +38,35 @@ class Lowered(NamedTuple):
 
 def lower(mapped: MappedSegment) -> Lowered:
     tasks = TaskList(mapped.machine)
-    homes, endpoints = _place_in_dram(mapped, tasks)
-    sites = _sites(mapped, tasks, homes)
+    tensors = _Tensors(mapped, tasks)
+    sites = {name: tensors.site(mapping) for name, mapping in mapped.mappings.items()}
     chains = [[sites[mapping.kernel.output] for mapping in chain] for chain in mapped.chains]
     streamed = {site.kernel.inputs[0]: site for site in sites.values() if site.mapping.inputs[0].streamed}
     for index, image, band in visits(mapped):
         chain = chains[index]
         for jobs in _lower_band(chain, image, band, streamed.get(chain[-1].kernel.output)):
             tasks.add(jobs)
-    return Lowered(tasks.tasks, endpoints)
+    ends = {*mapped.segment.inputs, *mapped.segment.outputs}
+    buffers = (home.buffer for name in mapped.segment.readers for home in tensors.homes(name))
+    return Lowered(tasks.tasks, {buffer.name: buffer for buffer in buffers if buffer.name in ends})
+
+
+def sample(mapped: MappedSegment, output: str) -> list[Task]:
+    """A few of one kernel's tasks, where they are likely to be largest: the first tile of some corners of its loops."""
+    tasks, mapping = TaskList(mapped.machine), mapped.mappings[output]
+    site = _Tensors(mapped, tasks).site(mapping)
+    for rows, cols, chunk in product(_corners(mapping.bands), _corners(mapping.columns), mapping.chunks[:1]):
+        lowered = _LOWERINGS[chunk.method](site, Box(0, rows, cols, chunk.channels), chunk)
+        for jobs in islice(lowered, None if chunk.method is Method.VECTOR else 1):  # its one tile takes many tasks
+            tasks.add(jobs)
+    return tasks.tasks
+
+
+def _corners(parts: tuple[range, ...]) -> list[range]:
+    """The first, the last, and the longest of those nearest the middle."""
+    used = [part for part in parts if part]
+    middle = len(used) // 2
+    return list(dict.fromkeys([used[0], max(used[middle:] + used[:middle], key=len), used[-1]]))
 
 
 def _lower_band(chain: list[Site], image: int, band: int, streamed_reader: Site | None) -> Iterator[list[Job]]:
@@ -61,36 +81,33 @@ def _lower_band(chain: list[Site], image: int, band: int, streamed_reader: Site 
             yield from vector.lower_inputs(streamed_reader, outputs.channels, head.chunks[number].channels)
 
 
-def _place_in_dram(mapped: MappedSegment, tasks: TaskList) -> tuple[dict[str, list[Home]], dict[str, Buffer]]:
-    """The copies of each tensor in DRAM, and those among them that are the segment's inputs and outputs."""
-    segment = mapped.segment
-    fetched = {
-        name
-        for mapping in mapped.mappings.values()
-        for name, read in zip(mapping.kernel.inputs, mapping.inputs, strict=True)
-        if not read.on_chip
-    }
-    homes: dict[str, list[Home]] = {}
-    endpoints: dict[str, Buffer] = {}
-    for name in segment.readers:
-        tensor = segment.graph.tensors[name]
-        names = [name] if name in segment.inputs else [out for out, root in segment.outputs.items() if root == name]
-        buffers = [endpoints.setdefault(each, Buffer(Space.DRAM, tensor.nbytes, each)) for each in names]
-        if name in fetched and not buffers:
-            make_data = (lambda tensor=tensor: tensor.value.tobytes()) if tensor.is_constant else None
-            buffers = [Buffer(Space.DRAM, tensor.nbytes, name, make_data=make_data)]
-        homes[name] = [Home(tasks, buffer, read_back=name in fetched) for buffer in buffers]
-    return homes, endpoints
+class _Tensors:
+    """Where each tensor lies, on chip and in DRAM. Its producer and its readers get the same."""
 
+    def __init__(self, mapped: MappedSegment, tasks: TaskList) -> None:
+        self._mapped, self._tasks = mapped, tasks
 
-def _sites(mapped: MappedSegment, tasks: TaskList, homes: dict[str, list[Home]]) -> dict[str, Site]:
-    sites: dict[str, Site] = {}
-    for output, mapping in mapped.mappings.items():
+    def site(self, mapping: Mapping) -> Site:
         kernel = mapping.kernel
-        sources = tuple(
-            sites[name].target if read.on_chip else Fetched(tasks, homes[name][0], mapping, read)
+        sources = [
+            self._blocks(name) if read.on_chip else Fetched(self._tasks, self.homes(name)[0], mapping, read)
             for name, read in zip(kernel.inputs, mapping.inputs, strict=True)
-        )
-        target = Frames(tasks, mapping.output) if mapping.output.framing else Blocks(tasks, mapping.output)
-        sites[output] = Site(mapping, tasks, sources, target, homes[output])
-    return sites
+        ]
+        return Site(mapping, self._tasks, sources, self._blocks(kernel.output), self.homes(kernel.output))
+
+    def homes(self, name: str) -> list[Home]:
+        return self._tasks.once(("homes", name), lambda: self._new_homes(name))
+
+    def _blocks(self, name: str) -> Blocks:
+        layout = self._mapped.mappings[name].output
+        return self._tasks.once(("blocks", name), lambda: (Frames if layout.framing else Blocks)(self._tasks, layout))
+
+    def _new_homes(self, name: str) -> list[Home]:
+        """One for each input or output of the segment that it is. Else one if a kernel fetches it."""
+        segment, read_back = self._mapped.segment, name in self._mapped.fetched
+        tensor = segment.graph.tensors[name]
+        ends = [name] if name in segment.inputs else [out for out, root in segment.outputs.items() if root == name]
+        if ends or not read_back:
+            return [Home(self._tasks, Buffer(Space.DRAM, tensor.nbytes, end), read_back) for end in ends]
+        make_data = (lambda: tensor.value.tobytes()) if tensor.is_constant else None
+        return [Home(self._tasks, Buffer(Space.DRAM, tensor.nbytes, name, make_data=make_data), read_back)]

@@ -27,7 +27,7 @@ class Estimate:
     vpu: float = 0
     dram: float = 0
     stall: float = 0
-    instructions: float = 0
+    instructions: int = 0
     weights: int = 0
     fetched: float = 0
     transient: float = 0

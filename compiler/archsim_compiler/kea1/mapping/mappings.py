@@ -163,6 +163,16 @@ class MappedSegment:
     def chain_of(self) -> dict[str, int]:
         return {mapping.kernel.output: index for index, chain in enumerate(self.chains) for mapping in chain}
 
+    @cached_property
+    def fetched(self) -> set[str]:
+        """The tensors that some kernel reads from DRAM."""
+        return {
+            name
+            for mapping in self.mappings.values()
+            for name, read in zip(mapping.kernel.inputs, mapping.inputs, strict=True)
+            if not read.on_chip
+        }
+
     def __str__(self) -> str:
         return "\n".join(self._lines())
 

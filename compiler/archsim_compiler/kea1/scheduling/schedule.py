@@ -1,7 +1,7 @@
 """List scheduling. Of the tasks that are ready and that memory allows, take the earliest starter."""
 
 from bisect import insort
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from operator import attrgetter
@@ -10,7 +10,7 @@ from archsim.config.kea1 import INSTRUCTION_BYTES, Kea1
 from archsim.isa.kea1.fields import Space
 from archsim.isa.kea1.op import Unit
 from archsim.plan import CompileOptions
-from archsim_compiler.kea1.lowering.tasks import COMPUTE_UNITS, Job, Task, TaskList
+from archsim_compiler.kea1.lowering.tasks import COMPUTE_UNITS, Buffer, Job, Task, TaskList
 from archsim_compiler.kea1.mapping.settings import Settings
 from archsim_compiler.kea1.scheduling.pressure import Pressure
 from archsim_compiler.kea1.scheduling.residency import Residency
@@ -52,9 +52,22 @@ class Schedule:
 
 def schedule(
     tasks: Sequence[Task], machine: Kea1, options: CompileOptions, settings: Settings, budget: int | None
-) -> list[Schedule]:
-    """A program ends before its estimated length passes `budget`."""
-    return [Schedule(jobs, synchronise(jobs)) for jobs in _Scheduler(tasks, machine, options, settings, budget).run()]
+) -> Iterator[Schedule]:
+    """Each program as soon as it is whole. One ends before its estimated length passes `budget`."""
+    return _Scheduler(tasks, machine, options, settings, budget).run()
+
+
+def rehearse(tasks: Sequence[Task], machine: Kea1, options: CompileOptions, settings: Settings) -> None:
+    """Raises NoRoomError unless each of a sample of tasks fits a program of its own. Its inputs come from DRAM."""
+    for buffer in {buffer for task in tasks for job in task.jobs for buffer in job.buffers}:
+        if not (buffer.load or buffer.writers):
+            buffer.spill, buffer.spilled = Buffer(Space.DRAM, buffer.size), [(0, buffer.size)]
+    for _ in schedule(tasks, machine, options, settings, budget=1):
+        pass
+
+
+def imem_shortage(job: Job, instructions: int, machine: Kea1) -> NoRoomError:
+    return NoRoomError(job.kernel.name, "IMEM", INSTRUCTION_BYTES * instructions, machine.imem.size)
 
 
 class _Scheduler:
@@ -65,12 +78,12 @@ class _Scheduler:
         self._options, self._settings = options, settings
         self._pressure = Pressure(tasks, machine, settings.run_ahead_fill)
         self._ready: list[list[Task]] = [[] for _ in COMPUTE_UNITS]
-        self._programs: list[list[Job]] = []
+        self._program = -1
         self._open_until = -1
         """The last task to use an ACC tile that an earlier task has left open."""
         self._begin_program()
 
-    def run(self) -> list[list[Job]]:
+    def run(self) -> Iterator[Schedule]:
         for task in self._tasks:
             if not task.waiting:
                 self._ready[task.jobs[0].unit].append(task)
@@ -78,12 +91,26 @@ class _Scheduler:
             while not oldest.done:
                 task = self._choose(oldest)
                 if self._budget and oldest.index > self._open_until:
-                    self._make_room_for(task, self._budget)
+                    if self._is_full_for(task, self._budget):
+                        self._residency.empty()
+                        yield self._end_program()
+                        self._begin_program()
+                    self._places_to_cut += 1
                 self._place(task, oldest.index)
-        return self._programs
+        yield self._end_program()
+
+    def _end_program(self) -> Schedule:
+        ended = Schedule(self._jobs, synchronise(self._jobs))
+        if self._places_to_cut == 1 and ended.length > self._machine.imem_instructions:  # only at its start
+            raise imem_shortage(ended.jobs[-1], ended.length, self._machine)
+        return ended
 
     def _begin_program(self) -> None:
-        self._programs.append([])
+        self._program += 1
+        self._jobs: list[Job] = []
+        self._places_to_cut = 0
+        for waiting in (task for ready in self._ready for task in ready):
+            waiting.ready = 0
         self._length = 0
         self._awaited = [[-1] * len(Unit) for _ in Unit]
         """For each unit, the modelled cycle up to which it has waited for each other."""
@@ -133,24 +160,18 @@ class _Scheduler:
                 return buffer.users[-1]
         return task
 
-    def _make_room_for(self, task: Task, budget: int) -> None:
+    def _is_full_for(self, task: Task, budget: int) -> bool:
         together = [each for each in self._tasks[task.index : self._closer(task).index + 1] if not each.done]
         least = sum(job.count for each in together for job in each.jobs)
+        if least >= self._machine.imem_instructions:
+            raise imem_shortage(task.jobs[0], least + 1, self._machine)
         # With a SIGNAL and a WAIT for each job, and a few loads for each task.
         length = self._length + least + sum(2 * len(each.jobs) + 8 for each in together)
-        is_near_the_end = length > budget // 2 and self._programs[-1]
-        if is_near_the_end and length + self._residency.instructions_to_empty() > budget:
-            self._residency.empty()
-            self._begin_program()
-            for waiting in (each for ready in self._ready for each in ready):
-                waiting.ready = 0
-        if least >= self._machine.imem_instructions:
-            raise NoRoomError(
-                task.jobs[0].kernel.name, "IMEM", INSTRUCTION_BYTES * (least + 1), self._machine.imem.size
-            )
+        is_near_the_end = length > budget // 2 and bool(self._jobs)
+        return is_near_the_end and length + self._residency.instructions_to_empty() > budget
 
     def _place(self, task: Task, oldest: int) -> None:
-        residency, program = self._residency, len(self._programs) - 1
+        residency, program = self._residency, self._program
         self._pressure.begin(task, oldest)
         if (closer := self._closer(task)) is not task:
             self._open_until = closer.index
@@ -201,8 +222,8 @@ class _Scheduler:
         return start
 
     def _commit(self, job: Job) -> None:
-        job.program = len(self._programs) - 1
-        self._programs[-1].append(job)
+        job.program = self._program
+        self._jobs.append(job)
         self._length += job.count
         awaited = self._awaited[job.unit]
         for earlier in job.after:  # a SIGNAL and a WAIT, unless an earlier pair covers it
