@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from archsim import _registry
 from archsim.api import models, plan_files
@@ -18,8 +18,8 @@ from archsim.plan import CompileOptions, Progress
 
 class Request(NamedTuple):
     workload: str | Path
-    params: Mapping[str, Any] = {}
-    options: Mapping[str, Any] = {}
+    params: Mapping[str, object] = {}
+    options: Mapping[str, object] = {}
     progress: Progress | None = None
     map_file: str | Path | None = None
     const_file: str | Path | None = None
@@ -27,7 +27,7 @@ class Request(NamedTuple):
     """Those about to be run, which a float model may be calibrated on."""
 
 
-def lower_keys(params: Mapping[str, Any] | None) -> dict[str, Any]:
+def lower_keys(params: Mapping[str, object] | None) -> dict[str, object]:
     return {key.strip().lower(): value for key, value in (params or {}).items()}
 
 

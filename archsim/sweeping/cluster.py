@@ -1,5 +1,6 @@
 """Runs points on a Dask cluster, which gives a dead worker's points to another."""
 
+import logging
 import pickle
 import time
 from collections.abc import Callable, Sequence
@@ -46,8 +47,16 @@ def run(job: Job, points: Sequence[Point], scheduler: str) -> Finished:
     except (CancelledError, OSError):
         raise InputError(f"{place}: was lost. The rows so far are kept; run this again to resume.") from None
     finally:
-        with suppress(OSError):
-            client.close(timeout=PATIENCE_SECONDS / 5)
+        _close(client)
+
+
+def _close(client: "Client") -> None:
+    """A client that is closed while it looks for its scheduler would log a traceback."""
+    logger = logging.getLogger("distributed.client")
+    was_disabled, logger.disabled = logger.disabled, True
+    with suppress(OSError):
+        client.close(timeout=PATIENCE_SECONDS / 5)  # type: ignore[no-untyped-call]
+    logger.disabled = was_disabled
 
 
 def _next_done(done: "SimpleQueue[Future]", client: "Client", place: str) -> "Future":

@@ -9,7 +9,8 @@ import archsim
 from archsim._files import write_files
 from archsim.kernel.timeline import BUSY, Resource, Timeline, spans
 from archsim.plan import Layer
-from archsim.reports import metrics, plots
+from archsim.reports import plots
+from archsim.reports.layers import layer_totals
 from archsim.workloads.builtin.network import Network
 from archsim.workloads.kgraph import kgraph_files
 from archsim_compiler import quantiser
@@ -27,10 +28,10 @@ def test_a_cycle_is_shared_by_width_and_an_idle_one_goes_to_the_next_layer():
         120, {wide: {BUSY: spans([0], [40], layer=0)}, narrow: {BUSY: spans([20, 70], [60, 120], layer=[1, 2])}}
     )
 
-    rows = metrics.layer_totals(timeline, [Layer(name, "conv", 1) for name in "abc"])
+    rows = layer_totals(timeline, [Layer(name, "conv", 1) for name in "abc"])
 
-    assert [row["ticks"] for row in rows] == [20 + 15, 5 + 20, 10 + 50]
-    assert [row["active_ticks"] for row in rows] == [40, 40, 50]
+    assert [row.ticks for row in rows] == [20 + 15, 5 + 20, 10 + 50]
+    assert [row.active_ticks for row in rows] == [40, 40, 50]
 
 
 def test_tables_add_up_to_the_run(result):

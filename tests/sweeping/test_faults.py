@@ -45,7 +45,11 @@ def fail(monkeypatch, error, times):
     monkeypatch.setattr(exploring, "load_plan", load_plan)
 
 
-@pytest.mark.parametrize("error", [MemoryError(), OSError(5, "Input/output error")])
+MISTAKEN = archsim.InputError("a.onnx: the model is truncated")
+MISTAKEN.__context__ = MemoryError()
+
+
+@pytest.mark.parametrize("error", [MemoryError(), OSError(5, "Input/output error"), MISTAKEN])
 def test_a_failure_of_the_computer_is_tried_again_now_and_next_time(monkeypatch, error):
     clean = sweep(output=None)
     fail(monkeypatch, error, times=5)  # all three tries of the first point, and two of the second
