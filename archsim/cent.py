@@ -5,11 +5,8 @@ from archsim.isa.cent.instructions import (
     Accumulate,
     ApplyActivation,
     BroadcastCxl,
-    CentChannelSet,
     CentInstruction,
-    CentMemoryAddress,
     CentOpcode,
-    CentSharedBufferAddress,
     CopyBankToGlobalBuffer,
     CopyGlobalBufferToBank,
     ElementwiseMultiply,
@@ -26,6 +23,7 @@ from archsim.isa.cent.instructions import (
     WriteGlobalBuffer,
     WriteSingleBank,
 )
+from archsim.isa.cent.operands import CentChannelSet, CentMemoryAddress, CentSharedBufferAddress
 from archsim.isa.cent.program import CentProgram
 from archsim.isa.cent.text import parse_text_program, render_text_program
 from archsim_compiler.cent.one_block import (

@@ -1,7 +1,7 @@
 """The settings of CXL devices that compute in their memory."""
 
 from functools import cached_property
-from typing import Annotated, Any, Literal, Self, get_args
+from typing import Annotated, Literal, Self, get_args
 
 from pydantic import BeforeValidator, Field, model_validator
 
@@ -22,7 +22,7 @@ _Commands = Annotated[
 ]
 
 
-def _switch(value: Any) -> Any:
+def _switch(value: object) -> str:
     return {"true": "on", "false": "off"}.get(str(value).lower(), str(value).lower())
 
 
@@ -115,13 +115,10 @@ class Abi(Section):
     rotate_pairs: Cycles
     subtract_max: Cycles
 
-    @cached_property
-    def routines(self) -> dict[int, str]:
-        return {pc: name for name, pc in self.model_dump(exclude={"sigmoid"}).items()}
-
     @model_validator(mode="after")
     def _entry_points_differ(self) -> Self:
-        if len(self.routines) < len(type(self).model_fields) - 1:
+        entry_points = list(self.model_dump(exclude={"sigmoid"}).values())
+        if len(set(entry_points)) < len(entry_points):
             raise ValueError("two routines have the same entry point")
         return self
 
@@ -215,9 +212,10 @@ class Cent(Machine):
 
     @cached_property
     def roofs(self) -> Roofs:
+        """MAC16 takes a burst from every bank of a channel. It or EWMUL16 sets the peak rate of bytes."""
         values = self.devices * self.device.channels * self.device.banks**2
-        macs, bursts = self.gap("MAC16", "MAC16"), min(self.gap(each, each) for each in ("MAC16", "EWMUL16"))
-        return Roofs({"PIM": values / macs}, VALUE_BYTES * values / bursts)
+        mac_gap, multiply_gap = self.gap("MAC16", "MAC16"), self.gap("EWMUL16", "EWMUL16")
+        return Roofs({"PIM": values / mac_gap}, VALUE_BYTES * values / min(mac_gap, multiply_gap))
 
     @property
     def unmodelled(self) -> tuple[str, ...]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from math import ceil
 
 import numpy as np
 from simpy import Environment, Event
@@ -14,7 +15,7 @@ Runs = Callable[[], tuple[np.ndarray, int]]
 
 
 @dataclass(slots=True)
-class _Flow:
+class _Transfer:
     rank: int
     limit: int
     writes: bool
@@ -33,19 +34,19 @@ class SharedPort:
     def __init__(self, env: Environment, bytes_per_tick: int) -> None:
         self._env = env
         self._width = bytes_per_tick
-        self._flows: list[_Flow] = []
+        self._transfers: list[_Transfer] = []
         self._since = 0
         self._alarm: Event | None = None
         self._log: list[tuple[int, ...]] = []
 
     def transfer(self, size: int, *, rank: int, limit: int, writes: bool, runs: Runs | None = None) -> Event:
         """Fires in the tick after the last of `size` bytes has moved, at no more than `limit` a tick."""
-        flow = _Flow(rank, limit, writes, size, self._env.event())
+        transfer = _Transfer(rank, limit, writes, size, self._env.event())
         self._advance()
-        self._flows.append(flow)
-        self._flows.sort(key=lambda each: each.rank)
+        self._transfers.append(transfer)
+        self._transfers.sort(key=lambda each: each.rank)
         self._share()
-        return flow.done
+        return transfer.done
 
     def spans(self) -> np.ndarray:
         """The stretches in which data moved at a steady rate."""
@@ -56,26 +57,31 @@ class SharedPort:
 
     def _advance(self) -> None:
         since, self._since = self._since, now(self._env)
-        if not self._flows or since == self._since:
+        if not self._transfers or since == self._since:
             return
-        moved = [0, 0]
-        for flow in self._flows:
-            amount = min(flow.left, flow.rate * (self._since - since))
-            moved[flow.writes] += amount
-            flow.left -= amount
-            if not flow.left:
-                flow.done.succeed()
-        self._log.append((since, self._since, NO_LAYER, moved[False], moved[True]))
-        self._flows = [flow for flow in self._flows if flow.left]
+        read = written = 0
+        for transfer in self._transfers:
+            amount = min(transfer.left, transfer.rate * (self._since - since))
+            if transfer.writes:
+                written += amount
+            else:
+                read += amount
+            transfer.left -= amount
+            if not transfer.left:
+                transfer.done.succeed()
+        self._log.append((since, self._since, NO_LAYER, read, written))
+        self._transfers = [transfer for transfer in self._transfers if transfer.left]
 
     def _share(self) -> None:
         self._alarm = None
-        if self._flows:
-            share, remainder = divmod(self._width, len(self._flows))
-            for at, flow in enumerate(self._flows):
-                flow.rate = min(flow.limit, share + (at < remainder))
-            self._alarm = self._env.timeout(min(-(-flow.left // flow.rate) for flow in self._flows if flow.rate))
-            self._alarm.callbacks.append(self._on_alarm)
+        if not self._transfers:
+            return
+        share, remainder = divmod(self._width, len(self._transfers))
+        for at, transfer in enumerate(self._transfers):
+            transfer.rate = min(transfer.limit, share + 1 if at < remainder else share)
+        until_one_ends = min(ceil(each.left / each.rate) for each in self._transfers if each.rate)
+        self._alarm = self._env.timeout(until_one_ends)
+        self._alarm.callbacks.append(self._on_alarm)
 
     def _on_alarm(self, alarm: Event) -> None:
         if alarm is self._alarm:  # else a later change replaced it

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from math import ceil
+from operator import itemgetter
 
 import numpy as np
 
@@ -19,18 +20,22 @@ class Banks:
         """Returns how long the instruction takes, which is `cycles` if no bank holds it up."""
         if (words := self._words[pc]) is None:
             return cycles
-        self._active = active = sorted((each for each in self._active if each[0] > start), key=lambda each: each[0])
+        still_running = (each for each in self._active if each[0] > start)
+        self._active = sorted(still_running, key=itemgetter(0))
         taken = max(cycles, 1)
-        if (sum((shares for _, shares in active), words / taken) > 1).any():
+        demand = sum((shares for _, shares in self._active), start=words / taken)
+        if (demand > 1).any():
             taken = max(taken, self._served_by(words, start) - start)
-        active.append((start + taken, words / taken))
+        self._active.append((start + taken, words / taken))
         self.stall_cycles += taken - cycles
         return taken
 
     def _served_by(self, words: np.ndarray, start: int) -> int:
+        """When its slowest bank is done, as the older instructions end one by one and leave it more."""
         left, tick = words.astype(np.float64), start
         for index, (end, _) in enumerate(self._active):
-            free = (1 - np.sum([shares for _, shares in self._active[index:]], axis=0)).clip(1e-9)
+            taken = np.sum([shares for _, shares in self._active[index:]], axis=0)
+            free = (1 - taken).clip(1e-9)  # not zero, so that it can divide
             if (needed := (left / free).max()) <= end - tick:
                 return tick + ceil(needed)
             left, tick = left - free * (end - tick), end

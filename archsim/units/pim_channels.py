@@ -1,9 +1,8 @@
 """The channels of one device, as its dispatcher sees them."""
 
-from collections.abc import Iterable, Iterator
-from typing import Any
+from collections.abc import Hashable, Iterable, Iterator
 
-from archsim.isa.cent.trace import BARRIER, NOTHING, Record
+from archsim.isa.cent.records import BARRIER, NOTHING, Record
 from archsim.memory.aim_rules import BLOCKING, COUNTERS, RD, WR, Rules
 from archsim.units.pim_channel import Channel
 
@@ -25,25 +24,27 @@ class Channels:
     def dispatch(self, records: Iterable[Record]) -> Iterator[None]:
         """Hands out the records, and pauses after each that blocks."""
         cycle, selections = self.cycle, self._selections
-        for final, mask, n, bank, row, _ in records:
+        for final, mask, count, bank, row, _ in records:
             if final == NOTHING:
                 cycle += 1
                 continue
-            groups, end = self._groups if final == BARRIER else selections.get(mask) or self._select(mask), cycle
+            groups = self._groups if final == BARRIER else (selections.get(mask) or self._select(mask))
+            slowest = cycle
             for group in groups:
                 if final == WR or final == RD:  # noqa: SIM109 (the commonest line of a trace)
                     done = group.access(cycle, final, bank, row)
-                    while n > 1 and len(groups) == 1:
-                        done, n = group.access(done + 1, final, bank, row), n - 1
+                    while count > 1:  # only a record for one channel has several
+                        done = group.access(done + 1, final, bank, row)
+                        count -= 1
                 elif final == BARRIER:
                     done = group.barrier(cycle)
                 else:
-                    done = group.compute(cycle, final, n, bank, row)
+                    done = group.compute(cycle, final, count, bank, row)
                     if final in BLOCKING:
                         done = group.returned
-                if done > end:
-                    end = done
-            cycle = end + 1
+                if done > slowest:
+                    slowest = done
+            cycle = slowest + 1
             if final == BARRIER or final in BLOCKING:
                 self.cycle = cycle
                 self._merge()
@@ -56,9 +57,9 @@ class Channels:
             group.count_active(self.cycle)
 
     def _select(self, mask: int) -> list[Channel]:
-        twins = [group.split(group.mask & mask) for group in self._groups if group.mask & mask and group.mask & ~mask]
-        if twins:
-            self._groups = self._groups + twins
+        """The groups that make up these channels. One that is partly among them is split first."""
+        if straddling := [group for group in self._groups if group.mask & mask and group.mask & ~mask]:
+            self._groups = self._groups + [group.split(group.mask & mask) for group in straddling]
             self._selections.clear()
         self._selections[mask] = [group for group in self._groups if group.mask & mask]
         return self._selections[mask]
@@ -66,7 +67,7 @@ class Channels:
     def _merge(self) -> None:
         if len(self._groups) == 1:
             return
-        kept: dict[Any, Channel] = {}
+        kept: dict[Hashable, Channel] = {}  # by state; a group that is not at rest is its own key
         for group in self._groups:
             first = kept.setdefault(group.state(self.cycle) or group, group)
             if first is not group:

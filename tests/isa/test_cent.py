@@ -7,7 +7,7 @@ import archsim
 from archsim import cent
 from archsim.cent import CentChannelSet, CentMemoryAddress
 from archsim.cent import CentSharedBufferAddress as Slot
-from archsim.machines.cent.device_values import to_bf16
+from archsim.isa.cent.state import to_bf16
 
 DEVICE = cent.CentHardwareSpec(32, 16, 16384, 1024, 16, 32, sigmoid_activation_function_id=0)
 SOME = CentChannelSet((3, 0))

@@ -10,7 +10,8 @@ import archsim
 from aim_stepper import step_through
 from archsim.config.cent import COMMANDS
 from archsim.config.loader import load_machine
-from archsim.isa.cent.trace import EOC, SYNC, Trace, record
+from archsim.isa.cent.records import EOC, SYNC, record
+from archsim.isa.cent.trace import Trace
 from archsim.machines.cent.system import simulate
 from reference import FULL, ROOT
 

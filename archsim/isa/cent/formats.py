@@ -1,4 +1,4 @@
-"""CENT's files, as the registry's `formats`: .cent programs, and AiM traces that may be gzipped."""
+"""CENT's files: .cent programs, and AiM traces that may be gzipped."""
 
 import gzip
 from collections.abc import Iterator
@@ -10,15 +10,17 @@ from archsim.config.cent import Cent
 from archsim.errors import InputError
 from archsim.isa.cent import instructions as isa
 from archsim.isa.cent import text, trace
-from archsim.isa.cent.hardware import check, hardware_of
+from archsim.isa.cent.checks import check
+from archsim.isa.cent.hardware import hardware_of
 from archsim.isa.cent.program import SystemProgram
+from archsim.isa.cent.records import EOC
 from archsim.isa.cent.skeleton import Skeleton
 from archsim.isa.cent.trace import Trace
 from archsim.isa.program import Endpoint
 
 SUFFIXES = (".cent", ".trace", ".gz")
 BUFFERS = "shared_buffer"
-_MOST_LINES = 10**7
+MOST_LINES = 10**7
 
 AnyProgram = SystemProgram | Trace | Skeleton
 
@@ -28,8 +30,8 @@ def _is_cent(path: Path) -> bool:
 
 
 def load(path: Path, map_path: Path | None = None, const_path: Path | None = None) -> AnyProgram:
-    if (source := read_text(path)).count("\n") > _MOST_LINES:
-        raise InputError(f"{path}: has more than {_MOST_LINES:,} lines, the most that is simulated. Split it.")
+    if (source := read_text(path)).count("\n") > MOST_LINES:
+        raise InputError(f"{path}: has more than {MOST_LINES:,} lines, the most that is simulated. Split it.")
     return (text.parse if _is_cent(path) else trace.parse)(source, str(path))
 
 
@@ -47,10 +49,12 @@ def validate(program: AnyProgram, machine: Cent) -> None:
         trace.validate(program, machine)
     if not isinstance(program, SystemProgram):
         return
-    hardware, checked = hardware_of(machine), set[int]()
+    hardware, requests = hardware_of(machine), 0
+    checked: set[int] = set()  # by identity: equal lines of a file share one object
     for stage, code in program.samples.values():
         for device, stream in zip(stage.devices, code.streams, strict=True):
             for pc, instruction in enumerate(stream.code):
+                requests += getattr(instruction, "operation_size", 1)
                 try:
                     if id(instruction) not in checked:
                         checked.add(id(instruction))
@@ -61,6 +65,7 @@ def validate(program: AnyProgram, machine: Cent) -> None:
                         f"{program.place(device, stream, pc)}: {instruction.opcode} does not fit {machine.name}: "
                         f"{error}. Correct it, or change the machine with --set."
                     ) from None
+    trace.check_requests(program.origin, requests)
 
 
 def _check_devices(instruction: isa.CentInstruction, device: int, machine: Cent) -> None:
@@ -72,8 +77,8 @@ def _check_devices(instruction: isa.CentInstruction, device: int, machine: Cent)
 def _as_trace(program: AnyProgram) -> Iterator[str]:
     if isinstance(program, SystemProgram):
         yield "# The DRAM commands of the first stage on its first device. A trace has no PNM or CXL work.\n"
-        found = map(trace.record_of, program.stages[0].build().streams[0].code)
-        yield from trace.render([*filter(None, found), trace.EOC])
+        records = (instruction.record() for instruction in program.stages[0].build().streams[0].code)
+        yield from trace.render([*filter(None, records), EOC])
     else:
         yield from trace.render((program if isinstance(program, Trace) else program.block).records)
 
@@ -85,7 +90,7 @@ def disassemble(program: AnyProgram) -> str:
 def files(program: AnyProgram, path: Path) -> dict[Path, bytes]:
     if _is_cent(path) and not isinstance(program, SystemProgram):
         raise InputError(f"{path}: a timing trace has no operands to make a program of. End the name with .trace.")
-    if _is_cent(path) and len(program) > 0.9 * _MOST_LINES:
+    if _is_cent(path) and len(program) > 0.9 * MOST_LINES:
         raise InputError(
             f"{path}: {len(program):,} instructions are too many to read back. Share blocks among fewer devices."
         )

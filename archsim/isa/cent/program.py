@@ -3,26 +3,21 @@
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from archsim.errors import CallError, InputError
-from archsim.isa.cent.hardware import CentHardwareSpec, check
-from archsim.isa.cent.instructions import BroadcastCxl, CentInstruction, SendCxl, require_type
+from archsim.isa.cent.checks import check
+from archsim.isa.cent.hardware import CentHardwareSpec
+from archsim.isa.cent.instructions import CentInstruction
+from archsim.isa.cent.operands import require_type
+from archsim.isa.cent.routines import Constants
+from archsim.isa.cent.state import Preload, Values
 from archsim.isa.program import Endpoint
 
-Values = Mapping[str, np.ndarray]
 RowReader = Callable[[int, int, int], np.ndarray]
 """From a device, a channel and a row to the values of all banks."""
-
-
-class Constants(NamedTuple):
-    """What the RISC-V routines know: rms_scale's width and epsilon, and subtract_max's length."""
-
-    width: int = 1
-    eps: float = 0.0
-    context: int | None = None
 
 
 @dataclass(frozen=True)
@@ -47,14 +42,6 @@ class CentProgram:
                 raise
             except ValueError as error:
                 raise InputError(f"instruction {index}, {instruction.opcode}: {error}") from None
-
-
-class Preload(NamedTuple):
-    """What the host puts in DRAM. `fill` gives [rows, channels, banks, columns], and is called only when read."""
-
-    channels: range
-    rows: range
-    fill: Callable[[Values], np.ndarray]
 
 
 @dataclass
@@ -91,6 +78,13 @@ class Stage(NamedTuple):
     """How many of a device's channels it occupies, if others serve other requests."""
 
 
+class Sample(NamedTuple):
+    """The stage that is timed for all of its shape."""
+
+    stage: Stage
+    code: Code
+
+
 @dataclass(frozen=True, eq=False)
 class SystemProgram:
     origin: str
@@ -103,31 +97,25 @@ class SystemProgram:
     outputs: tuple[Endpoint, ...] = ()
 
     @cached_property
-    def samples(self) -> dict[Hashable, tuple[Stage, Code]]:
+    def samples(self) -> dict[Hashable, Sample]:
         """The first stage of each shape."""
         firsts: dict[Hashable, Stage] = {}
         for stage in self.stages:
             firsts.setdefault(stage.shape, stage)
-        return {shape: (stage, stage.build()) for shape, stage in firsts.items()}
+        return {shape: Sample(stage, stage.build()) for shape, stage in firsts.items()}
 
     def __len__(self) -> int:
-        return sum(len(stream.code) for stage in self.stages for stream in self.samples[stage.shape][1].streams)
+        return sum(len(stream.code) for stage in self.stages for stream in self.samples[stage.shape].code.streams)
 
     def place(self, device: int, stream: Stream, pc: int) -> str:
         return f"{self.origin}:{stream.lines[pc]}" if stream.lines else f"{self.origin}, device {device}, pc {pc}"
 
     @property
-    def metadata(self) -> Mapping[str, Any]:
+    def metadata(self) -> Mapping[str, object]:
         return {}
 
     def region_names(self) -> list[str]:
         return list(self.layer_names)
 
-    def annotated(self, **metadata: Any) -> "SystemProgram":
+    def annotated(self, **metadata: object) -> "SystemProgram":
         return self
-
-
-def receivers_of(instruction: CentInstruction, sender: int, devices: int) -> tuple[int, ...]:
-    if isinstance(instruction, BroadcastCxl):
-        return tuple((sender + step) % devices for step in range(1, instruction.device_count + 1))
-    return (instruction.destination_device,) if isinstance(instruction, SendCxl) else ()

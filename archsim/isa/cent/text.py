@@ -4,13 +4,14 @@ import math
 import re
 from collections.abc import Iterator
 from functools import partial
-from typing import Any
 
 from archsim.errors import CallError, InputError, suggestion
 from archsim.isa.cent import instructions as isa
 from archsim.isa.cent.hardware import CentHardwareSpec
-from archsim.isa.cent.instructions import CentChannelSet, CentInstruction, CentMemoryAddress, CentSharedBufferAddress
-from archsim.isa.cent.program import CentProgram, Code, Constants, Stage, Stream, SystemProgram
+from archsim.isa.cent.instructions import CentInstruction
+from archsim.isa.cent.operands import CentChannelSet, CentMemoryAddress, CentSharedBufferAddress, require_type
+from archsim.isa.cent.program import CentProgram, Code, Stage, Stream, SystemProgram
+from archsim.isa.cent.routines import Constants
 
 _VERSION = 1
 _NUMBER = re.compile(r"0x[0-9a-f]{1,16}|[0-9]{1,18}", re.IGNORECASE)
@@ -24,33 +25,38 @@ def number(text: str) -> int:
 
 
 def at_line(origin: str, line: int, error: ValueError) -> InputError:
-    """An InputError has its remedy already."""
-    return InputError(f"{origin}:{line}: {error}{'' if isinstance(error, InputError) else '. Correct this line.'}")
+    """An error that is a whole sentence has its remedy already."""
+    remedy = "" if str(error).endswith((".", "?")) else ". Correct this line."
+    return InputError(f"{origin}:{line}: {error}{remedy}")
 
 
-def render_instruction(instruction: Any) -> str:
+def render_instruction(instruction: CentInstruction) -> str:
     if not isinstance(instruction, CentInstruction):
         raise CallError(f"{type(instruction).__name__} is not a CENT instruction")
-    words: list[Any] = []
+    words: list[object] = []
     for name, value in instruction.operands.items():
-        if name == "address":
+        if isinstance(value, CentChannelSet):
+            words.append(hex(value.mask))
+        elif isinstance(value, CentSharedBufferAddress):
+            words.append(value.slot)
+        elif isinstance(value, CentMemoryAddress):
             words += [value.channel, value.bank, value.row, value.column]
         elif name == "operation_size":  # it comes second in an address, as it does after a mask
             words.insert(1, value)
-        elif name != "bank" or value != instruction.__dataclass_fields__[name].default:
-            words.append(hex(value.mask) if name == "channels" else getattr(value, "slot", value))
+        elif value != instruction.__dataclass_fields__[name].default:
+            words.append(value)
     return " ".join(map(str, [instruction.opcode, *words]))
 
 
 def render_text_program(program: CentProgram) -> str:
     """The paper's assembly, one instruction on each line."""
-    isa.require_type("program", program, CentProgram)
+    require_type("program", program, CentProgram)
     return "".join(f"{render_instruction(each)}\n" for each in program.instructions)
 
 
 def parse_text_program(text: str, hardware: CentHardwareSpec) -> CentProgram:
     """The reverse of `render_text_program`."""
-    isa.require_type("text", text, str)
+    require_type("text", text, str)
     program = parse(text, "text")
     streams = [stream for stage in program.stages for stream in stage.build().streams]
     if len(streams) > 1:
@@ -63,24 +69,30 @@ def parse_instruction(line: str) -> CentInstruction:
     if not (kind := isa.BY_OPCODE.get(mnemonic.upper())):
         raise InputError(f"{mnemonic[:40]!r} is not an instruction. {suggestion(mnemonic, isa.BY_OPCODE)}")
     names: tuple[str, ...] = kind.__match_args__
-    values: list[Any] = list(map(number, words))
-    wanted = len(names) + 3 * ("address" in names)
-    if not wanted - ("bank" in names) <= len(values) <= wanted:
-        raise InputError(f"{kind.opcode} takes {wanted - ('bank' in names)} operands, and has {len(values)}")
+    numbers = list(map(number, words))
+    most = len(names) + (3 if "address" in names else 0)  # an address is four numbers
+    least = most - 1 if "bank" in names else most  # a copy's bank may be left out
+    if not least <= len(numbers) <= most:
+        raise InputError(f"{kind.opcode} takes {least} operands, and has {len(numbers)}")
+    operands: list[object]
     if "address" in names:
-        channel, size, bank, row, column, slot = values
-        values = [CentMemoryAddress(channel, bank, row, column), size, slot]
-    for at, (name, value) in enumerate(zip(names, values, strict=False)):
-        if name == "channels":
-            values[at] = CentChannelSet(tuple(bit for bit in range(value.bit_length()) if value >> bit & 1))
-        elif name in ("source", "destination"):
-            values[at] = CentSharedBufferAddress(value)
-    return kind(*values)
+        channel, size, bank, row, column, slot = numbers
+        operands = [CentMemoryAddress(channel, bank, row, column), size, CentSharedBufferAddress(slot)]
+    else:
+        operands = [_operand(name, value) for name, value in zip(names, numbers, strict=False)]
+    return kind(*operands)
+
+
+def _operand(name: str, value: int) -> object:
+    if name == "channels":
+        return CentChannelSet.of_mask(value)
+    return CentSharedBufferAddress(value) if name in ("source", "destination") else value
 
 
 def render(program: SystemProgram) -> Iterator[str]:
     width, eps, context = program.constants
-    yield f"#! version {_VERSION}\n#! constants {width} {eps!r}{f' {context}' if context else ''}\n"
+    yield f"#! version {_VERSION}\n"
+    yield f"#! constants {width} {eps!r} {context or ''}".strip() + "\n"
     if program.requests:
         yield f"#! requests {program.requests}\n"
     for stage in program.stages:
@@ -96,13 +108,14 @@ def render(program: SystemProgram) -> Iterator[str]:
 def parse(text: str, origin: str) -> SystemProgram:
     reader, known = _Reader(), dict[str, CentInstruction]()
     for line_number, line in enumerate(text.split("\n"), 1):
+        before_comment, _, comment = line.partition("#")
         try:
-            if (line := line.strip()).startswith("#!"):
-                reader.direct(*line[2:].split() or [""])
-            elif line := line.partition("#")[0].strip():
-                if line not in known:
-                    known[line] = parse_instruction(line)
-                reader.add(known[line], line_number)
+            if code := before_comment.strip():
+                if code not in known:
+                    known[code] = parse_instruction(code)
+                reader.add(known[code], line_number)
+            elif comment.startswith("!"):
+                reader.direct(comment[1:].split() or [""])
         except ValueError as error:
             raise at_line(origin, line_number, error) from None
     stages = tuple(
@@ -118,22 +131,24 @@ def parse(text: str, origin: str) -> SystemProgram:
 
 class _Reader:
     def __init__(self) -> None:
-        self.stages: list[tuple[int | None, dict[int, Stream]]] = [(None, {})]
+        self.stages: list[tuple[int | None, dict[int, Stream]]] = [(None, {})]  # its channels, and each device's code
         self.layers: dict[str, int] = {}
         self.constants = Constants()
         self.requests: int | None = None
         self._device, self._layer, self._starts_layer = 0, "program", True
 
     def add(self, instruction: CentInstruction, line: int) -> None:
-        streams = self.stages[-1][1]
-        stream = streams.get(self._device) or streams.setdefault(self._device, Stream())
+        _, streams = self.stages[-1]
+        if self._device not in streams:
+            streams[self._device] = Stream()
+        stream = streams[self._device]
         if self._starts_layer:
             stream.layers[len(stream.code)] = self.layers.setdefault(self._layer, len(self.layers))
             self._starts_layer = False
         stream.code.append(instruction)
         stream.lines.append(line)
 
-    def direct(self, *words: str) -> None:
+    def direct(self, words: list[str]) -> None:
         self._starts_layer = True
         match words[0].lower(), *words[1:]:
             case "version", version:

@@ -15,18 +15,23 @@ _PARTS = {
 }
 
 
-def command_actions(n: Mapping[str, float], machine: Cent) -> dict[str, float]:
-    banks, every = machine.device.banks, sum(n[name] for name in COMMANDS)
+def command_actions(issued: Mapping[str, float], machine: Cent) -> dict[str, float]:
+    """From the count of each DRAM command to that of each action in the machine's energy table."""
+
+    def total(*commands: str) -> float:
+        return sum(issued[command] for command in commands)
+
+    banks = machine.device.banks
     return {
-        "activate": n["ACT"] + banks * (n["ACT16"] + n["REF"]),
-        "read": n["RD"] + n["RDCP"] + n["RDMAC16"] + n["RDAF16"] + banks * n["AF16"],
-        "write": n["WR"] + n["WRCP"] + n["WRMAC16"] + banks * n["WRA16"],
-        "mac": n["MAC16"] + n["MAC"] / banks + n["EWMUL16"] / BANKS_PER_GROUP,
-        "pins": sum(n[name] for name in ("RD", "WR", "WRGB", "WRMAC16", "RDMAC16", "RDAF16", "WRA16")),
-        "controller": every - sum(n[name] for name in ("ACT", "ACT16", "PRE", "PREA", "TMOD")),
-        "phy": every,
-        "gb_read": n["WRCP"],
-        "gb_write": n["WRGB"] + n["RDCP"],
+        "activate": issued["ACT"] + banks * total("ACT16", "REF"),
+        "read": total("RD", "RDCP", "RDMAC16", "RDAF16") + banks * issued["AF16"],
+        "write": total("WR", "WRCP", "WRMAC16") + banks * issued["WRA16"],
+        "mac": issued["MAC16"] + issued["MAC"] / banks + issued["EWMUL16"] / BANKS_PER_GROUP,
+        "pins": total("RD", "WR", "WRGB", "WRMAC16", "RDMAC16", "RDAF16", "WRA16"),
+        "controller": total(*COMMANDS) - total("ACT", "ACT16", "PRE", "PREA", "TMOD"),
+        "phy": total(*COMMANDS),
+        "gb_read": issued["WRCP"],
+        "gb_write": total("WRGB", "RDCP"),
     }
 
 

@@ -13,6 +13,7 @@ from archsim.memory.aim_rules import COUNTERS
 from archsim.units.pim_device import Device
 
 CAUSES = ("pim", "cxl", "pnm")
+WORK_COLUMNS = ("read_bytes", "written_bytes", "macs")
 
 
 def port_of(machine: Cent) -> Resource:
@@ -20,62 +21,98 @@ def port_of(machine: Cent) -> Resource:
     return Resource("DRAM", "port", machine.roofs.dram_bytes_per_cycle)
 
 
-def record(devices: Mapping[int, Device], machine: Cent, channels: int | None) -> Timeline:
+def sampling(machine: Cent, layer: int) -> Timeline:
+    """The host's choice of the next token."""
+    busy = from_rows([(0, machine.sampling_cycles, layer)])
+    return Timeline(machine.sampling_cycles, {Resource("host", "host", 1): {BUSY: busy}}, critical={"host": busy})
+
+
+def timeline_of(devices: Mapping[int, Device], machine: Cent, channels: int | None = None) -> Timeline:
+    """`channels` is how many of each device's the stage pays standby energy for, if not all."""
     ticks = max(device.segments[-1].end for device in devices.values())
-    tables, traffic, commands = {}, [], Counter[str]()
-    actions: defaultdict[int, Counter] = defaultdict(Counter)
+    tables: dict[Resource, dict[str, np.ndarray]] = {}
+    traffic, commands = [], Counter[str]()
+    actions: defaultdict[int, Counter[str]] = defaultdict(Counter)
     for number, device in devices.items():
-        ends, causes, layers, _, channel_ends, totals = map(np.array, zip(*device.segments, strict=True))
-        issued = dict(zip(COUNTERS, np.diff(totals, axis=0, prepend=0).T, strict=True))
-        table = spans(np.r_[0, ends[:-1]], ends, layer=layers, **_work(issued, machine))
-        # A read or write that lagged may be counted while another unit held the dispatcher.
-        pim = table[causes == "pim"]
-        owner = np.searchsorted(pim["end"], ends).clip(max=len(pim) - 1)
-        for column in ("read_bytes", "written_bytes", "macs"):
-            pim[column] = np.bincount(owner, table[column], len(pim))
-        bare = spans(table["start"], ends, layer=layers)
-        tables[Resource(f"PIM{number}", "unit", machine.roofs.macs_per_cycle["PIM"] / machine.devices)] = {BUSY: pim}
-        tables[Resource(f"PNM{number}", "unit", machine.pnm.units)] = {BUSY: bare[causes == "pnm"]}
-        link = {BUSY: bare[causes == "cxl"], f"{SYNC}: a sender": bare[causes == "wait"]}
-        tables[Resource(f"CXL{number}", "unit", 1)] = link
-        traffic.append(_traffic(pim, np.maximum.accumulate(channel_ends)[causes == "pim"].clip(max=ticks)))
-        commands.update(dict(zip(COUNTERS, totals[-1].tolist(), strict=True)))
-        works = totals[-1].any() or len(devices) == 1  # one that only receives is charged to its own stage
-        standby = standby_actions(ticks, totals[-1][-1], channels or machine.device.channels, machine) if works else {}
-        for layer in np.unique(layers).tolist():
-            own = layers == layer
-            share = (ends - table["start"])[own].sum() / ends[-1]
-            actions[layer].update(command_actions({name: each[own].sum() for name, each in issued.items()}, machine))
-            actions[layer].update({name: count * share for name, count in standby.items()})
+        segments = _Segments(device, machine)
+        tables |= {resource: states for resource, states in segments.by_unit(number).items() if len(states[BUSY])}
+        traffic.append(segments.traffic(ticks))
+        commands.update(segments.totals)
+        standby = {}
+        if any(segments.totals.values()) or len(devices) == 1:  # one that only receives is charged to its own stage
+            active_cycles = segments.totals["active_cycles"]
+            standby = standby_actions(ticks, active_cycles, channels or machine.device.channels, machine)
+        for layer in segments.layers:
+            actions[layer].update(segments.actions(layer, standby))
             actions[layer].update(device.actions[layer])
-    energy: dict[str, dict[int, float]] = defaultdict(dict)
+    tables[port_of(machine)] = {BUSY: flattened(np.concatenate(traffic))}
+
+    energy: defaultdict[str, dict[int, float]] = defaultdict(dict)
     for layer, counts in actions.items():
         for part, amount in joules(counts, machine).items():
             energy[part][layer] = float(amount)
-    tables = {resource: states for resource, states in tables.items() if len(states[BUSY])}
-    tables[port_of(machine)] = {BUSY: flattened(np.concatenate(traffic))}
     return Timeline(ticks, tables, dict(commands), critical=_critical_path(devices), energy=dict(energy))
 
 
-def _work(n: Mapping[str, np.ndarray], machine: Cent) -> dict[str, np.ndarray]:
+class _Segments:
+    """One device's segments, as columns."""
+
+    def __init__(self, device: Device, machine: Cent) -> None:
+        ends, causes, layers, _, channels_ends, counts = map(np.array, zip(*device.segments, strict=True))
+        self.layers: list[int] = sorted(set(layers.tolist()))
+        self.totals = dict(zip(COUNTERS, device.segments[-1].counts, strict=True))
+        self._machine, self._causes = machine, causes
+        self._spans = spans(np.r_[0, ends[:-1]], ends, layer=layers)
+        self._issued = dict(zip(COUNTERS, np.diff(counts, axis=0, prepend=0).T, strict=True))
+        self._channels_ends = np.maximum.accumulate(channels_ends)
+
+        # An access that lagged may be counted while another unit held the dispatcher. The next PIM span gets it.
+        self._pim = pim = self._of("pim")
+        owners = np.searchsorted(pim["end"], ends).clip(max=len(pim) - 1)
+        for column, amounts in _work(self._issued, machine).items():
+            pim[column] = np.bincount(owners, amounts, len(pim))
+
+    def by_unit(self, number: int) -> dict[Resource, dict[str, np.ndarray]]:
+        machine = self._machine
+        return {
+            Resource(f"PIM{number}", "unit", machine.roofs.macs_per_cycle["PIM"] / machine.devices): {BUSY: self._pim},
+            Resource(f"PNM{number}", "unit", machine.pnm.units): {BUSY: self._of("pnm")},
+            Resource(f"CXL{number}", "unit", 1): {BUSY: self._of("cxl"), f"{SYNC}: a sender": self._of("wait")},
+        }
+
+    def traffic(self, ticks: int) -> np.ndarray:
+        """Channels work on after the dispatcher has left them, so spans that their work joins become one."""
+        pim = self._pim
+        ends = np.maximum(pim["end"], self._channels_ends[self._causes == "pim"].clip(max=ticks))
+        firsts = np.flatnonzero(np.r_[True, pim["start"][1:] >= ends[:-1]])
+        moved = {column: np.add.reduceat(pim[column], firsts) for column in ("read_bytes", "written_bytes")}
+        table = spans(pim["start"][firsts], np.maximum.reduceat(ends, firsts), **moved)
+        return table[table["read_bytes"] + table["written_bytes"] > 0]
+
+    def actions(self, layer: int, standby: Mapping[str, float]) -> dict[str, float]:
+        """What costs energy in the channels: a layer's commands, and its share of the standby by time."""
+        table, own = self._spans, self._spans["layer"] == layer
+        share = (table["end"] - table["start"])[own].sum() / table["end"][-1]
+        commands = {name: counts[own].sum() for name, counts in self._issued.items()}
+        return command_actions(commands, self._machine) | {name: count * share for name, count in standby.items()}
+
+    def _of(self, cause: str) -> np.ndarray:
+        return self._spans[self._causes == cause]
+
+
+def _work(issued: Mapping[str, np.ndarray], machine: Cent) -> dict[str, np.ndarray]:
+    """MAC16 reads a burst in every bank, and EWMUL16 reads two and writes one in every group."""
     banks, groups = machine.device.banks, machine.device.bank_groups
-    read = n["RD"] + n["MAC"] + n["RDCP"] + banks * n["MAC16"] + 2 * groups * n["EWMUL16"]
-    written = n["WR"] + n["WRCP"] + n["WRA16"] + groups * n["EWMUL16"]
-    burst = VALUE_BYTES * banks
+    bursts_read = (
+        issued["RD"] + issued["MAC"] + issued["RDCP"] + banks * issued["MAC16"] + 2 * groups * issued["EWMUL16"]
+    )
+    bursts_written = issued["WR"] + issued["WRCP"] + issued["WRA16"] + groups * issued["EWMUL16"]
+    burst_values = banks
     return {
-        "read_bytes": burst * read,
-        "written_bytes": burst * written,
-        "macs": banks * (n["MAC"] + banks * n["MAC16"]),
+        "read_bytes": VALUE_BYTES * burst_values * bursts_read,
+        "written_bytes": VALUE_BYTES * burst_values * bursts_written,
+        "macs": burst_values * (issued["MAC"] + banks * issued["MAC16"]),
     }
-
-
-def _traffic(pim: np.ndarray, channel_ends: np.ndarray) -> np.ndarray:
-    """Channels work on after the dispatcher has left them, so spans that their work joins become one."""
-    ends = np.maximum(pim["end"], channel_ends)
-    firsts = np.flatnonzero(np.r_[True, pim["start"][1:] >= ends[:-1]])
-    moved = {column: np.add.reduceat(pim[column], firsts) for column in ("read_bytes", "written_bytes")}
-    table = spans(pim["start"][firsts], np.maximum.reduceat(ends, firsts), **moved)
-    return table[table["read_bytes"] + table["written_bytes"] > 0]
 
 
 def _critical_path(devices: Mapping[int, Device]) -> dict[str, np.ndarray]:
@@ -85,10 +122,11 @@ def _critical_path(devices: Mapping[int, Device]) -> dict[str, np.ndarray]:
     tick = segments[-1].end
     while tick:
         index = bisect_left(segments, tick, key=lambda segment: segment.end)
-        segment, start = segments[index], segments[index - 1].end if index else 0
+        segment = segments[index]
         if segment.cause == "wait":
             segments = devices[segment.sender].segments
         else:
+            start = segments[index - 1].end if index else 0
             rows[segment.cause].append((start, tick, segment.layer))
             tick = start
     return {cause: from_rows(found[::-1]) for cause, found in rows.items()}

@@ -1,4 +1,4 @@
-"""Runs a CENT system's devices in turn, each until it must wait for a post. Also the registry's `executors`."""
+"""Runs a CENT system's devices in turn, each until it must wait for a post."""
 
 from collections import defaultdict, deque
 from collections.abc import Iterator, Mapping
@@ -10,14 +10,15 @@ from archsim.errors import InputError
 from archsim.isa.cent import instructions as isa
 from archsim.isa.cent.formats import BUFFERS, AnyProgram
 from archsim.isa.cent.hardware import hardware_of
-from archsim.isa.cent.program import Stream, SystemProgram, Values, receivers_of
+from archsim.isa.cent.program import Stream, SystemProgram
+from archsim.isa.cent.state import DeviceState, Values, to_bf16
 from archsim.kernel.timeline import Timeline
-from archsim.machines.cent.device_values import DeviceState, to_bf16
 
 RELATIVE_TOLERANCE = 0.02
 """Of each output's L2 norm. No source fixes where BF16 rounds, so nothing is compared bit for bit."""
 
 _Posts = defaultdict[tuple[int, int], deque[tuple[int, np.ndarray]]]
+"""From a sender and a receiver to the posts between them: each a slot and its values."""
 
 
 def inspect(program: AnyProgram, machine: Cent, timeline: Timeline) -> tuple[list[str], list[str]]:
@@ -39,7 +40,8 @@ def execute(program: AnyProgram, machine: Cent, timeline: Timeline, values: Valu
             outputs |= code.collect(lambda number, channel, row: devices[number].dram.read(channel, row))
             if code.result:
                 name, slot, size = code.result
-                outputs[name] = devices[stage.devices[0]].slots[slot:].reshape(1, -1)[:, :size].copy()
+                leader = devices[stage.devices[0]]
+                outputs[name] = leader.slots[slot:].reshape(1, -1)[:, :size].copy()
             for number in stage.devices:
                 devices[number].dram.contents.cache_clear()
     if BUFFERS in values:
@@ -58,6 +60,7 @@ def _run_stage(
     posts: _Posts = defaultdict(deque)
 
     def run(number: int, stream: Stream) -> Iterator[bool]:
+        """Yields whenever it must wait for a post."""
         device, order = devices[number], iter(senders[number])
         device.dram.preloads = stream.preloads
         for slot, fill in stream.slots:
@@ -68,13 +71,14 @@ def _run_stage(
                 waiting = posts[next(order), number]
                 while not waiting:
                     yield True
-                slot, device.slots[slot] = waiting.popleft()
-            elif isinstance(instruction, isa.SendCxl | isa.BroadcastCxl):
-                for receiver in receivers_of(instruction, number, machine.devices):
+                slot, posted = waiting.popleft()
+                device.slots[slot] = posted
+            elif isinstance(instruction, isa.Post):
+                for receiver in instruction.receivers(number, machine.devices):
                     post = instruction.destination.slot, device.slots[instruction.source.slot].copy()
                     posts[number, receiver].append(post)
             else:
-                device.run(instruction)
+                instruction.execute(device)
 
     running = [run(*entry) for entry in streams.items()]
     while running:

@@ -8,18 +8,18 @@ from archsim.config.cent import Cent
 from archsim.errors import CompileError
 from archsim.isa.cent.formats import validate
 from archsim.isa.cent.hardware import hardware_of
-from archsim.isa.cent.program import Constants, SystemProgram
+from archsim.isa.cent.program import SystemProgram
+from archsim.isa.cent.routines import Constants
 from archsim.plan import Compiled, CompileOptions, Layer, Progress, endpoints
 from archsim.workloads.builtin.checkpoint import notes_on_work
 from archsim.workloads.graph import Graph
+from archsim.workloads.operators.products import FullyConnected
 from archsim_compiler.cent import block, paper
-from archsim_compiler.cent.mapping import Params, map_blocks
+from archsim_compiler.cent.mapping import Mapping, Params, map_blocks
 from archsim_compiler.cent.model import Model
 from archsim_compiler.cent.stages import Lowering
 
 __all__ = ["Params", "compile_graph"]
-
-_MOST_PAPER_SCORES = 2**23
 
 
 def compile_graph(
@@ -31,23 +31,34 @@ def compile_graph(
     if graph.tensors[graph.outputs[0]].shape[0] > 1:
         raise CompileError(f"{graph.name}: a stage of {machine.name} serves one request at a time. Leave out batch.")
     model = _model(graph, machine)
-    config, context = model.config, model.context
-    mapping = map_blocks(config.num_hidden_layers, machine, params)
-    if params.program == "paper":
-        if context * config.num_attention_heads > _MOST_PAPER_SCORES:
-            raise CompileError(f"{graph.name}: the paper's trace would be too long to simulate. Shorten the context.")
-        skeleton = paper.skeleton(graph.name, config, context, mapping, machine)
-        *blocks, embedding, sampling = skeleton.region_names()
-        rows = [Layer(name, "block", sum(each.macs or 0 for each in block.layers_of(model, name))) for name in blocks]
-        rows += [Layer(embedding, "embedding", config.hidden_size * config.vocab_size), Layer(sampling, "host", 0)]
-        return Compiled(graph.name, machine, (skeleton,), tuple(rows), (), (), graph, notes_on_work(graph))
+    mapping = map_blocks(model.config.num_hidden_layers, machine, params)
+    return (_paper if params.program == "paper" else _executable)(graph, model, mapping, machine)
+
+
+def _paper(graph: Graph, model: Model, mapping: Mapping, machine: Cent) -> Compiled:
+    config = model.config
+    skeleton = paper.skeleton(graph.name, config, model.context, mapping, machine)
+    *blocks, embedding, sampling = skeleton.region_names()
+    block_macs = sum(layer.macs or 0 for layer in block.layers_of(model, blocks[0]))
+    layers = [Layer(name, "block", block_macs) for name in blocks]
+    layers += [Layer(embedding, "embedding", config.hidden_size * config.vocab_size), Layer(sampling, "host", 0)]
+    return Compiled(graph.name, machine, (skeleton,), tuple(layers), (), (), graph, notes_on_work(graph))
+
+
+def _executable(graph: Graph, model: Model, mapping: Mapping, machine: Cent) -> Compiled:
     lowering = Lowering(model, mapping)
-    layers, ends = tuple(lowering.layers()), (endpoints(graph, graph.inputs), endpoints(graph, graph.outputs))
-    constants = Constants(config.hidden_size, config.rms_norm_eps, context)
-    names = tuple(layer.name for layer in layers)
-    program = SystemProgram(graph.name, tuple(lowering.stages()), names, constants, mapping.requests, *ends)
+    layers, inputs, outputs = tuple(lowering.layers()), endpoints(graph, graph.inputs), endpoints(graph, graph.outputs)
+    program = SystemProgram(
+        graph.name,
+        tuple(lowering.stages()),
+        tuple(layer.name for layer in layers),
+        Constants(model.config.hidden_size, model.config.rms_norm_eps, model.context),
+        mapping.requests,
+        inputs,
+        outputs,
+    )
     validate(program, machine)
-    return Compiled(graph.name, machine, (program,), layers, *ends, graph, graph.notes, left_to_host=("embedding",))
+    return Compiled(graph.name, machine, (program,), layers, inputs, outputs, graph, graph.notes, ("embedding",))
 
 
 def _model(graph: Graph, machine: Cent) -> Model:
@@ -59,9 +70,9 @@ def _model(graph: Graph, machine: Cent) -> Model:
         assert make
         return make()
 
-    products = (node for node in graph.nodes if node.op == "fully_connected")
+    products = (node for node in graph.nodes if isinstance(node.operator, FullyConnected))
     biased = frozenset(node.name for node in products if not graph.tensors[node.inputs[2]].is_zero)
-    for name in sorted(name for name in biased if not name.endswith(("q_proj", "k_proj", "v_proj"))):
+    if name := min((name for name in biased if not name.endswith(("q_proj", "k_proj", "v_proj"))), default=None):
         key = "mlp_bias" if ".mlp." in name else "attention_bias"
         raise CompileError(f"{graph.name}: {key} gives {name} a bias, and on {machine.name} only Q, K and V have one.")
     config, context = graph.decoder

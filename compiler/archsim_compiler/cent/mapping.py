@@ -32,9 +32,11 @@ class Mapping(NamedTuple):
         return 1 if self.tensor else self.blocks_per_device
 
     def devices(self, block: int) -> range:
-        count = self.tensor or 1
-        first = block * self.requests // self.blocks * count if self.tensor else block // self.blocks_per_device
-        return range(first, first + count)
+        if not self.tensor:
+            device = block // self.blocks_per_device
+            return range(device, device + 1)
+        stage = block * self.requests // self.blocks
+        return range(stage * self.tensor, (stage + 1) * self.tensor)
 
     def channels_of(self, block: int) -> range:
         first = block % self.copies * self.channels
@@ -49,13 +51,14 @@ def map_blocks(blocks: int, machine: Cent, params: Params) -> Mapping:
     devices, channels = machine.devices, machine.device.channels
     if params.tensor and devices % params.tensor:
         raise CompileError(f"--param tensor={params.tensor}: must divide the {devices} devices. Change either.")
-    each = ceil(blocks / (devices // (params.tensor or 1)))
-    share = channels if params.tensor else channels // each
+    teams = devices // (params.tensor or 1)
+    blocks_per_device = ceil(blocks / teams)
+    share = channels if params.tensor else channels // blocks_per_device
     if not share:
         raise CompileError(
             f"{blocks} blocks need a channel each, and there are {devices * channels}. Add devices, or use tensor=1."
         )
     if (params.channels or share) > share:
         raise CompileError(f"--param channels={params.channels}: each block can have {share}. Add devices.")
-    stages = min(devices // params.tensor, blocks) if params.tensor else blocks
-    return Mapping(params.tensor, params.channels or share, blocks, each, stages)
+    stages = min(teams, blocks) if params.tensor else blocks
+    return Mapping(params.tensor, params.channels or share, blocks, blocks_per_device, stages)

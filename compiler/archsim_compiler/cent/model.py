@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from enum import IntEnum
 from functools import cached_property
 from math import ceil
 
@@ -13,6 +14,20 @@ from archsim.workloads.transformer import Transformer
 
 STREAM = 1
 """The first slot of the vector that passes from block to block."""
+
+
+class Part(IntEnum):
+    """The layers of a block, in order."""
+
+    ATTENTION_NORM = 0
+    QKV = 1
+    ROPE_AND_CACHE = 2
+    ATTENTION = 3
+    OUTPUT = 4
+    FFN_NORM = 5
+    GATE_AND_UP = 6
+    DOWN = 7
+    HAND_OVER = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,6 +49,7 @@ class Model:
 
     @cached_property
     def width(self) -> int:
+        """In slots."""
         return self.slots(self.config.hidden_size)
 
     @cached_property

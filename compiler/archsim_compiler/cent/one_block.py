@@ -5,10 +5,11 @@ from typing import NoReturn
 
 from archsim.errors import CallError, InputError
 from archsim.isa.cent.hardware import CentHardwareSpec
-from archsim.isa.cent.instructions import require_type, require_whole
-from archsim.isa.cent.program import CentProgram, Constants
+from archsim.isa.cent.operands import require_type, require_whole
+from archsim.isa.cent.program import CentProgram
+from archsim.isa.cent.routines import Constants
 from archsim.workloads.transformer import Transformer
-from archsim_compiler.cent.block import emit_block
+from archsim_compiler.cent.block import check_room, emit_block
 from archsim_compiler.cent.emitter import Emitter
 from archsim_compiler.cent.model import Model
 from archsim_compiler.cent.team import Team
@@ -90,7 +91,8 @@ def compile_transformer_block(request: CompileRequest) -> CentProgram:
     )
     device = Emitter(hardware, range(request.placement.channels_per_block), 0)
     model = Model("the block", config, hardware, step.sequence_length, step.max_sequence_length, _no_weight)
-    emit_block(Team([device], 0), model, "block", range(1))
+    check_room(model, devices=1)
+    emit_block(Team([device], range(1)), model, "block")
     if device.next_row > hardware.dram_rows:
         raise InputError(f"the block needs {device.next_row:,} rows, and a bank has {hardware.dram_rows:,}")
     constants = Constants(spec.hidden_size, _LLAMA_2_EPS, step.sequence_length)

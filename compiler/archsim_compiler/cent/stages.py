@@ -5,12 +5,13 @@ from functools import cached_property, partial
 import numpy as np
 
 from archsim.errors import CompileError, InputError
-from archsim.isa.cent.program import Code, Stage, Values
+from archsim.isa.cent.program import Code, Stage
+from archsim.isa.cent.state import Values
 from archsim.plan import Layer
 from archsim_compiler.cent import block
 from archsim_compiler.cent.emitter import Emitter
 from archsim_compiler.cent.mapping import Mapping
-from archsim_compiler.cent.model import STREAM, Model
+from archsim_compiler.cent.model import STREAM, Model, Part
 from archsim_compiler.cent.team import Team, receive, send
 
 
@@ -25,37 +26,40 @@ class Lowering:
         return [*rows, Layer("norm", "norm", 0), head, Layer("sampling", "host", 0)]
 
     def stages(self) -> list[Stage]:
-        mapping, each, last = self._mapping, block.HAND_OVER + 1, self._count - 1
+        mapping = self._mapping
+        block.check_room(self._model, mapping.tensor or 1)
         self._check_rows()
-        stages = [
+        blocks = [
             Stage(
                 (*mapping.devices(index), *self._next_device(index)),
                 partial(self._block, index),
                 shape=("block", bool(self._next_device(index))),
-                first_layer=index * each,
+                first_layer=index * len(Part),
                 channels=mapping.channels,
             )
             for index in range(self._count)
         ]
-        return [*stages, Stage(tuple(mapping.devices(last)), self._head, "head", self._count * each, mapping.channels)]
+        last_devices = tuple(mapping.devices(self._count - 1))
+        return [*blocks, Stage(last_devices, self._head, "head", self._count * len(Part), mapping.channels)]
 
     def _next_device(self, index: int) -> list[int]:
-        here, there = (self._mapping.devices(min(at, self._count - 1)) for at in (index, index + 1))
+        """The leader of the next block, if that is on other devices."""
+        here, there = self._mapping.devices(index), self._mapping.devices(min(index + 1, self._count - 1))
         return [] if here == there else [there.start]
 
     def _team(self, index: int, first_row: int) -> Team:
         devices, channels = self._mapping.devices(index), self._mapping.channels_of(index)
-        return Team([Emitter(self._model.hardware, channels, first_row) for _ in devices], devices.start)
+        return Team([Emitter(self._model.hardware, channels, first_row) for _ in devices], devices)
 
     @cached_property
     def _block_rows(self) -> int:
-        block.emit_block(team := self._team(0, 0), self._model, "layers.0", self._mapping.devices(0))
+        block.emit_block(team := self._team(0, 0), self._model, "layers.0")
         return max(member.next_row for member in team.members)
 
     def _check_rows(self) -> None:
         mapping, last, rows = self._mapping, self._count - 1, self._model.hardware.dram_rows
         each = self._block_rows
-        block.emit_head(team := self._team(last, 0), self._model, mapping.devices(last))
+        block.emit_head(team := self._team(last, 0), self._model)
         with_head = (mapping.blocks_below(last) + 1) * each + max(member.next_row for member in team.members)
         needed = max(with_head, mapping.blocks_per_device // mapping.copies * each)
         if needed > rows:
@@ -66,14 +70,14 @@ class Lowering:
 
     def _block(self, index: int) -> Code:
         model, team = self._model, self._team(index, self._mapping.blocks_below(index) * self._block_rows)
-        collect = block.emit_block(team, model, f"layers.{index}", self._mapping.devices(index))
+        collect = block.emit_block(team, model, f"layers.{index}")
         streams = [member.stream for member in team.members]
         if index == 0:
             team.leader.stream.slots.append((STREAM, self._embedding))
         for device in self._next_device(index):
             receiver = Emitter(model.hardware, range(0), 0)
             for each in (team.leader, receiver):
-                each.mark(block.HAND_OVER)
+                each.mark(Part.HAND_OVER)
             send(team.leader, device, STREAM, model.width)
             receive(receiver, model.width)
             streams.append(receiver.stream)
@@ -82,7 +86,7 @@ class Lowering:
     def _head(self) -> Code:
         last = self._count - 1
         team = self._team(last, (self._mapping.blocks_below(last) + 1) * self._block_rows)
-        collect = block.emit_head(team, self._model, self._mapping.devices(last))
+        collect = block.emit_head(team, self._model)
         return Code([member.stream for member in team.members], collect)
 
     def _embedding(self, inputs: Values) -> np.ndarray:

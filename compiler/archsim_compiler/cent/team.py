@@ -9,9 +9,12 @@ from archsim_compiler.cent.emitter import Emitter, slot
 class Team:
     """A receive cannot choose its sender, so the leader takes every reply to a broadcast before it uses any."""
 
-    def __init__(self, members: Sequence[Emitter], leader_number: int) -> None:
+    def __init__(self, members: Sequence[Emitter], devices: range) -> None:
         self.members, self.leader = members, members[0]
-        self._number = leader_number
+        self._devices = dict(zip(members, devices, strict=True))
+
+    def device_of(self, member: Emitter) -> int:
+        return self._devices[member]
 
     def mark(self, layer: int) -> None:
         for member in self.members:
@@ -33,7 +36,7 @@ class Team:
         """Of what `shares(count)` divided."""
         for member, part in self.shares(count):
             if member is not self.leader:
-                send(member, self._number, at + part.start * slots_each, len(part) * slots_each)
+                send(member, self.device_of(self.leader), at + part.start * slots_each, len(part) * slots_each)
                 receive(self.leader, len(part) * slots_each)
 
 
