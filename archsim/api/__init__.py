@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from archsim._calls import public
 from archsim._files import write_files
 from archsim._ledger import reserve_outputs
-from archsim.api import exploring, models
+from archsim.api import exploring, models, quantising
 from archsim.api.loading import Request, load_plan, lower_keys
 from archsim.api.runnable import Plan
 from archsim.api.tensors import Inputs
@@ -153,8 +153,8 @@ def quantize(model: str | Path, path: str | Path, *, params: Mapping[str, object
     loaded = models.load_model(Path(model), lower_keys(params))
     if not loaded.graph.is_float:
         raise InputError(f"{model}: this is quantised already. Run it as it is.")
-    graph = models.quantised(loaded, needs_values=True)
-    layers = list(errors(models.folded(loaded.graph), graph, models.samples(loaded)))
+    graph = quantising.quantised(loaded, needs_values=True)
+    layers = list(errors(quantising.folded(loaded.graph), graph, quantising.samples(loaded)))
     write_files(files := kgraph.kgraph_files(graph, Path(path)))
     return {"files": list(map(str, files)), "layers": layers, "notes": list(graph.notes)}
 

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from archsim import _registry
-from archsim.api import models, plan_files
+from archsim.api import models, plan_files, quantising
 from archsim.api.images import Preprocessing
 from archsim.api.runnable import Plan
 from archsim.api.tensors import Inputs
@@ -79,5 +79,5 @@ def _compiled_model(
     if backend.check_size:
         backend.check_size(graph, machine)
     if graph.is_float and machine.integer_only:
-        graph = models.quantised(model, needs_values, request.inputs)
+        graph = quantising.quantised(model, needs_values, request.inputs)
     return Plan(backend.compile(graph, machine, options, request.progress, own_params), model.preprocessing)

@@ -13,6 +13,7 @@ from archsim.api import images
 from archsim.api.images import Preprocessing
 from archsim.errors import InputError, suggestion
 from archsim.isa.program import Endpoint
+from archsim.workloads.dtypes import DType
 
 Source = np.ndarray | str | Path
 Inputs = Source | Mapping[str, Source] | list[str]
@@ -26,9 +27,9 @@ def default_inputs(ends: Sequence[Endpoint], seeded: bool) -> dict[str, np.ndarr
     generator, staged = np.random.default_rng(1), {}
     for end in ends:
         noise: np.ndarray = generator.integers(-128, 128, end.shape, np.int8) if seeded else np.zeros(end.shape)
-        if end.dtype == "float32":
+        if end.dtype == DType.FLOAT32:
             noise = noise / 128
-        elif end.dtype == "int32":
+        elif end.dtype == DType.INT32:
             noise = noise % 2
         staged[end.name] = noise.astype(end.dtype)
     return staged
@@ -152,7 +153,7 @@ def _image(data: bytes, path: Path, end: Endpoint, preprocessing: Preprocessing)
     else:
         raise InputError(f"{path}: is an image, but {_wanted(end)} is not. Give a .npy or .bin.")
     pixels = preprocessing.cropped(image, height, width, channels)
-    if end.dtype == "uint8" and not preprocessing.names_a_normalisation:  # such models take the pixels as they are
+    if end.dtype == DType.UINT8 and not preprocessing.names_a_normalisation:  # such models take the pixels as they are
         values = pixels.round().clip(0, 255).astype(np.uint8)
     else:
         values = preprocessing.normalised(pixels)

@@ -2,7 +2,6 @@
 
 import configparser
 from pathlib import Path
-from typing import Any
 
 from archsim._files import read_text
 from archsim.errors import InputError
@@ -17,28 +16,38 @@ _KEYS = {
 }
 
 
-def read_cfg(path: Path) -> dict[str, Any]:
+def read_cfg(path: Path) -> dict[str, object]:
+    entries = _entries(path)
+    spellings = {key.lower(): key for key in entries}
+    unread = {key.lower(): value for key, value in entries.items()}
+    for required in ("ArrayHeight", "ArrayWidth"):
+        if required.lower() not in unread:
+            raise InputError(f"{path}: has no {required}. Give a SCALE-Sim configuration.")
+    overrides: dict[str, object] = {"name": path.stem}
+    for key, (ours, unit) in _KEYS.items():
+        if key in unread:
+            overrides[ours] = unread.pop(key) + unit
+    notes = ["all that a .cfg does not give, the clock included, is as on kea1"]
+    if unread.get("interfacebandwidth", "").upper() == "USER" and "bandwidth" in unread:
+        del unread["interfacebandwidth"]
+        width, *_ = unread.pop("bandwidth").split(",")
+        overrides |= {"dram.bytes_per_cycle": width, "dma.bytes_per_cycle": width}
+        notes.append("Bandwidth is one port here, which inputs, weights and outputs share")
+    if unread.get("dataflow", "").lower() == "ws":
+        del unread["dataflow"]
+    if unread:
+        notes.append(f"these keys of {path.name} have no meaning here: {', '.join(spellings[key] for key in unread)}")
+    return overrides | {"notes": notes}
+
+
+def _entries(path: Path) -> dict[str, str]:
+    """The keys of all sections, as the file spells them."""
     parser = configparser.ConfigParser(interpolation=None, inline_comment_prefixes=("#", ";"))
-    parser.optionxform = str  # type: ignore[assignment, method-assign]  # keep the case, for the note
+    parser.optionxform = str  # type: ignore[assignment, method-assign]
+    unindented = [line.strip() for line in read_text(path).split("\n")]  # or they would continue the line before
     try:
-        parser.read_string("\n".join(line.strip() for line in read_text(path).split("\n")), str(path))
+        parser.read_file(unindented, str(path))
     except configparser.Error as error:
         line = getattr(error, "lineno", None) or getattr(error, "errors", [(1, "")])[0][0]
         raise InputError(f"{path}:{line}: this line is repeated, or not valid in a .cfg. Correct it.") from None
-    given = {key.lower(): (key, value.strip("\"'")) for section in parser.values() for key, value in section.items()}
-    for required in ("ArrayHeight", "ArrayWidth"):
-        if required.lower() not in given:
-            raise InputError(f"{path}: has no {required}. Give a SCALE-Sim configuration.")
-    overrides: dict[str, Any] = {"name": path.stem}
-    overrides |= {ours: given.pop(key)[1] + unit for key, (ours, unit) in _KEYS.items() if key in given}
-    notes = ["all that a .cfg does not give, the clock included, is as on kea1"]
-    if given.get("interfacebandwidth", ("", ""))[1].upper() == "USER" and "bandwidth" in given:
-        del given["interfacebandwidth"]
-        width = given.pop("bandwidth")[1].partition(",")[0]
-        overrides |= {"dram.bytes_per_cycle": width, "dma.bytes_per_cycle": width}
-        notes.append("Bandwidth is one port here, which inputs, weights and outputs share")
-    if given.get("dataflow", ("", ""))[1].lower() == "ws":
-        del given["dataflow"]
-    if given:
-        notes.append(f"these keys of {path.name} have no meaning here: {', '.join(key for key, _ in given.values())}")
-    return overrides | {"notes": notes}
+    return {key: value.strip("\"'") for section in parser.values() for key, value in section.items()}

@@ -33,14 +33,18 @@ def input_shapes(
         if batch and shape[0] == old_batch:
             shape[0] = batch
     if resolution:
-        axes = {name: slice(2, 4) if name in channels_first else slice(1, 3) for name in shapes}
-        images = {name: shape[axes[name]] for name, shape in shapes.items() if len(shape) == 4}
+        images = {
+            name: shape[2:] if name in channels_first else shape[1:3]
+            for name, shape in shapes.items()
+            if len(shape) == 4
+        }
         if not images:
             raise InputError("--param resolution: no input of this model is an image of four axes. Leave it out.")
         largest = max(images.values(), key=prod)
         for name, size in images.items():
             if size == largest:
-                new[name][axes[name]] = resolution, resolution
+                height_axis = 2 if name in channels_first else 1
+                new[name][height_axis] = new[name][height_axis + 1] = resolution
             elif size != (1, 1):
                 raise InputError(f"--param resolution: {name} is not the size of the largest input. Leave it out.")
     return {name: tuple(shape) for name, shape in new.items()}

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
-from archsim.api import models
+from archsim.api import models, quantising
 from archsim.errors import InputError
 from archsim.workloads.builder import GraphBuilder
 from archsim.workloads.dtypes import DType
@@ -273,7 +273,7 @@ def test_what_has_no_exact_form_is_left_for_the_host():
     ],
 )
 def test_public_models_become_primitives(file):
-    graph, case = models.quantised(models.load_model(FULL / file, {}), True), Case()
+    graph, case = quantising.quantised(models.load_model(FULL / file, {}), True), Case()
     values = {name: case.draw(graph.tensors[name].shape, graph.tensors[name].dtype) for name in graph.inputs}
 
     assert_expands(graph, values)

@@ -91,6 +91,7 @@ REFUSED = [
     (LLAMA, "final_logit_softcapping", 30.0),
     (LLAMA, "architectures", ["LlamaForSequenceClassification"]),
     (LLAMA, "architectures", ["BertModel"]),
+    (LLAMA | {"model_type": None}, "type_vocab_size", 2),
     (LLAMA, "hidden_act", "mish"),
     (LLAMA, "head_dim", 7),
     (LLAMA, "is_causal", False),

@@ -8,7 +8,7 @@ from onnx import helper, numpy_helper
 
 import archsim
 from archsim import InputError
-from archsim.api.models import folded
+from archsim.api.quantising import folded
 from archsim.workloads.importers.onnx import read_onnx
 from archsim.workloads.operators import evaluate
 from models import cosine

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import archsim
-from archsim.api import models
+from archsim.api import models, quantising
 from archsim.workloads.operators import every_value
 from models import cosine
 from reference import FULL, needs_full_data
@@ -51,7 +51,10 @@ def test_a_uint8_model_takes_a_photos_own_pixels():
 def test_onnx_logits_are_near_onnxruntimes(name, least_cosine, most_steps):
     path, golden = ONNX / f"{name}.onnx", np.load(ONNX / f"{name}.golden.npz")
     params = {"calibration": str(ONNX / f"{name}.golden.npz")}
-    graph, plan = models.quantised(models.load_model(path, params), True), archsim.compile("kea1", path, params=params)
+    graph, plan = (
+        quantising.quantised(models.load_model(path, params), True),
+        archsim.compile("kea1", path, params=params),
+    )
     stored = [
         node.output for node in graph.nodes if node.op == "rescale" and graph.tensors[node.output].dtype == "int8"
     ]

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import archsim
-from archsim.api import models
+from archsim.api import models, quantising
 from archsim.workloads.operators import every_value, macs
 from archsim.workloads.operators.products import Weighted
 from archsim_compiler.calibration import seeded_sample
@@ -68,6 +68,6 @@ def test_trained_efficientnet_knows_a_photo():
     photo = FULL / "models" / "photos" / "espresso.jpg"
     model = models.load_model(Path("efficientnet_b0"), {"weights": "timm/efficientnet_b0.ra_in1k"})
 
-    logits = dict(every_value(model.graph, next(models.samples(model, photo))))["logits"]
+    logits = dict(every_value(model.graph, next(quantising.samples(model, photo))))["logits"]
 
     assert (logits.argmax(), model.graph.notes) == (967, ())

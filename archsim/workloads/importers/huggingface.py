@@ -49,7 +49,7 @@ def read_huggingface(path: Path, params: Text) -> Graph:
         raise InputError(f"{place}: the content should be a block of keys. Give a Hugging Face config.")
     identity = validated(_Identity, _part(given, _Identity), place)
     family = _family(identity, place)
-    notes = _check_keys(given, family, place)
+    notes = _check_keys(given, family, place, is_named=identity != _Identity())
     config = _transformer(given, family, params.context, place)
     if family == "bert" and (heads := [name for name in identity.architectures if name.lower() != "bertmodel"]):
         notes.append(f"the encoder runs without the head of {heads[0]}")
@@ -82,9 +82,10 @@ def _family(identity: _Identity, place: str) -> str:
     return family
 
 
-def _check_keys(given: _Config, family: str, place: str) -> list[str]:
+def _check_keys(given: _Config, family: str, place: str, is_named: bool) -> list[str]:
     """Refuses every key that archsim cannot honour, and gives a note of those that this family does not read."""
-    of_any_family = {key for each in keys.FAMILIES.values() for key in each.keys}
+    # Where the family is only assumed, another family's key says that the assumption is wrong.
+    of_any_family = {key for each in keys.FAMILIES.values() for key in each.keys} if is_named else set()
     faults, unread = [], []
     for key, value in given.items():
         if key in keys.FAMILIES[family].keys or key in _Identity.model_fields or keys.IDLE.fullmatch(key):

@@ -158,7 +158,7 @@ class Call:
         """`clamp` has real bounds."""
         if not self.is_float:
             scale, zero_point = self.result_quant
-            steps = np.float32([clamp.min_val, clamp.max_val]).clip(-1e9, 1e9) / np.float32(scale)
+            steps = np.array([clamp.min_val, clamp.max_val], np.float32).clip(-1e9, 1e9) / np.float32(scale)
             beyond_int8 = 2**10
             stored = round_away(steps.astype(np.float64).clip(-beyond_int8, beyond_int8)) + zero_point
             clamp = Clamp(*DType.INT8.saturate(stored).tolist())
