@@ -1,7 +1,6 @@
 """Users' names in plots, in any script: drawn with an installed font that has the letters, or else in Latin ones."""
 
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Container
 from functools import cache
 
 from anyascii import anyascii
@@ -12,7 +11,7 @@ from matplotlib.text import Text
 
 from archsim.reports.text import printable
 
-_USUAL_FAMILY = "DejaVu Sans"
+_USUAL_FAMILY, _USUAL_WEIGHT = "DejaVu Sans", 400
 
 
 def legible(text: str) -> str:
@@ -31,20 +30,28 @@ def choose_fonts(figure: Figure) -> None:
 def _family_with(letter: str) -> str | None:
     if letter.isascii():
         return _USUAL_FAMILY
-    return next((family for family, font in _fonts() if font.get_char_index(ord(letter))), None)
-
-
-def _fonts() -> Iterator[tuple[str, FT2Font]]:
-    """Last Resort has every letter, but only as a box."""
-    plain = (entry for entry in font_manager.fontManager.ttflist if entry.style == "normal")
-    families = {entry.name for entry in plain if not entry.name.replace(" ", "").lstrip(".").startswith("LastResort")}
-    for family in (_USUAL_FAMILY, *sorted(families)):
-        if font := _font_of(family):
-            yield family, font
+    return next((family for family, file in _font_files().items() if ord(letter) in _letters_of(file)), None)
 
 
 @cache
-def _font_of(family: str) -> FT2Font | None:
-    with suppress(OSError, RuntimeError, ValueError):  # removed since matplotlib listed it, or not scalable
-        return FT2Font(font_manager.findfont(font_manager.FontProperties(family=[family]), fallback_to_default=False))
-    return None
+def _font_files() -> dict[str, str]:
+    """By family, the usual one first and then those nearest the usual weight."""
+
+    def rank(entry: font_manager.FontEntry) -> tuple[bool, int, str]:
+        weight = int(font_manager.weight_dict.get(str(entry.weight), entry.weight))
+        return entry.name != _USUAL_FAMILY, abs(weight - _USUAL_WEIGHT), entry.name
+
+    files: dict[str, str] = {}
+    for entry in sorted(font_manager.fontManager.ttflist, key=rank):
+        is_all_boxes = "LastResort" in entry.name.replace(" ", "")
+        if entry.style == "normal" and not is_all_boxes:
+            files.setdefault(entry.name, entry.fname)
+    return files
+
+
+@cache
+def _letters_of(file: str) -> Container[int]:
+    try:
+        return FT2Font(file).get_charmap()
+    except (OSError, RuntimeError):  # removed since matplotlib listed it, or not scalable
+        return ()

@@ -8,7 +8,8 @@ from archsim.reports.text import table
 
 
 def test_letters_that_no_font_has_become_latin_ones(monkeypatch):
-    monkeypatch.setattr(lettering, "_fonts", lambda: [("DejaVu Sans", lettering._font_of("DejaVu Sans"))])
+    only_the_usual = {"DejaVu Sans": lettering._font_files()["DejaVu Sans"]}
+    monkeypatch.setattr(lettering, "_font_files", lambda: only_the_usual)
     monkeypatch.setattr(lettering, "_family_with", lettering._family_with.__wrapped__)
 
     assert lettering.legible("слой/卷积_1") == "слой/JuanJi_1"
