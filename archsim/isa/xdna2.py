@@ -1,10 +1,10 @@
-"""What runs on XDNA2: a list of dispatches, in YAML. Also the registry's `formats`."""
+"""What runs on XDNA2: a list of dispatches, in YAML."""
 
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 import yaml
 from pydantic import Field
@@ -12,7 +12,7 @@ from pydantic import Field
 from archsim.config.machine import Section
 from archsim.config.quantities import AnyCase, Count, NotNegative, Positive, Version
 from archsim.config.validation import validated
-from archsim.config.xdna2 import Xdna2
+from archsim.config.xdna2 import Array, Xdna2
 from archsim.config.yaml_file import read_yaml
 from archsim.errors import CompileError, InputError
 from archsim.isa.program import TimingOnly
@@ -59,8 +59,10 @@ class DispatchList(TimingOnly):
         return list(dict.fromkeys([*(op.layer for op in self.ops()), *on_host]))
 
     @property
-    def metadata(self) -> Mapping[str, Any]:
-        kinds = {op.layer: op.kind for op in reversed(list(self.ops()))}
+    def metadata(self) -> Mapping[str, object]:
+        kinds: dict[str, str] = {}
+        for op in self.ops():
+            kinds.setdefault(op.layer, op.kind)
         return {"layers": [(name, kinds.get(name, "host"), None) for name in self.region_names()]}
 
 
@@ -79,8 +81,9 @@ def named(name: str) -> DispatchList | None:
     return None
 
 
-def refuse(origin: str, wall: str, what: str, needed: int, available: int, unit: str, remedy: str) -> None:
-    """Raises if a capacity wall is broken."""
+def require_within_wall(
+    origin: str, *, wall: str, what: str, needed: int, available: int, remedy: str, unit: str = "bytes"
+) -> None:
     if needed > available:
         raise CompileError(
             f"{origin}: breaks the {wall} wall: {what} needs {needed:,} {unit}, and {available:,} are available. "
@@ -89,30 +92,43 @@ def refuse(origin: str, wall: str, what: str, needed: int, available: int, unit:
 
 
 def validate(program: DispatchList, machine: Xdna2) -> None:
-    array, origin, resident = machine.array, program.origin, 0
+    array, origin = machine.array, program.origin
     for op in program.ops():
-        if (op.columns or 1) > array.columns:
-            raise InputError(f"{origin}: an op uses {op.columns} columns, and there are {array.columns}. Use fewer.")
-        if op.kind == "gemm":
-            tile = f"a {'x'.join(map(str, op.tile))} tile"
-            refuse(origin, "L1", tile, l1_bytes(op), array.l1_size, "bytes", "Use a smaller tile")
-        if op.output_on_chip:
-            rows, row = min(op.piece_rows or op.m, op.m), VALUE_BYTES * op.n
-            piece, most = f"a piece of {rows} rows of {op.layer}", array.memtile_size // row
-            refuse(origin, "MemTile", piece, rows * row, array.memtile_size, "bytes", f"Use at most {most} rows")
-        resident += op.weight_bytes * op.resident_weights
-    refuse(origin, "resident weights", "the model", resident, _on_chip_bytes(machine), "bytes", "Stream them")
-    moved = sum(sum(work[:2]) for work in {work_of(op, machine) for op in program.ops()})
-    if len(program) > _MOST_OPS or moved > _MOST_CHUNKS * machine.dma.chunk_size:
+        _check_op(origin, op, array)
+    require_within_wall(
+        origin,
+        wall="resident weights",
+        what="the model",
+        needed=sum(op.weight_bytes for op in program.ops() if op.resident_weights),
+        available=array.columns * (array.tiles_per_column * array.l1_size + array.memtile_size),
+        remedy="Stream them",
+    )
+    distinct = {work_of(op, machine) for op in program.ops()}
+    if len(program) > _MOST_OPS or sum(work.chunks(machine) for work in distinct) > _MOST_CHUNKS:
         raise InputError(
             f"{origin}: is too large to simulate: the most is {_MOST_OPS:,} ops, and {_MOST_CHUNKS:,} chunks among "
             "the distinct ones. Make it smaller."
         )
 
 
-def _on_chip_bytes(machine: Xdna2) -> int:
-    array = machine.array
-    return array.columns * (array.tiles_per_column * array.l1_size + array.memtile_size)
+def _check_op(origin: str, op: Op, array: Array) -> None:
+    if (op.columns or 1) > array.columns:
+        raise InputError(f"{origin}: an op uses {op.columns} columns, and there are {array.columns}. Use fewer.")
+    if op.kind == "gemm":
+        tile = f"a {'x'.join(map(str, op.tile))} tile"
+        require_within_wall(
+            origin, wall="L1", what=tile, needed=l1_bytes(op), available=array.l1_size, remedy="Use a smaller tile"
+        )
+    if op.output_on_chip:
+        rows, row_bytes = min(op.piece_rows or op.m, op.m), VALUE_BYTES * op.n
+        require_within_wall(
+            origin,
+            wall="MemTile",
+            what=f"a piece of {rows} rows of {op.layer}",
+            needed=rows * row_bytes,
+            available=array.memtile_size,
+            remedy=f"Use at most {array.memtile_size // row_bytes} rows",
+        )
 
 
 def disassemble(program: DispatchList) -> str:

@@ -2,7 +2,7 @@
 
 import re
 from math import ceil
-from typing import Annotated, Any, Literal, NamedTuple, Self
+from typing import Annotated, Literal, NamedTuple, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
@@ -73,20 +73,28 @@ class Op(Section):
         return ceil(self.heads * self.k * self.n * self.weight_bits / 8)
 
     @property
-    def kernel_key(self) -> tuple[Any, ...]:
+    def kernel_key(self) -> tuple[str | int, ...]:
+        """Ops that agree in this run on one kernel."""
         return self.kind, self.kernel, self.m, self.k, self.n, self.heads, self.bytes
 
 
 class Work(NamedTuple):
     read_bytes: int
     written_bytes: int
-    macs: int
-    columns: int
-    tiles: int
+    macs: int = 0
+    columns: int = 1
+    tiles: int = 1
     """Of each column."""
-    access: Access
+    access: Access = "stream"
     weight_bytes: int = 0
     """Read once: the least that the op could fetch of them."""
+
+    @property
+    def column_bytes(self) -> int:
+        return max(ceil((self.read_bytes + self.written_bytes) / self.columns), 1)
+
+    def chunks(self, machine: Xdna2) -> int:
+        return self.columns * ceil(self.column_bytes / machine.dma.chunk_size)
 
 
 def work_of(op: Op, machine: Xdna2) -> Work:
@@ -95,28 +103,32 @@ def work_of(op: Op, machine: Xdna2) -> Work:
 
 
 def _usual_work(op: Op, machine: Xdna2) -> Work:
-    columns, rows = machine.array.columns, op.heads * op.m
-    macs, weights, vector = rows * op.k * op.n, 0 if op.resident_weights else op.weight_bytes, VALUE_BYTES * op.n
-    inputs = VALUE_BYTES * rows * op.k
+    all_columns, all_tiles, rows = machine.array.columns, machine.array.tiles_per_column, op.heads * op.m
+    macs, weights = rows * op.k * op.n, 0 if op.resident_weights else op.weight_bytes
+    inputs, vector = VALUE_BYTES * rows * op.k, VALUE_BYTES * op.n
     match op.kind:
         case "gemm":  # the array covers a block of outputs at a time, and reads both operands again for each
-            (m, _, n), tiles = op.tile, machine.array.tiles_per_column
-            read = weights * ceil(op.m / min(tiles * m, op.piece_rows or op.m))
-            read += 0 if op.input_on_chip else inputs * ceil(op.n / (columns * n))
+            tile_m, _, tile_n = op.tile
+            row_blocks = ceil(op.m / min(all_tiles * tile_m, op.piece_rows or op.m))
+            column_blocks = ceil(op.n / (all_columns * tile_n))
+            read = weights * row_blocks + (0 if op.input_on_chip else inputs * column_blocks)
             written = 0 if op.output_on_chip else SUM_BYTES * rows * op.n
-            access: Access = "wide" if n >= machine.fabric.wide_from else "narrow"
-            return Work(read, written, macs, columns, tiles, access, weights)
+            access: Access = "wide" if tile_n >= machine.fabric.wide_from else "narrow"
+            return Work(read, written, macs, all_columns, all_tiles, access, weights)
         case "gemv":
-            return Work(weights + inputs, rows * vector, macs, columns, 1, "stream", weights)
+            return Work(weights + inputs, rows * vector, macs, all_columns, weight_bytes=weights)
         case "attend":
-            return Work(weights + inputs, rows * vector, macs, columns, 1, "strided")
+            return Work(weights + inputs, rows * vector, macs, all_columns, access="strided")
         case "transpose":
-            return Work(vector, vector, 0, min(machine.kernels.transpose_columns, columns), 1, "strided")
+            return Work(vector, vector, columns=min(machine.kernels.transpose_columns, all_columns), access="strided")
         case "add" | "mul":
-            return Work(2 * vector, vector, 0, columns, 1, "stream")
+            return Work(2 * vector, vector, columns=all_columns)
+        case "gelu":
+            return Work(vector, vector, columns=all_columns)
+        case "norm" | "copy" | "softmax":
+            return Work(vector, vector)
         case "move":
-            return Work(op.bytes, 0, op.macs, columns, machine.array.tiles_per_column, "stream")
-    return Work(vector, vector, 0, columns if op.kind == "gelu" else 1, 1, "stream")
+            return Work(op.bytes, 0, op.macs, all_columns, all_tiles)
 
 
 def l1_bytes(op: Op) -> int:

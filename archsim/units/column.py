@@ -1,12 +1,11 @@
 """A column of an array: a DMA channel that fills a few buffers, and tiles that compute on them."""
 
 from collections import deque
-from collections.abc import Generator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from simpy import Environment, Event
+from simpy import Environment
 
-from archsim.kernel.events import now
+from archsim.kernel.events import Process, now
 from archsim.memory.fifo_port import FifoPort
 
 
@@ -18,25 +17,35 @@ class Pace(NamedTuple):
     compute: float
 
 
-def run_column(
-    env: Environment, fabric: FifoPort, size: int, chunk: int, buffers: int, pace: Pace
-) -> Generator[Event, Any, tuple[int, int]]:
-    """Returns when the column ended, and how many ticks of the path that led there were compute."""
-    channel = FifoPort()
-    freed = deque([(0, 0)] * buffers)  # the same pair for each buffer
-    computing = 0
-    for left in range(size, 0, -chunk):
-        free_at, on_path = freed.popleft()
-        if free_at > now(env):
-            computing = on_path
-            yield env.timeout(free_at - now(env))
-        amount, asked = min(left, chunk), now(env)
-        arrival = max(
-            fabric.serve(asked, int(amount * pace.fabric) + 1), channel.serve(asked, int(amount * pace.channel) + 1)
-        )
-        yield env.timeout(arrival - asked)
-        start, on_path = max((arrival, computing), freed[-1] if freed else (0, 0))
-        ticks = int(amount * pace.compute) + 1 if pace.compute else 0
-        freed.append((start + ticks, on_path + ticks))
-    yield env.timeout(freed[-1][0] - now(env))
-    return freed[-1]
+class Column:
+    """A moment here is a pair: its tick, and how many ticks of the path that led to it were compute."""
+
+    def __init__(self, env: Environment, fabric: FifoPort, chunk_bytes: int, buffers: int) -> None:
+        self.ended = (0, 0)
+        self._env, self._fabric, self._channel = env, fabric, FifoPort()
+        self._chunk_bytes, self._buffers = chunk_bytes, buffers
+
+    def run(self, size: int, pace: Pace) -> Process:
+        """Fetches each chunk as soon as a buffer is free, and computes on it once the chunk before is done."""
+        env, fabric, channel = self._env, self._fabric, self._channel
+        computed = (0, 0)  # the moment at which the tiles finish the last chunk that arrived
+        buffers_free = deque([computed] * self._buffers)
+        compute_on_path = 0
+        for left in range(size, 0, -self._chunk_bytes):
+            free_at, compute_until_free = buffers_free.popleft()
+            if free_at > now(env):
+                compute_on_path = compute_until_free
+                yield env.timeout(free_at - now(env))
+
+            amount, asked = min(left, self._chunk_bytes), now(env)
+            through_fabric = fabric.serve(asked, int(amount * pace.fabric) + 1)
+            through_channel = channel.serve(asked, int(amount * pace.channel) + 1)
+            arrival = max(through_fabric, through_channel)
+            yield env.timeout(arrival - asked)
+
+            start, compute_until_start = max((arrival, compute_on_path), computed)
+            ticks = int(amount * pace.compute) + 1 if pace.compute else 0
+            computed = start + ticks, compute_until_start + ticks
+            buffers_free.append(computed)
+        self.ended = computed
+        yield env.timeout(computed[0] - now(env))

@@ -9,9 +9,12 @@ from archsim.config.quantities import Count
 from archsim.config.rk3588 import Rk3588
 from archsim.errors import CompileError
 from archsim.isa.rk3588 import Job, Script, validate
+from archsim.isa.rk3588_jobs import Mix
 from archsim.plan import Compiled, CompileOptions, Layer, Progress
+from archsim.workloads import operators
 from archsim.workloads.builtin.checkpoint import notes_on_work
-from archsim.workloads.graph import Graph
+from archsim.workloads.graph import Graph, Node
+from archsim.workloads.operators.products import Convolution, FullyConnected
 
 
 class Params(Section):
@@ -26,39 +29,37 @@ def compile_graph(
     graph: Graph, machine: Rk3588, options: CompileOptions, progress: Progress | None, params: Params
 ) -> Compiled:
     options.require_defaults(machine)
-    share = {"npu": 1, "cpu": 0, "split": params.npu_share}[params.engine]
     stages, layers = [], []
     for node in graph.nodes:
-        if "conv" in node.op:
+        if isinstance(node.operator, Convolution):
             raise CompileError(
                 f"{graph.name}: node {node.name} is a convolution, and {machine.name} is modelled for matrix "
                 "products only."
             )
-        if node.op == "fully_connected":
-            n, k = graph.tensors[node.inputs[1]].shape
-            m, on_npu = graph.tensors[node.output].size // n, round(n * share)
-            if m > 1 and on_npu < n:
-                raise CompileError(
-                    f"{graph.name}: node {node.name} has {m} rows, and the CPU was measured with one. Use engine=npu."
-                )
-            shape = {"m": m, "k": k, "weight_bits": params.weight_bits}
-            parts = (("npu", "call", None, on_npu), ("cpu", "gemv", params.cpu_cores, n - on_npu))
-            jobs = (
-                {"engine": engine, "task": task, "cores": cores, "n": outputs}
-                for engine, task, cores, outputs in parts
-                if outputs
-            )
-            stages.append(tuple(Job.model_construct(**job, **shape) for job in jobs))  # type: ignore[arg-type]
-            layers.append(Layer(node.output, "fully connected", m * k * n))
+        if isinstance(node.operator, FullyConnected):
+            stages.append(_jobs(graph, node, params))
+            layers.append(Layer(node.output, "fully connected", operators.macs(graph, node)))
     if not stages:
         raise CompileError(
             f"{graph.name}: has no product with weights, which is all that {machine.name} is modelled for."
         )
-    validate(script := Script(tuple(stages), is_model=True, origin=graph.name), machine)
-    others = len(graph.nodes) - len(stages)
-    notes = (
-        (f"only products with weights are timed; attention and the other {others} nodes are left out",)
-        if others
-        else ()
-    )
-    return Compiled(graph.name, machine, (script,), tuple(layers), (), (), graph, notes + notes_on_work(graph))
+    script = Script(tuple(stages), is_model=True, origin=graph.name)
+    validate(script, machine)
+    notes = []
+    if others := len(graph.nodes) - len(stages):
+        notes.append(f"only products with weights are timed; attention and the other {others} nodes are left out")
+    return Compiled(graph.name, machine, (script,), tuple(layers), (), (), graph, (*notes, *notes_on_work(graph)))
+
+
+def _jobs(graph: Graph, node: Node, params: Params) -> Mix:
+    """A model's sizes may exceed what a job file may state, so the jobs are built without its checks."""
+    n, k = graph.tensors[node.inputs[1]].shape
+    m = graph.tensors[node.output].size // n
+    on_npu = round(n * {"npu": 1, "cpu": 0, "split": params.npu_share}[params.engine])
+    if m > 1 and on_npu < n:
+        raise CompileError(
+            f"{graph.name}: node {node.name} has {m} rows, and the CPU was measured with one. Use engine=npu."
+        )
+    call = Job.model_construct(engine="npu", task="call", m=m, k=k, n=on_npu, weight_bits=params.weight_bits)
+    gemv = call.model_copy(update={"engine": "cpu", "task": "gemv", "cores": params.cpu_cores, "n": n - on_npu})
+    return tuple(job for job in (call, gemv) if job.outputs)

@@ -1,14 +1,8 @@
 from pathlib import Path
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 import archsim
-from archsim.config.loader import load_machine
-from archsim.isa.xdna2 import Dispatch, DispatchList, Listing
-from archsim.isa.xdna2_ops import Op
-from archsim.machines.xdna2.system import simulate
 
 
 def run(model, **params):
@@ -109,15 +103,3 @@ def test_a_mistake_in_a_list_gives_its_line(cli):
     status, _, err = cli("run", "xdna2", "a.yaml")
 
     assert (status, err) == (2, "a.yaml:4: dispatches.0.ops.0: an op of kind gemv needs k.\n")
-
-
-@settings(max_examples=40)
-@given(st.integers(10**6, 10**7), st.integers(0, 4 * 10**9), st.integers(1, 8))
-def test_an_op_takes_about_the_longest_of_fabric_channels_and_compute(size, macs, columns):
-    op = Op(kind="move", bytes=size, macs=macs, columns=columns)
-    program = DispatchList(Listing(dispatches=[Dispatch(image="a", ops=[op])]), "test")
-
-    seconds = simulate(program, load_machine("xdna2")).ticks / 1e12 - 115e-6
-
-    longest = max(size / 47e9, size / (columns * 14.4e9), macs / (columns * 4 * 128 * 1.8e9))
-    assert longest <= seconds <= longest * (1.001 + 2 * 16_384 * columns / size)

@@ -3,7 +3,7 @@
 from collections import Counter
 from functools import cache
 from math import ceil
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypedDict
 
 from simpy import Environment
 
@@ -13,9 +13,10 @@ from archsim.isa.xdna2_ops import Op, Work, work_of
 from archsim.kernel.events import Process, now
 from archsim.kernel.timeline import BUSY, Resource, Timeline, Tokens, from_rows
 from archsim.memory.fifo_port import FifoPort
-from archsim.units.column import Pace, run_column
+from archsim.units.column import Column, Pace
 
-_CAUSES = ("reload", "launch", "config", "sync", "transfer", "compute", "host")
+_CONTROL = ("reload", "launch", "config", "sync")
+_CAUSES = (*_CONTROL, "transfer", "compute", "host")
 _PS_PER_US, _PS_PER_NS = 10**6, 1000
 
 
@@ -26,6 +27,18 @@ class _Timing(NamedTuple):
     """The ticks for which each of its tiles is busy."""
 
 
+class _Details(TypedDict):
+    dispatches: int
+    reloads: int
+    ops: int
+    configs: int
+    bytes_by_kind: dict[str, int]
+    weight_bytes: int
+    tiles_idle: float
+    weight_floor_seconds: dict[str, float]
+    times_the_floor: float | None
+
+
 def simulate(program: DispatchList, machine: Xdna2) -> Timeline:
     controller = _Controller(program, machine)
     controller.env.run(controller.env.process(controller.run()))
@@ -34,17 +47,19 @@ def simulate(program: DispatchList, machine: Xdna2) -> Timeline:
 
 def _time_op(work: Work, machine: Xdna2) -> _Timing:
     """Each op finds the fabric idle, so equal ops take equal times and one simulation serves them all."""
-    env, fabric, cycle = Environment(), FifoPort(), machine.ticks_per_second / machine.clock
-    size = max(ceil((work.read_bytes + work.written_bytes) / work.columns), 1)
-    compute = work.macs / (work.columns * work.tiles * machine.array.macs_per_cycle) * cycle
-    pace = Pace(_PS_PER_NS / machine.fabric.gb_s(work.access), cycle / machine.dma.bytes_per_cycle, compute / size)
-    columns: list[Any] = [
-        env.process(run_column(env, fabric, size, machine.dma.chunk_size, machine.dma.buffers, pace))
-        for _ in range(work.columns)
-    ]
+    env, fabric, ticks_per_cycle = Environment(), FifoPort(), machine.ticks_per_second / machine.clock
+    compute_ticks = work.macs / (work.columns * work.tiles * machine.array.macs_per_cycle) * ticks_per_cycle
+    pace = Pace(
+        fabric=_PS_PER_NS / machine.fabric.gb_s(work.access),
+        channel=ticks_per_cycle / machine.dma.bytes_per_cycle,
+        compute=compute_ticks / work.column_bytes,
+    )
+    columns = [Column(env, fabric, machine.dma.chunk_size, machine.dma.buffers) for _ in range(work.columns)]
+    for column in columns:
+        env.process(column.run(work.column_bytes, pace))
     env.run()
-    ticks, on_path = max(column.value for column in columns)
-    return _Timing(ticks, on_path, min(ceil(compute), ticks))
+    ticks, compute_on_path = max(column.ended for column in columns)
+    return _Timing(ticks, compute_on_path, min(ceil(compute_ticks), ticks))
 
 
 class _Controller:
@@ -85,7 +100,8 @@ class _Controller:
             elif dispatch.style == "dataflow":
                 self._assumed.add("a dataflow loop that costs nothing")
             work = work_of(op, self._machine)
-            self._record(op, work, timing := self._timing(work))
+            timing = self._timing(work)
+            self._record(op, work, timing)
             yield self.env.timeout(timing.ticks)
 
     def _wait(self, cause: str, microseconds: float, layer: str) -> Process:
@@ -102,12 +118,14 @@ class _Controller:
         self._bytes[op.kind] += work.read_bytes + work.written_bytes
         self._weight_bytes += work.weight_bytes
         self._tile_ticks += timing.compute * work.columns * work.tiles
-        if work.access in ("strided", "wide"):
-            self._assumed.add("fabric.strided_gb_s" if work.access == "strided" else "fabric.wide_from")
+        if work.access == "strided":
+            self._assumed.add("fabric.strided_gb_s")
+        elif work.access == "wide":
+            self._assumed.add("fabric.wide_from")
 
     def timeline(self) -> Timeline:
         machine, listing, path, moving = self._machine, self._listing, self._path, from_rows(self._moving)
-        control = from_rows(sorted(row for cause in _CAUSES[:4] for row in path[cause]))
+        control = from_rows(sorted(row for cause in _CONTROL for row in path[cause]))
         tables = {
             Resource("control", "unit", 1): control,
             Resource("DMA", "unit", machine.array.columns * machine.dma.bytes_per_cycle): moving,
@@ -121,14 +139,14 @@ class _Controller:
             {resource: {BUSY: table} for resource, table in tables.items()},
             critical={cause: from_rows(rows) for cause, rows in path.items()},
             tokens=Tokens(listing.tokens, listing.requests) if listing.tokens else None,
-            details=details,
+            details=dict(details),
             headlines=_headlines(details),
             assumed=tuple(sorted(self._assumed)),
         )
 
-    def _details(self) -> dict[str, Any]:
+    def _details(self) -> _Details:
         machine, path = self._machine, self._path
-        device = now(self.env) - sum(end - start for start, end, _ in path["host"])
+        device_ticks = now(self.env) - sum(end - start for start, end, _ in path["host"])
         rates = {"peak": machine.dram.peak_gb_s, "wide": machine.fabric.wide_gb_s, "stream": machine.fabric.stream_gb_s}
         floors = {name: self._weight_bytes / (rate * 1e9) for name, rate in rates.items()}
         return {
@@ -138,16 +156,18 @@ class _Controller:
             "configs": len(path["config"]),
             "bytes_by_kind": dict(self._bytes.most_common()),
             "weight_bytes": self._weight_bytes,
-            "tiles_idle": 1 - self._tile_ticks / (device * machine.array.columns * machine.array.tiles_per_column),
+            "tiles_idle": 1
+            - self._tile_ticks / (device_ticks * machine.array.columns * machine.array.tiles_per_column),
             "weight_floor_seconds": floors,
-            "times_the_floor": device / machine.ticks_per_second / floors["stream"] if floors["stream"] else None,
+            "times_the_floor": device_ticks / machine.ticks_per_second / floors["stream"] if floors["stream"] else None,
         }
 
 
-def _headlines(details: dict[str, Any]) -> tuple[tuple[str, str], ...]:
+def _headlines(details: _Details) -> tuple[tuple[str, str], ...]:
     floors = {name: f"{seconds * 1000:.3g} ms" for name, seconds in details["weight_floor_seconds"].items()}
+    counts = "dispatches {dispatches:,}, reloads {reloads:,}, ops {ops:,}, configs {configs:,}".format_map(details)
     lines = [
-        ("work", ", ".join(f"{key} {details[key]:,}" for key in ("dispatches", "reloads", "ops", "configs"))),
+        ("work", counts),
         ("MB moved", ", ".join(f"{kind} {size / 1e6:,.1f}" for kind, size in details["bytes_by_kind"].items())),
         ("tiles", f"idle {details['tiles_idle']:.2%} of the device's time"),
     ]

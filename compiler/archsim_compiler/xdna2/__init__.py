@@ -22,13 +22,15 @@ def compile_graph(
         raise CompileError(f"{graph.name}: has no product with weights, so nothing would run on {machine.name}.")
     listing, notes = Listing(dispatches=tuple(lowered.dispatches)), list(notes_on_work(graph))
     if decodes:
-        batch, accepted = decoder.batch_of(graph), sum(params.acceptance**each for each in range(params.speculate))
+        batch = decoder.batch_of(graph)
+        accepted = sum(params.acceptance**drafted for drafted in range(params.speculate))  # each needs all before it
         listing = listing.model_copy(update={"tokens": batch * accepted, "requests": batch})
         if params.speculate > 1:
             notes.append(f"a step yields {accepted:.2f} tokens at an acceptance rate of {params.acceptance:g}")
     elif lowered.on_host:
         notes.append("the host's time is only its copies for each dispatch; the nodes that it runs are not timed")
-    if idle := sorted(params.model_fields_set & (EncoderLevers if decodes else DecoderLevers).model_fields.keys()):
+    other_levers = EncoderLevers if decodes else DecoderLevers
+    if idle := sorted(params.model_fields_set & other_levers.model_fields.keys()):
         notes.append(f"{', '.join(idle)}: no effect on {'a decode step' if decodes else 'an encoder'}")
     program = DispatchList(listing, graph.name)
     validate(program, machine)

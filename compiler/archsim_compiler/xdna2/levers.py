@@ -1,5 +1,6 @@
 """The remedies that a user can try. docs/xdna2.md explains each."""
 
+from math import ceil
 from typing import Annotated, Literal
 
 from pydantic import Field
@@ -39,4 +40,4 @@ class Params(EncoderLevers, DecoderLevers):
 
 
 def padded(size: int, step: int) -> int:
-    return -(-size // step) * step
+    return ceil(size / step) * step
