@@ -44,7 +44,7 @@ def _row(machine: Machine, overrides: Mapping[str, object], request: Request) ->
         raise
     except InputError as error:
         if isinstance(error.__context__, MemoryError):  # a reader took it for a damaged file
-            raise error.__context__ from None
+            raise MemoryError from None
         return failed("infeasible", str(error))
     notes = [*result["notes"], *(f"an estimate: it rests on {each}" for each in result["estimate_rests_on"])]
     figures = {key: result[key] for key in SCALARS}
