@@ -9,6 +9,7 @@ dram:
   clock: 2112MHz                # datasheet
   transfers_per_clock: 2        # datasheet
   bus_bytes: 8                  # datasheet
+  size: 32GiB                   # datasheet: the most that the chip addresses. Set your board's, which may be 4GiB
   idle_latency_ns: 100          # assumed: measurements fix only each window over this
   latency_growth: 0.571         # fitted on stream1 and stream3
   load_memory_ns: 5000          # assumed: the time constant of the load that latency follows

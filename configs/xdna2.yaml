@@ -27,6 +27,7 @@ fabric:                         # shared by the columns; its rate depends on how
 
 dram:
   peak_gb_s: 120                # datasheet: no op reaches it, so it only sets floors
+  size: 32GiB                   # assumed: a laptop's memory, all of it; the source does not give its own
 
 control:
   reload_us: 2670               # measured: when a dispatch needs another image

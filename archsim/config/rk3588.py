@@ -33,6 +33,7 @@ class Dram(Section):
     latency_growth: Annotated[float, Field(ge=0, le=1000)]
     load_memory_ns: Positive
     most_load: Annotated[float, Field(gt=0, lt=1)]
+    size: Annotated[Size, Field(ge=1024, le=2**50)] = 32 * 2**30
 
     @cached_property
     def bytes_per_second(self) -> int:

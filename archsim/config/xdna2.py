@@ -43,6 +43,7 @@ class Fabric(Section):
 
 class Dram(Section):
     peak_gb_s: _Rate
+    size: Annotated[Size, Field(ge=1024, le=2**50)] = 32 * 2**30
 
 
 class Control(Section):

@@ -66,6 +66,13 @@ class Job(Section):
         """Of so many outputs, in one call."""
         return ceil(self.depth * outputs * self.weight_bits / 8)
 
+    def operand_bytes(self, machine: Rk3588) -> tuple[int, int]:
+        """What it keeps in DRAM: weights, which its cores share, and inputs and results. A stream keeps nothing."""
+        if not (self.engine == "npu" or self.ends):
+            return 0, 0
+        products = self.cores_on(machine) if self.task in ("chained", "free") else 1
+        return self.k_split * self.weight_bytes(self.outputs), products * self.m * (self.k + SUM_BYTES * self.outputs)
+
     def cores_on(self, machine: Rk3588) -> int:
         """By default all of the NPU's, and one of the others'."""
         return self.cores or (machine.npu.cores if self.engine == "npu" else 1)

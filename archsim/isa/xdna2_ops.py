@@ -73,6 +73,22 @@ class Op(Section):
         return ceil(self.heads * self.k * self.n * self.weight_bits / 8)
 
     @property
+    def vector_bytes(self) -> int:
+        """What it needs in DRAM while it runs, apart from a product's weights."""
+        rows = self.heads * self.m
+        match self.kind:
+            case "gemm":
+                inputs = 0 if self.input_on_chip else VALUE_BYTES * rows * self.k
+                return inputs + (0 if self.output_on_chip else SUM_BYTES * rows * self.n)
+            case "gemv" | "attend":
+                return VALUE_BYTES * rows * (self.k + self.n)
+            case "add" | "mul":
+                return 3 * VALUE_BYTES * self.n
+            case "move":
+                return self.bytes
+        return 2 * VALUE_BYTES * self.n
+
+    @property
     def kernel_key(self) -> tuple[str | int, ...]:
         """Ops that agree in this run on one kernel."""
         return self.kind, self.kernel, self.m, self.k, self.n, self.heads, self.bytes

@@ -23,11 +23,12 @@ class Footprint(NamedTuple):
         if self.total_bytes <= capacity_bytes:
             return
         parts = {"weights": self.weights_bytes, "KV cache": self.kv_bytes, "activations": self.activation_bytes}
-        listed = ", ".join(f"{_shown(size)} of {part}" for part, size in parts.items() if size)
+        listed = ", ".join(f"{shown_bytes(size)} of {part}" for part, size in parts.items() if size)
         enough = max(1 << (self.total_bytes - 1).bit_length(), 2**10)
         raise CompileError(
-            f"{model} needs {_shown(self.total_bytes)} of DRAM ({listed}), and {machine} has {_shown(capacity_bytes)}. "
-            f"Run with --set {key}={_shown(enough).replace(' ', '')}, or make the model smaller."
+            f"{model} needs {shown_bytes(self.total_bytes)} of DRAM ({listed}), "
+            f"and {machine} has {shown_bytes(capacity_bytes)}. "
+            f"Run with --set {key}={shown_bytes(enough).replace(' ', '')}, or make the model smaller."
         )
 
 
@@ -54,7 +55,7 @@ def _most_live(graph: Graph, sizes: dict[str, int]) -> int:
     return most
 
 
-def _shown(size: int) -> str:
+def shown_bytes(size: int) -> str:
     for unit, power in (("GiB", 30), ("MiB", 20), ("KiB", 10)):
         if size >= 2**power:
             return f"{size / 2**power:.5g} {unit}"

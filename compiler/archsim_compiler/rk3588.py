@@ -13,8 +13,10 @@ from archsim.isa.rk3588_jobs import Mix
 from archsim.plan import Compiled, CompileOptions, Layer, Progress
 from archsim.workloads import operators
 from archsim.workloads.builtin.checkpoint import notes_on_work
+from archsim.workloads.dtypes import DType
 from archsim.workloads.graph import Graph, Node
 from archsim.workloads.operators.products import Convolution, FullyConnected
+from archsim_compiler.capacity import footprint_as_stored
 
 
 class Params(Section):
@@ -29,6 +31,8 @@ def compile_graph(
     graph: Graph, machine: Rk3588, options: CompileOptions, progress: Progress | None, params: Params
 ) -> Compiled:
     options.require_defaults(machine)
+    footprint = footprint_as_stored(graph, params.weight_bits, values=DType.INT8, sums=DType.INT32)
+    footprint.require_fit(graph.name, machine.name, machine.dram.size, "dram.size")
     stages, layers = [], []
     for node in graph.nodes:
         if isinstance(node.operator, Convolution):

@@ -74,7 +74,7 @@ def test_large_models_compile_and_validate(model, devices):
 @pytest.mark.parametrize(
     ("model", "overrides", "params", "words"),
     [
-        ("llama2_70b", {"devices": 8}, {}, "rows in each bank"),
+        ("llama2_70b", {"devices": 9}, {}, "rows in each bank"),
         ("llama2_7b", {}, {"context": 40_000}, "slots of the Shared Buffer"),
         ("llama2_7b", {}, {"tensor": 3}, "must divide"),
         ("smollm2_135m", {}, {"program": "paper"}, "heads of 128"),

@@ -6,6 +6,7 @@ from archsim.isa.rk3588 import Script
 from archsim.kernel.timeline import Timeline
 from archsim.machines.rk3588 import system
 from archsim.target import Backend, Formats, Target
+from archsim.workloads.footprint import Footprint
 from archsim_compiler.rk3588 import Params, compile_graph
 
 
@@ -21,4 +22,12 @@ class Rk3588Target(Target[Rk3588, Script, Params]):
 
     @property
     def formats(self) -> Formats[Rk3588, Script]:
-        return Formats(isa.SUFFIXES, isa.load, isa.validate, isa.files, isa.disassemble, named=isa.named)
+        return Formats(isa.SUFFIXES, isa.load, _validate, isa.files, isa.disassemble, named=isa.named)
+
+
+def _validate(script: Script, machine: Rk3588) -> None:
+    """Jobs that run at the same time each keep their own operands."""
+    weights, activations = zip(*(job.operand_bytes(machine) for job in script.stages[0]), strict=True)
+    footprint = Footprint(weights_bytes=sum(weights), kv_bytes=0, activation_bytes=sum(activations))
+    footprint.require_fit(script.origin, machine.name, machine.dram.size, "dram.size")
+    isa.validate(script, machine)

@@ -6,6 +6,7 @@ from archsim.isa.xdna2 import DispatchList
 from archsim.kernel.timeline import Timeline
 from archsim.machines.xdna2 import system
 from archsim.target import Backend, Formats, Target
+from archsim.workloads.footprint import Footprint
 from archsim_compiler.xdna2 import Params, compile_graph
 
 
@@ -21,4 +22,16 @@ class Xdna2Target(Target[Xdna2, DispatchList, Params]):
 
     @property
     def formats(self) -> Formats[Xdna2, DispatchList]:
-        return Formats(isa.SUFFIXES, isa.load, isa.validate, isa.files, isa.disassemble, named=isa.named)
+        return Formats(isa.SUFFIXES, isa.load, _validate, isa.files, isa.disassemble, named=isa.named)
+
+
+def _validate(program: DispatchList, machine: Xdna2) -> None:
+    """Each op in the list has weights or a cache of its own, which it uses again when it repeats."""
+    ops = list(program.ops())
+    footprint = Footprint(
+        weights_bytes=sum(op.weight_bytes for op in ops if op.kind in ("gemm", "gemv") and not op.resident_weights),
+        kv_bytes=sum(op.weight_bytes for op in ops if op.kind == "attend"),
+        activation_bytes=max(op.vector_bytes for op in ops),
+    )
+    footprint.require_fit(program.origin, machine.name, machine.dram.size, "dram.size")
+    isa.validate(program, machine)

@@ -14,7 +14,7 @@ from archsim.plan import Compiled, CompileOptions, Layer, Progress, endpoints
 from archsim.workloads.builtin.checkpoint import notes_on_work
 from archsim.workloads.graph import Graph
 from archsim.workloads.operators.products import FullyConnected
-from archsim_compiler.cent import block, paper
+from archsim_compiler.cent import block, capacity, paper
 from archsim_compiler.cent.mapping import Mapping, Params, map_blocks
 from archsim_compiler.cent.model import Model
 from archsim_compiler.cent.stages import Lowering
@@ -31,34 +31,44 @@ def compile_graph(
     if graph.tensors[graph.outputs[0]].shape[0] > 1:
         raise CompileError(f"{graph.name}: a stage of {machine.name} serves one request at a time. Leave out batch.")
     model = _model(graph, machine)
+    capacity.check_machine(model, machine)
     mapping = map_blocks(model.config.num_hidden_layers, machine, params)
     return (_paper if params.program == "paper" else _executable)(graph, model, mapping, machine)
 
 
 def _paper(graph: Graph, model: Model, mapping: Mapping, machine: Cent) -> Compiled:
-    config = model.config
+    config, rows, notes = model.config, capacity.least_rows(model, mapping), notes_on_work(graph)
+    capacity.check_rows(model, mapping, rows)
+    if (requests := capacity.requests_that_fit(model, mapping, rows)) < mapping.requests:
+        notes += (
+            f"the paper counts {mapping.requests} requests in flight, but DRAM holds the caches of only {requests}",
+        )
     skeleton = paper.skeleton(graph.name, config, model.context, mapping, machine)
     *blocks, embedding, sampling = skeleton.region_names()
     block_macs = sum(layer.macs or 0 for layer in block.layers_of(model, blocks[0]))
     layers = [Layer(name, "block", block_macs) for name in blocks]
     layers += [Layer(embedding, "embedding", config.hidden_size * config.vocab_size), Layer(sampling, "host", 0)]
-    return Compiled(graph.name, machine, (skeleton,), tuple(layers), (), (), graph, notes_on_work(graph))
+    return Compiled(graph.name, machine, (skeleton,), tuple(layers), (), (), graph, notes)
 
 
 def _executable(graph: Graph, model: Model, mapping: Mapping, machine: Cent) -> Compiled:
-    lowering = Lowering(model, mapping)
+    lowering, notes = Lowering(model, mapping), graph.notes
+    if (requests := capacity.requests_that_fit(model, mapping, lowering.rows)) < mapping.requests:
+        notes += (
+            f"DRAM holds the caches of only {requests} requests, so the {mapping.requests} stages are not all busy",
+        )
     layers, inputs, outputs = tuple(lowering.layers()), endpoints(graph, graph.inputs), endpoints(graph, graph.outputs)
     program = SystemProgram(
         graph.name,
         tuple(lowering.stages()),
         tuple(layer.name for layer in layers),
         Constants(model.config.hidden_size, model.config.rms_norm_eps, model.context),
-        mapping.requests,
+        requests,
         inputs,
         outputs,
     )
     validate(program, machine)
-    return Compiled(graph.name, machine, (program,), layers, inputs, outputs, graph, graph.notes, ("embedding",))
+    return Compiled(graph.name, machine, (program,), layers, inputs, outputs, graph, notes, ("embedding",))
 
 
 def _model(graph: Graph, machine: Cent) -> Model:

@@ -254,3 +254,15 @@ class Emitter:
         rows = range(self.next_row, self.next_row + count)
         self.next_row = rows.stop
         return rows
+
+
+class DryRun(Emitter):
+    """Takes the same rows, but only counts the MAC_ABK instructions of products, which are most of a program."""
+
+    products = 0
+
+    def gemv(
+        self, matrix: Matrix, source: int, destination: int, inputs: range | None = None, sigmoid_to: int | None = None
+    ) -> None:
+        chunks = ceil((len(inputs) if inputs else matrix.inputs) / self.row_slots)
+        self.products += ceil(matrix.outputs / len(self.channels)) * chunks

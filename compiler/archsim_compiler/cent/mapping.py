@@ -31,6 +31,11 @@ class Mapping(NamedTuple):
         """Blocks side by side on a device."""
         return 1 if self.tensor else self.blocks_per_device
 
+    @property
+    def stacked(self) -> int:
+        """The most blocks that have rows in the same channels."""
+        return self.blocks_per_device if self.tensor else 1
+
     def devices(self, block: int) -> range:
         if not self.tensor:
             device = block // self.blocks_per_device

@@ -10,7 +10,7 @@ from archsim.isa.cent.program import CentProgram
 from archsim.isa.cent.routines import Constants
 from archsim.workloads.transformer import Transformer
 from archsim_compiler.cent.block import check_room, emit_block
-from archsim_compiler.cent.emitter import Emitter
+from archsim_compiler.cent.emitter import DryRun, Emitter
 from archsim_compiler.cent.model import Model
 from archsim_compiler.cent.team import Team
 
@@ -89,12 +89,17 @@ def compile_transformer_block(request: CompileRequest) -> CentProgram:
         num_attention_heads=spec.num_attention_heads,
         num_key_value_heads=spec.num_kv_heads,
     )
-    device = Emitter(hardware, range(request.placement.channels_per_block), 0)
     model = Model("the block", config, hardware, step.sequence_length, step.max_sequence_length, _no_weight)
     check_room(model, devices=1)
+    channels = range(request.placement.channels_per_block)
+    trial, device = DryRun(hardware, channels, 0), Emitter(hardware, channels, 0)
+    emit_block(Team([trial], range(1)), model, "block")
+    if trial.next_row > hardware.dram_rows:
+        raise InputError(
+            f"the block needs {trial.next_row:,} rows of DRAM, and a bank has {hardware.dram_rows:,}. "
+            "Raise channels_per_block"
+        )
     emit_block(Team([device], range(1)), model, "block")
-    if device.next_row > hardware.dram_rows:
-        raise InputError(f"the block needs {device.next_row:,} rows, and a bank has {hardware.dram_rows:,}")
     constants = Constants(spec.hidden_size, _LLAMA_2_EPS, step.sequence_length)
     return CentProgram(hardware, tuple(device.stream.code), constants)
 

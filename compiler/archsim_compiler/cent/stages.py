@@ -1,15 +1,17 @@
 """A whole decode step: a stage for each block, and one for the output head."""
 
-from functools import cached_property, partial
+from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
 from archsim.errors import CompileError, InputError
+from archsim.isa.cent.formats import MOST_LINES
 from archsim.isa.cent.program import Code, Stage
 from archsim.isa.cent.state import Values
 from archsim.plan import Layer
-from archsim_compiler.cent import block
-from archsim_compiler.cent.emitter import Emitter
+from archsim_compiler.cent import block, capacity
+from archsim_compiler.cent.emitter import DryRun, Emitter
 from archsim_compiler.cent.mapping import Mapping
 from archsim_compiler.cent.model import STREAM, Model, Part
 from archsim_compiler.cent.team import Team, receive, send
@@ -17,7 +19,27 @@ from archsim_compiler.cent.team import Team, receive, send
 
 class Lowering:
     def __init__(self, model: Model, mapping: Mapping) -> None:
+        """Refuses a model that does not fit, before any stage is built."""
         self._model, self._mapping, self._count = model, mapping, model.config.num_hidden_layers
+        block.check_room(model, mapping.tensor or 1)
+        self._block_rows = self._rows_taken_by(partial(block.emit_block, model=model, block="layers.0"))
+        self._head_row = (mapping.blocks_below(self._count - 1) + 1) * self._block_rows
+        head_rows = self._rows_taken_by(partial(block.emit_head, model=model))
+        self.rows = max(self._head_row + head_rows, mapping.stacked * self._block_rows)
+        """Of the fullest bank."""
+        capacity.check_rows(model, mapping, self.rows)
+
+    def _rows_taken_by(self, emit: Callable[[Team], object]) -> int:
+        devices = self._mapping.devices(0)
+        members = [DryRun(self._model.hardware, range(self._mapping.channels), 0) for _ in devices]
+        emit(Team(members, devices))
+        rows = max(member.next_row for member in members)
+        if rows <= self._model.hardware.dram_rows and sum(member.products for member in members) > MOST_LINES:
+            raise CompileError(
+                f"{self._model.name}: one stage would have over {MOST_LINES:,} instructions, the most that is "
+                "simulated. Give a block more channels, or raise device.columns."
+            )
+        return rows
 
     def layers(self) -> list[Layer]:
         config = self._model.config
@@ -27,8 +49,6 @@ class Lowering:
 
     def stages(self) -> list[Stage]:
         mapping = self._mapping
-        block.check_room(self._model, mapping.tensor or 1)
-        self._check_rows()
         blocks = [
             Stage(
                 (*mapping.devices(index), *self._next_device(index)),
@@ -51,23 +71,6 @@ class Lowering:
         devices, channels = self._mapping.devices(index), self._mapping.channels_of(index)
         return Team([Emitter(self._model.hardware, channels, first_row) for _ in devices], devices)
 
-    @cached_property
-    def _block_rows(self) -> int:
-        block.emit_block(team := self._team(0, 0), self._model, "layers.0")
-        return max(member.next_row for member in team.members)
-
-    def _check_rows(self) -> None:
-        mapping, last, rows = self._mapping, self._count - 1, self._model.hardware.dram_rows
-        each = self._block_rows
-        block.emit_head(team := self._team(last, 0), self._model)
-        with_head = (mapping.blocks_below(last) + 1) * each + max(member.next_row for member in team.members)
-        needed = max(with_head, mapping.blocks_per_device // mapping.copies * each)
-        if needed > rows:
-            raise CompileError(
-                f"{self._model.name}: needs {needed:,} rows in each bank of {mapping.channels} channels, and there are "
-                f"{rows:,}. Add devices with --set devices=N, or shorten the context."
-            )
-
     def _block(self, index: int) -> Code:
         model, team = self._model, self._team(index, self._mapping.blocks_below(index) * self._block_rows)
         collect = block.emit_block(team, model, f"layers.{index}")
@@ -84,8 +87,7 @@ class Lowering:
         return Code(streams, collect, (f"layers.{index}", STREAM, model.config.hidden_size))
 
     def _head(self) -> Code:
-        last = self._count - 1
-        team = self._team(last, (self._mapping.blocks_below(last) + 1) * self._block_rows)
+        team = self._team(self._count - 1, self._head_row)
         collect = block.emit_head(team, self._model)
         return Code([member.stream for member in team.members], collect)
 

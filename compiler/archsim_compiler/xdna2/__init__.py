@@ -5,7 +5,9 @@ from archsim.errors import CompileError
 from archsim.isa.xdna2 import DispatchList, Listing, validate
 from archsim.plan import Compiled, CompileOptions, Layer, Progress
 from archsim.workloads.builtin.checkpoint import notes_on_work
+from archsim.workloads.dtypes import DType
 from archsim.workloads.graph import Graph
+from archsim_compiler.capacity import footprint_as_stored
 from archsim_compiler.xdna2 import decoder, encoder
 from archsim_compiler.xdna2.levers import DecoderLevers, EncoderLevers, Params
 
@@ -16,6 +18,8 @@ def compile_graph(
     graph: Graph, machine: Xdna2, options: CompileOptions, progress: Progress | None, params: Params
 ) -> Compiled:
     options.require_defaults(machine)
+    footprint = footprint_as_stored(graph, params.weight_bits, values=DType.BFLOAT16, sums=DType.FLOAT32)
+    footprint.require_fit(graph.name, machine.name, machine.dram.size, "dram.size")
     decodes = bool(graph.state or graph.decoder)
     lowered = (decoder if decodes else encoder).lower(graph, machine, params)
     if not lowered.dispatches:
