@@ -12,11 +12,8 @@ def validate(script: Script, machine: Rk3588) -> None:
     for stage in dict.fromkeys(script.stages):
         _check_cores(script.origin, stage, machine)
         for job in stage:
-            if job.m > 1 and (job.depth > machine.npu.most_k or not machine.npu.tile_rows(job.depth)):
-                raise InputError(
-                    f"{script.origin}: a product of {job.m} rows has K = {job.depth}, which is longer than the NPU was "
-                    f"measured with ({machine.npu.most_k}) or its tile holds. Split K, or use one row."
-                )
+            if job.m > 1:
+                _check_depth(script.origin, job, machine)
         _check_requests(script.origin, script.as_simulated(stage, machine), machine)
 
 
@@ -28,6 +25,19 @@ def _check_cores(origin: str, jobs: Mix, machine: Rk3588) -> None:
                 f"{origin}: uses {used} {engine} cores, but {machine.name} has {available}. "
                 f"Use fewer, or run with --set {engine}.cores={used}."
             )
+
+
+def _check_depth(origin: str, job: Job, machine: Rk3588) -> None:
+    npu, product = machine.npu, f"{origin}: a product of {job.m} rows has K = {job.depth}"
+    if job.depth > npu.most_k:
+        raise InputError(
+            f"{product}, which is longer than the NPU was measured with ({npu.most_k}). Split K, or use one row."
+        )
+    if not npu.tile_rows(job.depth):
+        raise InputError(
+            f"{product}, so its smallest tile needs {npu.tile_step_rows * job.depth:,} bytes, and the NPU holds "
+            f"{npu.tile_bytes:,}. Split K, or raise npu.tile_bytes."
+        )
 
 
 def _check_requests(origin: str, jobs: Mix, machine: Rk3588) -> None:
