@@ -102,7 +102,8 @@ def test_a_yaml_workload_equals_its_short_name_and_gets_the_same_reports(cli):
         ("{engine: gpu, task: gemv}", "mix.yaml:2: jobs.0: the gpu has no task gemv"),
         ("{engine: cpu, task: gemv, cores: 5}", "uses 5 cpu cores, but rk3588 has 4"),
         ("{engine: npu, task: call, m: 2, k: 8192, n: 8}", "K = 8192"),
-        ("{engine: npu, task: chained, m: 999999, n: 9999}", "too large"),
+        ("{engine: npu, task: chained, m: 99999, n: 9999}", "too large"),
+        ("{engine: npu, task: chained, m: 999999, n: 9999}", "114.62 GiB of DRAM"),
     ],
 )
 def test_a_bad_job_is_named(job, message, tmp_path):
