@@ -74,6 +74,9 @@ class Target(ABC, Generic[MachineT, ProgramT, ParamsT]):
     @abstractmethod
     def simulate(self, program: ProgramT, machine: MachineT) -> Timeline: ...
 
+    def check(self, compiled: Compiled, machine: MachineT) -> None:
+        """Refuses steps that pass a limit, alone or together, before any of them is simulated."""
+
     @property
     def executor(self) -> Executor[MachineT, ProgramT] | None:
         """None for a machine that is only timed."""

@@ -123,6 +123,7 @@ class Plan(Product):
     @cached_property
     def _step_timelines(self) -> list[Timeline]:
         machine = self._plan.machine
+        _registry.target(machine.kind).check(self._plan, machine)
         return [
             run_on_host(
                 [self._plan.copies * count for count in _host_operations(step.graph)], step.first_layer, machine

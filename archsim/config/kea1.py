@@ -14,6 +14,7 @@ from archsim.config.quantities import AnyCase, Count, Cycles, Size, Whole
 
 WORD_BYTES = 4
 INSTRUCTION_BYTES = 32
+MOST_DRAM_BYTES = 2**32
 MOST_INSTRUCTIONS = 10_000_000
 """Compiling and timing take about a kilobyte for each."""
 
@@ -61,7 +62,7 @@ class DmaSettings(Section):
 class Dram(Section):
     model: Annotated[Literal["ideal", "lpddr4", "lpddr5"], AnyCase]
     bytes_per_cycle: Count
-    size: Annotated[Size, Field(ge=1024, le=2**32)]
+    size: Annotated[Size, Field(ge=1024, le=MOST_DRAM_BYTES)]
     lpddr4: Lpddr4 | None = None
     lpddr5: Lpddr5 | None = None
 

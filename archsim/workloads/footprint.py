@@ -1,6 +1,7 @@
 """How much memory a model needs, and the refusal of one that does not fit."""
 
 from collections.abc import Callable
+from math import inf
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -18,17 +19,19 @@ class Footprint(NamedTuple):
     def total_bytes(self) -> int:
         return self.weights_bytes + self.kv_bytes + self.activation_bytes
 
-    def require_fit(self, model: str, machine: str, capacity_bytes: int, key: str) -> None:
-        """`key` is the machine's setting for the size of its DRAM."""
+    def require_fit(self, model: str, machine: str, capacity_bytes: int, key: str, most_bytes: float = inf) -> None:
+        """`key` is the machine's setting for the size of its DRAM, and `most_bytes` the most that it may be."""
         if self.total_bytes <= capacity_bytes:
             return
         parts = {"weights": self.weights_bytes, "KV cache": self.kv_bytes, "activations": self.activation_bytes}
         listed = ", ".join(f"{shown_bytes(size)} of {part}" for part, size in parts.items() if size)
         enough = max(1 << (self.total_bytes - 1).bit_length(), 2**10)
+        remedy = f"Run with --set {key}={shown_bytes(enough).replace(' ', '')}, or make the model smaller."
+        if self.total_bytes > most_bytes:
+            remedy = f"{key} can be {shown_bytes(int(most_bytes))} at most, so make the model smaller."
         raise CompileError(
             f"{model} needs {shown_bytes(self.total_bytes)} of DRAM ({listed}), "
-            f"and {machine} has {shown_bytes(capacity_bytes)}. "
-            f"Run with --set {key}={shown_bytes(enough).replace(' ', '')}, or make the model smaller."
+            f"and {machine} has {shown_bytes(capacity_bytes)}. {remedy}"
         )
 
 

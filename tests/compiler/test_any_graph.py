@@ -118,7 +118,6 @@ def test_a_row_wider_than_the_scratchpad_is_cut_into_columns():
         ({"acc.size": 64, "mxu.cols": 32}, "layer conv needs 128 bytes of ACC at once, and there are 64"),
         ({"imem.size": 1024}, r"layer conv needs [\d,]+ bytes of IMEM at once, and there are 1,024"),
         ({"spm_w.size": 64}, r"layer conv needs [\d,]+ bytes of SPM_W at once, and there are 64"),
-        ({"dram.size": "4KiB"}, r"layer conv needs [\d,]+ bytes of DRAM at once, and there are 4,096"),
     ],
 )
 def test_what_cannot_fit_is_refused_with_layer_memory_and_both_sizes(overrides, message):

@@ -1,5 +1,7 @@
 """A machine that is too small is refused after little work, which is counted in tasks lowered."""
 
+import re
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -8,6 +10,7 @@ from hypothesis import strategies as st
 import archsim
 from archsim import CompileError
 from archsim.config.loader import load_machine
+from archsim.machines.kea1 import system
 from archsim.plan import CompileOptions
 from archsim.workloads.builder import GraphBuilder
 from archsim.workloads.dtypes import DType
@@ -83,6 +86,72 @@ def test_the_limit_on_instructions_counts_all_the_programs_between_host_steps(lo
         compile_graph(builder.finish([x]), load_machine("kea1"), CompileOptions())
 
     assert not lowered
+
+
+@pytest.mark.parametrize(
+    ("params", "size", "message"),
+    [
+        ({}, "64MiB", r"needs 1\d\d.\d+ MiB of DRAM.*has 64 MiB.*--set dram.size=256MiB"),  # 135 million weights
+        ({}, "128MiB", r"of DRAM.*has 128 MiB.*--set dram.size=256MiB"),
+        # 30 layers of keys and values, each of 3 heads of 64, for 64 texts of 8,192 tokens: 5.6 GiB.
+        ({"batch": 64, "context": 8192}, "4GiB", "of DRAM.*GiB of KV cache.*4 GiB at most"),
+    ],
+    ids=str,
+)
+def test_a_model_of_many_small_programs_must_fit_dram_as_a_whole(lowered, params, size, message):
+    with pytest.raises(CompileError, match=message):
+        archsim.run("kea1", "smollm2_135m", overrides={"dram.size": size}, params=params)
+
+    assert not lowered
+
+
+def test_the_dram_that_a_refusal_suggests_is_enough():
+    with pytest.raises(CompileError, match=r"of DRAM.*has 4 KiB") as refusal:
+        archsim.compile("kea1", "conv", overrides={"dram.size": "4KiB"}, params={"resolution": 2})
+    size = re.search(r"--set dram.size=(\w+)", str(refusal.value))[1]
+
+    assert archsim.run("kea1", "conv", overrides={"dram.size": size}, params={"resolution": 2}, verify=True).verified
+
+
+def test_every_core_needs_room_for_its_own_activations():
+    params = {"resolution": 32, "in_channels": 16, "out_channels": 16}  # 16 KiB in and 16 KiB out, for each image
+    overrides = {"cores": 4, "dram.size": "100KiB"}
+    archsim.compile("kea1", "conv", overrides=overrides, params=params | {"batch": 3})
+
+    with pytest.raises(CompileError, match=r"128 KiB of activations"):
+        archsim.compile("kea1", "conv", overrides=overrides, params=params | {"batch": 4})
+
+
+def test_a_saved_plan_must_fit_dram_as_a_whole_and_holds_shared_weights_once(tmp_path):
+    # 64 KiB of weights, 16 KiB in and 16 KiB out. Small tiles in short programs meet each weight several times.
+    machine = {"imem.size": "8KiB", "acc.size": "4KiB"}
+    plan = archsim.compile("kea1", "gemm", overrides=machine, params={"m": 64, "k": 256, "n": 256})
+    saved, *_ = plan.save(tmp_path / "gemm.keaf")
+    layouts = [program.map.dram for program in plan._plan.programs]
+    assert max(each.total_bytes for each in layouts) < 90 * 2**10
+    assert sum(each.const_bytes for each in layouts) > (120 - 32) * 2**10
+
+    assert archsim.run("kea1", saved, overrides=machine | {"dram.size": "120KiB"}).status == "ok"
+    with pytest.raises(CompileError, match=r"gemm needs .* of DRAM.*has 90 KiB"):
+        archsim.run("kea1", saved, overrides=machine | {"dram.size": "90KiB"})
+
+
+@pytest.mark.parametrize(
+    ("limit", "overrides", "message"),
+    [
+        ("_MOST_RUNS", {"dram.model": "lpddr4"}, "runs of DRAM"),
+        ("_MOST_REQUESTS", {"background.clients": 1}, "background requests"),
+    ],
+)
+def test_the_simulators_limits_are_checked_before_any_program_runs(monkeypatch, limit, overrides, message):
+    simulated = []
+    monkeypatch.setattr(system, "simulate", lambda *arguments: simulated.append(arguments))
+    monkeypatch.setattr(system, limit, 1)
+
+    with pytest.raises(archsim.InputError, match=message):
+        archsim.run("kea1", "conv", overrides=overrides, params={"resolution": 2})
+
+    assert not simulated
 
 
 @settings(max_examples=15)

@@ -42,11 +42,10 @@ def simulate(program: Kea1Program, machine: Kea1) -> Timeline:
         if timing
         else SharedPort(env, machine.dram.bytes_per_cycle)
     )
-    _check_size(program, machine)
     steps = Steps.of(program.code, machine)
     cores = _cores(env, port, steps, program, machine)
     if machine.has_background:
-        _run_beside_clients(env, port, cores, steps, program, machine)
+        _run_beside_clients(env, port, cores, steps, machine)
     else:
         env.run()
 
@@ -92,12 +91,22 @@ def _cores(
     return cores
 
 
-def _check_size(program: Kea1Program, machine: Kea1) -> None:
+def check_size(program: Kea1Program, machine: Kea1) -> None:
     _limit(program, "instructions on all its cores", program.cores * len(program), MOST_INSTRUCTIONS)
     if machine.dram.timing or machine.has_bank_conflicts:
         touched = footprints(program.code, machine)
         runs = touched.run_count[touched.space == Space.DRAM].sum()
         _limit(program, "runs of DRAM", program.cores * runs, _MOST_RUNS)
+    if (background := machine.background) and background.clients:
+        demand = background.clients * (background.top_gb_s or inf) * 1e9 / machine.clock
+        moved = _serial_cycles(Steps.of(program.code, machine)) * min(demand, machine.port_bytes_per_cycle)
+        requests = moved * background.lanes / background.window_bytes
+        _limit(program, "background requests to wait beside", requests, _MOST_REQUESTS)
+
+
+def _serial_cycles(steps: Steps) -> int:
+    """With no transfer under way, a live core starts an instruction in less time than all of them take in turn."""
+    return 2 * len(steps.cycles) + sum(steps.cycles) + sum(steps.depth)
 
 
 def _limit(program: Kea1Program, what: str, count: float, most: int) -> None:
@@ -108,12 +117,7 @@ def _limit(program: Kea1Program, what: str, count: float, most: int) -> None:
 
 
 def _run_beside_clients(
-    env: Environment,
-    port: SharedPort | LpddrPort,
-    cores: Sequence[Core],
-    steps: Steps,
-    program: Kea1Program,
-    machine: Kea1,
+    env: Environment, port: SharedPort | LpddrPort, cores: Sequence[Core], steps: Steps, machine: Kea1
 ) -> None:
     """The clients never end, so the run does: with the cores, or once those can only be deadlocked."""
     background = machine.background
@@ -129,11 +133,7 @@ def _run_beside_clients(
 
     for rank in range(background.clients):
         bus_client.transfer(env, partial(send, rank, count()), background, background.lanes, inf, machine.clock / 1e9)
-    # With no transfer under way, a live core starts an instruction in less time than all of them take in turn.
-    longest = 2 * len(program) + sum(steps.cycles) + sum(steps.depth)
-    demand = background.clients * (background.top_gb_s or inf) * 1e9 / machine.clock
-    requests = longest * min(demand, machine.port_bytes_per_cycle) * background.lanes / background.window_bytes
-    _limit(program, "background requests to wait beside", requests, _MOST_REQUESTS)
+    longest = _serial_cycles(steps)
     started_all, before = env.all_of(core.started_all for core in cores), None
     while not started_all.triggered:
         progress = [(core.log.start.count(NOT_YET), core.log.free.count(NOT_YET)) for core in cores]

@@ -7,6 +7,7 @@ from archsim.config.kea1 import Kea1
 from archsim.isa.kea1.program import Kea1Program
 from archsim.kernel.timeline import Timeline
 from archsim.machines.kea1 import system
+from archsim.plan import Compiled
 from archsim.target import Backend, Executor, Formats, Target
 
 if TYPE_CHECKING:
@@ -20,7 +21,16 @@ class Kea1Target(Target[Kea1, Kea1Program, "Params"]):
     def backend(self) -> Backend[Kea1, "Params"]:
         from archsim_compiler import kea1
 
-        return Backend(kea1.Params, kea1.compile_graph, lambda graph, machine: kea1.check_size(graph))
+        return Backend(kea1.Params, kea1.compile_graph, kea1.check_size)
+
+    def check(self, compiled: Compiled, machine: Kea1) -> None:
+        if len(compiled.steps) > 1 or compiled.copies > 1:  # a lone program's map was checked as it was read
+            from archsim_compiler.kea1 import dram
+
+            dram.check_compiled(compiled, machine)
+        for program in compiled.programs:
+            assert isinstance(program, Kea1Program)
+            system.check_size(program, machine)
 
     def simulate(self, program: Kea1Program, machine: Kea1) -> Timeline:
         return system.simulate(program, machine)

@@ -21,7 +21,7 @@ from archsim.isa.program import Program
 from archsim.plan import Compiled, CompileOptions, HostStep, Progress, endpoints
 from archsim.workloads.graph import Graph
 from archsim.workloads.operators import macs
-from archsim_compiler.kea1 import refine, search
+from archsim_compiler.kea1 import dram, refine, search
 from archsim_compiler.kea1.cores import share_of_each
 from archsim_compiler.kea1.kernels import Segment
 from archsim_compiler.kea1.ladder import ladders_of
@@ -37,13 +37,15 @@ class Params(Section):
     """This back end takes none."""
 
 
-def check_size(graph: Graph) -> None:
+def check_size(graph: Graph, machine: Kea1) -> None:
     """Before any work is spent on it."""
     if (work := sum(macs(graph, node) for node in graph.nodes)) > MOST_MACS:
         raise CompileError(
             f"{graph.name} has {work / 1e9:,.0f} GMAC, and archsim compiles up to {MOST_MACS // 10**9}. "
             "`archsim estimate` gives bounds for any size."
         )
+    if graph.is_float:
+        dram.check_float_graph(graph, machine)
 
 
 def compile_graph(
@@ -56,22 +58,28 @@ def compile_graph(
     parts, layers, notes = match(share, one_core)
     if copies > 1 and not any(isinstance(part, Segment) for part in parts):  # the host takes the whole batch
         return replace(compile_graph(graph, one_core, options, progress), machine=machine)
-    steps = _steps(parts, one_core, copies, options, progress)
+    fused = [Fusion(part, one_core, options.fusion) if isinstance(part, Segment) else part for part in parts]
+    dram.check_parts(share, fused, copies, machine)
+    steps = _steps(fused, copies, options, progress)
 
     batch, items = (each.tensors[each.outputs[0]].shape[0] for each in (graph, share))
     layers = [layer._replace(macs=(layer.macs or 0) * batch // items) for layer in layers]
     if copies < machine.cores:
         notes.append(f"{copies} of the {machine.cores} cores work: this batch cannot be divided further")
     inputs, outputs = endpoints(graph, graph.inputs), endpoints(graph, graph.outputs)
-    return Compiled(graph.name, machine, tuple(steps), tuple(layers), inputs, outputs, graph, (*graph.notes, *notes))
+    compiled = Compiled(
+        graph.name, machine, tuple(steps), tuple(layers), inputs, outputs, graph, (*graph.notes, *notes)
+    )
+    dram.check_compiled(compiled, machine)
+    return compiled
 
 
 def _steps(
-    parts: list[Segment | HostStep], machine: Kea1, copies: int, options: CompileOptions, progress: Progress | None
+    parts: list[Fusion | HostStep], copies: int, options: CompileOptions, progress: Progress | None
 ) -> list[Program | HostStep]:
     """Each segment becomes one program or more, which `copies` cores run."""
-    fusions = [Fusion(part, machine, options.fusion) for part in parts if isinstance(part, Segment)]
-    ladders = {ladder.fusion.segment: ladder for ladder in ladders_of(fusions, copies, options)}
+    fusions = [part for part in parts if isinstance(part, Fusion)]
+    ladders = dict(zip(fusions, ladders_of(fusions, copies, options), strict=True))
     trials, done = refine.TRIALS[options.effort] * len(ladders), count(1)
 
     def on_trial() -> None:
@@ -83,9 +91,8 @@ def _steps(
         if isinstance(part, HostStep):
             steps.append(part)
             continue
-        ladder = ladders[part]
-        best = refine.improve(ladder.fusion, options, search.first_fit(ladder, options), on_trial)
+        best = refine.improve(part, options, search.first_fit(ladders[part], options), on_trial)
         with search.collector_paused():
-            programs = emit(part, best.endpoints, best.schedules, machine)
+            programs = emit(part.segment, best.endpoints, best.schedules, part.machine)
         steps += [program.annotated(cores=copies) for program in programs] if copies > 1 else programs
     return steps

@@ -11,7 +11,7 @@ from itertools import groupby
 from operator import itemgetter
 from typing import Any
 
-from archsim.config.kea1 import Kea1
+from archsim.config.kea1 import MOST_DRAM_BYTES, Kea1
 from archsim.errors import CompileError
 from archsim.isa.kea1.code import Code
 from archsim.isa.kea1.fields import Address, Space
@@ -25,7 +25,6 @@ from archsim_compiler.kea1.geometry import round_up
 from archsim_compiler.kea1.kernels import Segment
 from archsim_compiler.kea1.lowering.tasks import Buffer, Job
 from archsim_compiler.kea1.scheduling.schedule import Schedule
-from archsim_compiler.kea1.shortage import NoRoomError
 
 _ALIGNMENT = 64
 _ADDRESSES = {op: [field.name for field in op.fields if isinstance(field, Address)] for op in isa.OPS}
@@ -102,9 +101,10 @@ def _program(
     lines = sorted([*work, *_sync(schedule), *_traces(jobs)], key=_WHEN)
     regions = {job.kernel.layer: job.kernel.name for job in jobs if not job.is_transfer}
     halt = (Unit.CTRL, isa.HALT, {"exit_code": 0})
-    if constants.end > machine.dram.size:
-        shortage = NoRoomError(jobs[-1].kernel.name, "DRAM", constants.end, machine.dram.size)
-        raise CompileError(f"The model does not fit {machine.name}: {shortage}.")
+    if constants.end > MOST_DRAM_BYTES:
+        raise CompileError(
+            f"A program needs {constants.end:,} bytes of DRAM, more than KEA-1 can address. Make the model smaller."
+        )
     code = Code.from_instructions([*(instruction for _, _, instruction in lines), halt])
 
     def make_constants() -> bytes:
