@@ -7,7 +7,13 @@ from archsim.config.loader import load_machine
 from archsim.isa.kea1.code import Code
 from archsim.units import instruction_set as isa
 from archsim.workloads.builder import GraphBuilder
-from archsim.workloads.scaling import split_factor
+from archsim.workloads.dtypes import DType
+from archsim.workloads.operators.conversions import Rescale
+from archsim.workloads.operators.elementwise import Add, Clamp
+from archsim.workloads.operators.layout import Concat, Pad, Reshape, Transpose
+from archsim.workloads.operators.pools import AvgPool2d, GlobalAvgPool, MaxPool2d
+from archsim.workloads.operators.products import Conv2d, DepthwiseConv2d, FullyConnected, Matmul
+from archsim.workloads.scaling import Scaling
 
 MOST_WEIGHTS = 60_000
 
@@ -44,7 +50,7 @@ class RandomGraph:
         channels = self.channels()
         side = max(int(sqrt(4_000 / channels)), 2)
         shape = (self.pick(1, 1, 1, 2, 3), self.between(1, min(side, 40)), self.between(1, min(side, 40)), channels)
-        self.made = [self.builder.input("input", shape, "int8")]
+        self.made = [self.builder.input("input", shape, DType.INT8)]
 
     def build(self):
         steps = [self.conv] * 4 + [self.depthwise] * 3 + [self.residual] * 2
@@ -69,23 +75,21 @@ class RandomGraph:
     def shape(self, x):
         return self.builder.tensors[x].shape
 
-    def node(self, op, inputs, **attrs):
-        return self.builder.node(op, f"{op}{len(self.builder.tensors)}", inputs, **attrs)
+    def node(self, operator, *inputs):
+        return self.builder.node(operator, f"{operator.kind}{len(self.builder.tensors)}", inputs)
+
+    def reshaped(self, x, *shape):
+        return self.node(Reshape(shape), x)
 
     def constant(self, shape, dtype, size):
-        values = self.rng.integers(-size, size + 1, shape).astype(dtype)
+        values = self.rng.integers(-size, size + 1, shape).astype(dtype.numpy)
         return self.builder.constant(f"const{len(self.builder.tensors)}", shape, dtype, lambda: values)
 
     def zero_point(self):
         return self.between(-3, 3) if self.narrow else self.between(-30, 30)
 
-    def scaling(self, factor, input_zp=0, out_dtype="int8"):
-        multiplier, shift = (each.tolist() for each in split_factor(factor))
-        output_zp = self.zero_point() if out_dtype == "int8" else 0
-        return {
-            "multiplier": multiplier, "shift": shift, "input_zp": input_zp, "output_zp": output_zp,
-            "out_dtype": out_dtype, "double_round": True,
-        }  # fmt: skip
+    def scaling(self, factor, input_zp=0, out_dtype=DType.INT8):
+        return Scaling.by(factor, input_zp, self.zero_point() if out_dtype is DType.INT8 else 0, out_dtype)
 
     def window(self, x, dilates=True, pads=True):
         kernel = (
@@ -99,113 +103,106 @@ class RandomGraph:
         for axis in range(2):
             room = self.shape(x)[1 + axis] + sum(pad[2 * axis : 2 * axis + 2])
             kernel[axis] = min(kernel[axis], (room - 1) // dilation[axis] + 1)
-        return kernel, {"pad": pad, "stride": stride, "dilation": dilation}
+        sliding = {"pad": tuple(pad), "stride": tuple(stride)}
+        return tuple(kernel), sliding | {"dilation": tuple(dilation)} if dilates else sliding
 
     def weighted(self, op, x, shape, outputs, **attrs):
         operands = [
             x,
-            self.constant(shape, "int8", 7 if self.narrow else 120),
-            self.constant((outputs,), "int32", 3000),
+            self.constant(shape, DType.INT8, 7 if self.narrow else 120),
+            self.constant((outputs,), DType.INT32, 3000),
         ]
-        sums = self.node(
-            op,
-            operands,
-            input_zp=self.zero_point(),
-            weight_zp=0 if self.narrow else self.pick(0, 0, 5, -128, 90),
-            **attrs,
-        )
+        input_zp, weight_zp = self.zero_point(), 0 if self.narrow else self.pick(0, 0, 5, -128, 90)
+        sums = self.node(op(input_zp=input_zp, weight_zp=weight_zp, **attrs), *operands)
         factors = self.rng.uniform(0.6, 1.2, outputs) / ((10 if self.narrow else 70) * sqrt(prod(shape) / outputs))
-        return self.clamped(self.node("rescale", [sums], per_channel=True, channel_axis=-1, **self.scaling(factors)))
+        return self.clamped(self.node(Rescale(self.scaling(factors)), sums))
 
     def clamped(self, x):
         if self.narrow:
-            return self.node("clamp", [x], min_val=-8, max_val=7)
+            return self.node(Clamp(-8, 7), x)
         if self.rng.random() < 0.6:
             return x
-        return self.node("clamp", [x], min_val=self.between(-128, -40), max_val=self.between(40, 127))
+        return self.node(Clamp(self.between(-128, -40), self.between(40, 127)), x)
 
     def conv(self, x, outputs=None, same=False):
         kernel, attrs = self.window(x)
         if same:
             size = self.pick(1, 3) if self.shape(x)[3] * outputs * 9 < MOST_WEIGHTS else 1
-            kernel, attrs = [size] * 2, {"pad": [size // 2] * 4, "stride": [1, 1], "dilation": [1, 1]}
+            kernel, attrs = [size] * 2, {"pad": (size // 2,) * 4}
         terms = prod(kernel) * self.shape(x)[3]
         outputs = outputs or self.channels(min(MOST_WEIGHTS // terms, 12_000 // prod(self.shape(x)[:3])))
-        return self.weighted("conv2d", x, (outputs, *kernel, self.shape(x)[3]), outputs, **attrs)
+        return self.weighted(Conv2d, x, (outputs, *kernel, self.shape(x)[3]), outputs, **attrs)
 
     def grouped(self, x):
         (kernel, attrs), channels = self.window(x), self.shape(x)[3]
         groups = self.pick(*(count for count in range(1, 9) if channels % count == 0))
         outputs = groups * self.between(1, 9 if channels < 100 else 1)
-        return self.weighted("conv2d", x, (outputs, *kernel, channels // groups), outputs, groups=groups, **attrs)
+        return self.weighted(Conv2d, x, (outputs, *kernel, channels // groups), outputs, groups=groups, **attrs)
 
     def product(self, x):
         """Each image's pixels times its own bytes, read in another shape."""
         batch, height, width, channels = self.shape(x)
         pixels = height * width
-        left = self.node(
-            "reshape", [x], new_shape=[batch, pixels, channels] if pixels < 60 else [batch, width, height * channels]
-        )
+        left = self.reshaped(x, batch, *((pixels, channels) if pixels < 60 else (width, height * channels)))
         _, rows, terms = self.shape(left)
-        right = self.node("reshape", [x], new_shape=[batch, terms, rows])
-        sums = self.node("matmul", [left, right], a_zp=self.pick(0, 9, -128), b_zp=self.pick(0, -7, -128))
-        y = self.node("rescale", [sums], **self.scaling([1 / (150 * terms)]))
-        return self.node("reshape", [y], new_shape=[batch, rows, 1, rows])
+        right = self.reshaped(x, batch, terms, rows)
+        sums = self.node(Matmul(a_zp=self.pick(0, 9, -128), b_zp=self.pick(0, -7, -128)), left, right)
+        y = self.node(Rescale(self.scaling([1 / (150 * terms)])), sums)
+        return self.reshaped(y, batch, rows, 1, rows)
 
     def depthwise(self, x):
         kernel, attrs = self.window(x)
         channels = self.shape(x)[3]
         multiplier = self.pick(1, 1, 1, 1, 3) if channels < 100 else 1
-        return self.weighted("depthwise_conv2d", x, (*kernel, channels, multiplier), channels * multiplier, **attrs)
+        return self.weighted(DepthwiseConv2d, x, (*kernel, channels, multiplier), channels * multiplier, **attrs)
 
     def dense(self, x):
         batch, *rest = self.shape(x)
         terms = prod(rest) if prod(rest) < 2000 and self.rng.random() < 0.6 else rest[-1]
-        flat = self.node("reshape", [x], new_shape=[batch * prod(rest) // terms, terms])
+        flat = self.reshaped(x, batch * prod(rest) // terms, terms)
         outputs = self.channels(min(MOST_WEIGHTS // terms, 12_000 // self.shape(flat)[0]))
-        y = self.weighted("fully_connected", flat, (outputs, terms), outputs)
-        return self.node("reshape", [y], new_shape=[batch, *(rest[:2] if terms == rest[-1] else (1, 1)), outputs])
+        y = self.weighted(FullyConnected, flat, (outputs, terms), outputs)
+        return self.reshaped(y, batch, *(rest[:2] if terms == rest[-1] else (1, 1)), outputs)
 
     def residual(self, x):
         channels = self.shape(x)[3]
         twins = [name for name in self.made if self.shape(name) == self.shape(x)]
         other = self.pick(self.pick(*twins), None, None, None, "constant")
         if other == "constant":
-            other = self.constant(self.shape(x), "int8", 100)
+            other = self.constant(self.shape(x), DType.INT8, 100)
         other = other or self.conv(self.conv(x, self.between(1, 40), same=True), channels, same=True)
         terms = [
-            self.node("rescale", [name], **self.scaling([self.rng.uniform(256, 600)], self.zero_point(), "int32"))
+            self.node(Rescale(self.scaling([self.rng.uniform(256, 600)], self.zero_point(), DType.INT32)), name)
             for name in (x, other)
         ]
-        return self.clamped(
-            self.node("rescale", [self.node("add", terms)], **self.scaling([1 / self.rng.uniform(500, 700)]))
-        )
+        return self.clamped(self.node(Rescale(self.scaling(1 / self.rng.uniform(500, 700))), self.node(Add(), *terms)))
 
     def max_pool(self, x):
         kernel, attrs = self.window(x, dilates=False)
-        return self.node("max_pool2d", [x], kernel=kernel, **attrs)
+        return self.node(MaxPool2d(kernel=kernel, **attrs), x)
 
     def avg_pool(self, x):
         kernel, attrs = self.window(x, dilates=False, pads=False)
         scaling = self.scaling(0.9 / sqrt(prod(kernel)), self.zero_point())
-        return self.node("avg_pool2d", [x], kernel=kernel, **attrs, **scaling)
+        return self.node(AvgPool2d(kernel=kernel, scaling=scaling, **attrs), x)
 
     def global_pool(self, x):
-        return self.node("global_avg_pool", [x], **self.scaling(1.7 / prod(self.shape(x)[1:3]), self.zero_point()))
+        return self.node(GlobalAvgPool(self.scaling(1.7 / prod(self.shape(x)[1:3]), self.zero_point())), x)
 
     def other(self, x):
         match self.between(0, 4):
             case 0:
-                padding = [[0, 0], *([self.between(0, 2), self.between(0, 2)] for _ in range(2)), [0, 0]]
-                return self.node("pad", [x], padding=padding, pad_const=self.zero_point())
+                padding = ((0, 0), *((self.between(0, 2), self.between(0, 2)) for _ in range(2)), (0, 0))
+                return self.node(Pad(padding, self.zero_point()), x)
             case 1:
-                return self.node("rescale", [x], **self.scaling([self.rng.uniform(0.5, 2)], self.zero_point()))
+                return self.node(Rescale(self.scaling([self.rng.uniform(0.5, 2)], self.zero_point())), x)
             case 2:
-                return self.node("transpose", [x], perms=[0, 2, 1, 3])
+                return self.node(Transpose((0, 2, 1, 3)), x)
             case 3:
-                return self.node("concat", [x, self.clamped(x)], axis=self.between(1, 3))
+                other = self.clamped(x)
+                return self.node(Concat(self.between(1, 3)), x, other)
         batch, height, width, channels = self.shape(x)
-        return self.node("reshape", [x], new_shape=[batch, width, height, channels])
+        return self.reshaped(x, batch, width, height, channels)
 
 
 def with_delays(program, rng, count):
