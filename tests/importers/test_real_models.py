@@ -5,7 +5,9 @@ import pytest
 
 import archsim
 from archsim.api import models, quantising
+from archsim.workloads.dtypes import DType
 from archsim.workloads.operators import every_value
+from archsim.workloads.operators.conversions import Rescale
 from models import cosine
 from reference import FULL, needs_full_data
 
@@ -56,7 +58,9 @@ def test_onnx_logits_are_near_onnxruntimes(name, least_cosine, most_steps):
         archsim.compile("kea1", path, params=params),
     )
     stored = [
-        node.output for node in graph.nodes if node.op == "rescale" and graph.tensors[node.output].dtype == "int8"
+        node.output
+        for node in graph.nodes
+        if isinstance(node.operator, Rescale) and graph.tensors[node.output].dtype is DType.INT8
     ]
     if name.startswith("shufflenet"):  # its bias is added after the last product
         stored = [graph.writer[graph.outputs[0]].inputs[0]]
