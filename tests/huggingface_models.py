@@ -44,6 +44,38 @@ CONFIGS = {
     **{f"bert {name}": BERT | {"hidden_act": name} for name in _ACTIVATIONS},
 }
 
+VIT = {key: SIZES[key] for key in SIZES if key != "vocab_size"} | {
+    "model_type": "vit",
+    "image_size": 8,
+    "patch_size": 4,
+}
+_CLASSIFIER = VIT | {"architectures": ["ViTForImageClassification"]}
+VITS = {
+    "vit": _CLASSIFIER | {"id2label": {"0": "a", "1": "b", "2": "c"}},
+    "vit unlabelled": _CLASSIFIER | {"qkv_bias": False, "hidden_act": "relu", "layer_norm_eps": 0.1},
+    "vit oblong": _CLASSIFIER | {"image_size": [9, 12], "patch_size": [4, 3], "num_channels": 1, "num_labels": 5},
+    "vit encoder": VIT | {"architectures": ["ViTModel"]},
+}
+PREPROCESSORS = {
+    "as transformers 4.13 writes it": {"image_mean": [0.5, 0.4, 0.3], "image_std": [0.2, 0.3, 0.4], "size": 8},
+    "bicubic": {"size": {"height": 8, "width": 8}, "resample": 3, "do_normalize": False},
+    "cropped": {"size": 12, "do_center_crop": True, "crop_size": 8, "do_rescale": False},
+    "shortest edge": {"size": {"shortest_edge": 8}, "do_center_crop": True, "crop_size": 8, "rescale_factor": 0.01},
+}
+
+
+def noise(name, shape):  # RandomState, whose stream NumPy never changes
+    return np.random.RandomState(zlib.crc32(name.encode())).standard_normal(shape).astype(np.float32)
+
+
+def vit_images(config):
+    """Two of them, channels last."""
+    return noise("images", (2, *np.broadcast_to(config["image_size"], 2), config.get("num_channels", 3)))
+
+
+def photo():
+    return (128 + 40 * noise("photo", (16, 24, 3))).clip(0, 255).astype(np.uint8)
+
 
 def _decoder_modules(config):
     """Each module's weight shape, and whether it has a bias."""
@@ -81,12 +113,28 @@ def _bert_modules(config):
     return modules | {"embeddings.LayerNorm": ((width,), True)}
 
 
-def save_model(folder, config, **other_tensors):
-    def noise(name, shape):  # RandomState, whose stream NumPy never changes
-        return np.random.RandomState(zlib.crc32(name.encode())).standard_normal(shape).astype(np.float32)
+def _vit_modules(config):
+    width, hidden, qkv = config["hidden_size"], config["intermediate_size"], config.get("qkv_bias", True)
+    block = {f"attention.attention.{name}": ((width, width), qkv) for name in ("query", "key", "value")}
+    block |= {"attention.output.dense": ((width, width), True)}
+    block |= {"intermediate.dense": ((hidden, width), True), "output.dense": ((width, hidden), True)}
+    block |= {"layernorm_before": ((width,), True), "layernorm_after": ((width,), True)}
+    patch = (width, config.get("num_channels", 3), *np.broadcast_to(config["patch_size"], 2))
+    modules = {f"vit.encoder.layer.{at}.{name}": block[name] for at in range(2) for name in block}
+    modules |= {"vit.embeddings.patch_embeddings.projection": (patch, True), "vit.layernorm": ((width,), True)}
+    classes = config.get("num_labels", len(config.get("id2label", "ab")))
+    return modules if config["architectures"] == ["ViTModel"] else modules | {"classifier": ((classes, width), True)}
 
-    weights = {}
-    modules = _bert_modules(config) if config["model_type"] == "bert" else _decoder_modules(config)
+
+def _vit_tokens(config):
+    patches = np.prod(np.broadcast_to(config["image_size"], 2) // np.array(config["patch_size"]))
+    rows = {"vit.embeddings.cls_token": 1, "vit.embeddings.position_embeddings": 1 + patches}
+    return {name: noise(name, (1, count, config["hidden_size"])) for name, count in rows.items()}
+
+
+def save_model(folder, config, **other_tensors):
+    weights = _vit_tokens(config) if config["model_type"] == "vit" else {}
+    modules = {"bert": _bert_modules, "vit": _vit_modules}.get(config["model_type"], _decoder_modules)(config)
     for name, (shape, has_bias) in modules.items():
         spread = 1 if "intermediate" in name else 0.3  # wide enough for ReLU6 to clip
         weights[f"{name}.weight"] = spread * noise(name, shape) + np.float32(len(shape) == 1)

@@ -42,6 +42,9 @@ class Preprocessing(Section):
     mean: Annotated[tuple[Annotated[float, Field(allow_inf_nan=False)], ...], BeforeValidator(_listed)] = ()
     std: Annotated[tuple[Annotated[float, Field(gt=0)], ...], BeforeValidator(_listed)] = ()
     crop: Annotated[float, Field(ge=0.1, le=1)] = 0.875
+    stretch: bool = False
+    """Whether each side is resized by itself, so that an image of another shape loses nothing."""
+    resample: Literal["bilinear", "bicubic"] = "bilinear"
 
     @property
     def names_a_normalisation(self) -> bool:
@@ -54,7 +57,8 @@ class Preprocessing(Section):
         if image.mode != "F":
             image = image.convert("L" if channels == 1 else "RGB")
         zoom = max(width / image.width, height / image.height) / self.crop
-        resized = image.resize((round(image.width * zoom), round(image.height * zoom)), Resampling.BILINEAR)
+        across, down = (width / self.crop, height / self.crop) if self.stretch else np.multiply(image.size, zoom)
+        resized = image.resize((round(across), round(down)), Resampling[self.resample.upper()])
         top, left = (resized.height - height) // 2, (resized.width - width) // 2
         centre = np.asarray(resized, np.float32)[top : top + height, left : left + width]
         return np.broadcast_to(np.atleast_3d(centre), (height, width, channels))

@@ -67,16 +67,22 @@ def load_model(path: Path, params: Mapping[str, object], others: type[Section] =
     shared = Preprocessing, Calibration, others
     is_file = path.suffix.lower() in _FILE_SUFFIXES or path.is_file() or (path / "config.json").is_file()
     graph = _read(path, params, shared) if is_file else _builtin(path, params, shared)
-    return Model(graph, own_params(params, Preprocessing), own_params(params, Calibration))
+    return Model(graph, _preprocessing(graph, params), own_params(params, Calibration))
+
+
+def _preprocessing(graph: Graph, params: Mapping[str, object]) -> Preprocessing:
+    """The user's settings outrank the model's own, and a preset replaces its mean and std."""
+    replaced = ("mean", "std") if "preprocess" in params else ()
+    own = {key: value for key, value in graph.image_settings.items() if key not in replaced}
+    return own_params({**own, **params}, Preprocessing)
 
 
 def _read(path: Path, params: Mapping[str, object], shared: tuple[type[Section], ...]) -> Graph:
     suffix = path.suffix.lower()
     if (path / "config.json").is_file() or (suffix == ".json" and _is_config(path)):
-        from archsim.workloads.builtin.blocks import Text
         from archsim.workloads.importers.huggingface import read_huggingface
 
-        return read_huggingface(path, only_params(params, Text, *shared))
+        return read_huggingface(path, lambda section: only_params(params, section, *shared))
     if suffix == ".onnx":
         from archsim.workloads.importers.onnx import read_onnx
 

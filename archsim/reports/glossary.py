@@ -7,6 +7,7 @@ OF_A_RUN = {
     "tokens_per_second": ("1/s", "Tokens that all requests in flight finish in a second."),
     "requests_in_flight": ("requests", "How many are served at once to reach that rate."),
     "ceiling_tokens_per_second": ("1/s", "The rate if the step's bytes moved at DRAM's peak."),
+    "prefill_tokens_per_second": ("1/s", "Tokens of the prompts that a prefill reads in a second."),
     "instructions": ("instructions", "In all programs; ops or calls on a machine that has no instruction stream."),
     "macs": ("MACs", "Multiply-accumulates that the machine did, padding included."),
     "dram_read_bytes": ("bytes", "Read from DRAM."),

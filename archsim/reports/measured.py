@@ -48,6 +48,7 @@ class Measured:
             "workload": compiled.name,
             **self.totals,
             **self._token_rates,
+            "prefill_tokens_per_second": self._prefill_rate,
             "area_mm2": sum(silicon.area_mm2.values()) if silicon else None,
             "area_by_part": silicon.area_mm2 if silicon else None,
             "technology": silicon.node if silicon else None,
@@ -167,10 +168,18 @@ class Measured:
         return np.diff(self._in_cycles(np.r_[0, np.cumsum(ticks)]))
 
     @property
+    def _prefill_rate(self) -> float | None:
+        """A lone block finishes no token, so it has none."""
+        graph = self.compiled.graph
+        if not (graph and graph.excerpt and self._finished) or graph.excerpt.is_block:
+            return None
+        return graph.tensors[graph.inputs[0]].size / self.totals["seconds"]
+
+    @property
     def _token_rates(self) -> dict[str, float | None]:
         """For a decode step. The ceiling is its bytes at the port's peak."""
         graph, totals, tokens = self.compiled.graph, self.totals, self.timeline.tokens
-        if not tokens and graph and (graph.state or graph.decoder):
+        if not tokens and graph and not graph.excerpt and (graph.state or graph.decoder):
             batch = graph.tensors[graph.outputs[0]].shape[0]
             tokens = Tokens(finished=batch, requests=batch)
         if not (tokens and self._finished):

@@ -51,6 +51,7 @@ class _Document(_Part):
     tokens_per_second: float | None
     ceiling_tokens_per_second: float | None
     requests_in_flight: int | None
+    prefill_tokens_per_second: float | None = None
     area_mm2: float | None
     technology: str | None
     instructions: int

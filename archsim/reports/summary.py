@@ -71,6 +71,8 @@ def _rates(result: Row) -> _Lines:
         among = f" among {requests} requests" if requests > 1 else ""
         at_peak = f"; at the port's peak, {ceiling:,.2f}" if ceiling else ""
         yield "tokens", f"{tokens:,.2f} a second{among}{at_peak}"
+    if tokens := result.get("prefill_tokens_per_second"):
+        yield "prefill", f"{tokens:,.2f} tokens of the prompt a second"
     for job in result["engines"]:
         rates = ", ".join(scaled(job[key], unit) for key, unit in _JOB_RATES.items() if job[key])
         yield "job", f"{job['name']}: {rates or 'nothing while measured'}"

@@ -41,8 +41,9 @@ def footprint(graph: Graph, stored_bytes: Callable[[Tensor], int] = attrgetter("
     sizes = {name: stored_bytes(graph.tensors[name]) for name in used.union(graph.inputs)}
     weights = {name for name in used if graph.tensors[name].is_constant}
     # A cache grows in place, so only its extended form counts.
-    caches = {*graph.state, *graph.state.values()}
+    caches = graph.caches
     kv_bytes = sum(max(sizes[before], sizes[after]) for before, after in graph.state.items())
+    kv_bytes += sum(sizes[name] for name in graph.excerpt.caches) if graph.excerpt else 0
     activations = {name: size for name, size in sizes.items() if name not in weights and name not in caches}
     return Footprint(sum(sizes[name] for name in weights), kv_bytes, _most_live(graph, activations))
 

@@ -107,6 +107,21 @@ class Decoder(NamedTuple):
     context: int
 
 
+class Excerpt(NamedTuple):
+    """Says that a graph is a language model's work, but not a whole decode step."""
+
+    prompt: int | None
+    """The tokens of each request, for a prefill."""
+    is_block: bool
+    """Whether it is one decoder block alone."""
+    caches: tuple[str, ...] = ()
+    """The outputs that are a prefill's keys and values."""
+
+    @property
+    def described(self) -> str:
+        return f"a prefill (prompt={self.prompt})" if self.prompt else "a lone block (part=block)"
+
+
 @dataclass(frozen=True, eq=False)
 class Graph:
     """Nodes are in execution order, and each tensor is written once."""
@@ -124,6 +139,14 @@ class Graph:
     keeps_types: bool = False
     """Whether float outputs stay float once it is quantised, even if it has no float input."""
     decoder: Decoder | None = None
+    excerpt: Excerpt | None = None
+    image_settings: Mapping[str, object] = field(default_factory=dict)
+    """How the model's makers prepare an image for it, as values of `--param`."""
+
+    @property
+    def caches(self) -> set[str]:
+        """The inputs and outputs that hold keys and values."""
+        return {*self.state, *self.state.values(), *(self.excerpt.caches if self.excerpt else ())}
 
     @property
     def is_float(self) -> bool:

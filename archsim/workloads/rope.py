@@ -53,7 +53,14 @@ class Rope(Section):
 
     def cos_and_sin(self, head_size: int, position: int) -> tuple[np.ndarray, np.ndarray]:
         """For each value of a head, at the newest token. Value i is paired with value i + head_size / 2."""
-        angles = np.tile(position * self._frequencies(head_size, length=position + 1), 2)
+        return self._turned(position * self._frequencies(head_size, length=position + 1))
+
+    def tables(self, head_size: int, tokens: int) -> tuple[np.ndarray, np.ndarray]:
+        """The cosines and the sines, with a row for each token of a prompt."""
+        return self._turned(np.outer(np.arange(tokens), self._frequencies(head_size, length=tokens)))
+
+    def _turned(self, angle_of_pairs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        angles = np.tile(angle_of_pairs, 2)
         return self._amplitude * np.cos(angles), self._amplitude * np.sin(angles)
 
     @property

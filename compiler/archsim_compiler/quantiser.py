@@ -97,7 +97,9 @@ class _Quantiser:
             name: self._int8[name].tensor if gives_int8 and name in self._made_as_int8 else self._as_plain(name)
             for name in graph.outputs
         }
-        return builder.finish(builder.publish(outputs), graph.notes, state=graph.state, quantised=True)
+        return builder.finish(
+            builder.publish(outputs), graph.notes, state=graph.state, quantised=True, excerpt=graph.excerpt
+        )
 
     def _convert(self, node: Node) -> None:
         operands, result = self._graph.operands(node), self._graph.tensors[node.output]

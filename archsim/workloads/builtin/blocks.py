@@ -10,7 +10,7 @@ from archsim.config.quantities import Count, Cycles
 from archsim.workloads.builder import GraphBuilder
 from archsim.workloads.builtin.checkpoint import SEEDED, Checkpoint, seeded_normal
 from archsim.workloads.dtypes import DType, Quant
-from archsim.workloads.graph import Decoder, Graph, Operator, Shape
+from archsim.workloads.graph import Decoder, Excerpt, Graph, Operator, Shape
 from archsim.workloads.importers.common import reshaped, sliced, transposed
 from archsim.workloads.operators.elementwise import Add, Clamp, Mul
 from archsim.workloads.operators.functions import Function
@@ -43,6 +43,8 @@ class Blocks:
         self._seed = seed
         self._appended: dict[str, str] = {}
         """For each cache, the tensor that this step adds to it."""
+        self.filled: dict[str, str] = {}
+        """For each cache that a prefill gives whole, its tensor."""
 
     def node(self, operator: Operator, name: str, *inputs: str) -> str:
         return self.builder.derive(operator, name, inputs)
@@ -111,20 +113,24 @@ class Blocks:
             sliced(self.builder, x, {axis: slice(at * size, (at + 1) * size)}, name) for at, name in enumerate(names)
         ]
 
-    def softmax(self, name: str, scores: str) -> str:
+    def softmax(self, name: str, scores: str, mask: str | None = None) -> str:
         factor = self.builder.literal(f"{name}.factor", np.array([1 / sqrt(self.config.head_size)], np.float32))
         scaled = self.node(Mul(), f"{name}.scaled", scores, factor)
-        if self.config.is_decoder:
-            scaled = self.node(Add(), f"{name}.masked", scaled, self._causal_mask(self.builder.shape(scores)[-1]))
+        if mask:
+            scaled = self.node(Add(), f"{name}.masked", scaled, mask)
         return self.node(Function("softmax"), name, scaled)
 
-    def _causal_mask(self, tokens: int) -> str:
-        def make() -> np.ndarray:
-            return np.triu(np.full((tokens, tokens), _HIDDEN_SCORE, np.float32), k=1)
+    def causal_mask(self, tokens: int, window: int, copies: int = 1) -> str:
+        """Lets each token see `window` tokens, up to itself. The copies lie one below the other."""
 
-        if "causal_mask" not in self.builder.tensors:
-            self.builder.constant("causal_mask", (tokens, tokens), DType.FLOAT32, make)
-        return "causal_mask"
+        def make() -> np.ndarray:
+            is_seen = np.tri(tokens, dtype=bool) & ~np.tri(tokens, k=-window, dtype=bool)
+            return np.tile(np.where(is_seen, np.float32(0), np.float32(_HIDDEN_SCORE)), (copies, 1))
+
+        name = "causal_mask" if window >= tokens else "window_mask"
+        if name not in self.builder.tensors:
+            self.builder.constant(name, (copies * tokens, tokens), DType.FLOAT32, make)
+        return name
 
     def attention(self, name: str, q: str, k: str, v: str) -> str:
         builder, heads = self.builder, self.config.num_attention_heads
@@ -136,7 +142,8 @@ class Blocks:
             return reshaped(builder, moved, [batch * heads, *builder.shape(moved)[2:]])
 
         q, k, v = by_head(q, [0, 2, 1, 3]), by_head(k, [0, 2, 3, 1]), by_head(v, [0, 2, 1, 3])
-        weights = self.softmax(f"{name}.softmax", self.node(Matmul(), f"{name}.scores", q, k))
+        mask = self.causal_mask(tokens, window=tokens) if self.config.is_decoder else None
+        weights = self.softmax(f"{name}.softmax", self.node(Matmul(), f"{name}.scores", q, k), mask)
         mixed = self.node(Matmul(), f"{name}.context", weights, v)
         by_token = transposed(builder, reshaped(builder, mixed, [batch, heads, tokens, size]), [0, 2, 1, 3])
         return reshaped(builder, by_token, [batch, tokens, width])
@@ -154,8 +161,20 @@ class Blocks:
         self._appended |= {f"{name}.keys": stored_key, f"{name}.values": value}
         return stored_key
 
-    def finish(self, outputs: Mapping[str, str], decoder: Decoder | None = None) -> Graph:
+    def fill_cache(self, name: str, keys: str, values: str, kept: int) -> None:
+        """Makes the last `kept` tokens outputs, with the names, layouts and scale that `cache` gives its inputs."""
+        if not kept:
+            return
+        for cache, whole, axis in ((f"{name}.keys", keys, 2), (f"{name}.values", values, 1)):
+            is_all = kept == self.builder.shape(whole)[axis]
+            self.filled[cache] = whole if is_all else sliced(self.builder, whole, {axis: slice(-kept, None)}, cache)
+            self.builder.describe(self.filled[cache], _CACHE)
+
+    def finish(
+        self, outputs: Mapping[str, str], decoder: Decoder | None = None, excerpt: Excerpt | None = None
+    ) -> Graph:
         appended = {f"{cache}.new": new for cache, new in self._appended.items()}
         state = {cache: f"{cache}.new" for cache in self._appended if self.builder.is_input(cache)}
         notes = self._checkpoint.notes() if self._checkpoint else [SEEDED]
-        return self.builder.finish(self.builder.publish({**outputs, **appended}), notes, state=state, decoder=decoder)
+        published = self.builder.publish({**outputs, **appended, **self.filled})
+        return self.builder.finish(published, notes, state=state, decoder=decoder, excerpt=excerpt)

@@ -86,7 +86,7 @@ class Checkpoint:
             except safetensors.SafetensorError:
                 raise InputError(f"{path}: this is not a whole .safetensors file. Download it again.") from None
             for saved_name, entry in entries:
-                name = saved_name.removeprefix("bert.").removeprefix("model.")
+                name = saved_name.removeprefix("bert.").removeprefix("vit.").removeprefix("model.")
                 for old, new in _ALIASES:
                     name = name.replace(old, new)
                 self._entries[name] = entry

@@ -7,7 +7,7 @@ from archsim.workloads.builtin.blocks import SMALL, Blocks, Text
 from archsim.workloads.builtin.network import PIXELS
 from archsim.workloads.builtin.vision import Classifier
 from archsim.workloads.dtypes import DType
-from archsim.workloads.graph import Graph
+from archsim.workloads.graph import Graph, Shape
 from archsim.workloads.importers.common import reshaped, sliced
 from archsim.workloads.operators.elementwise import Add
 from archsim.workloads.operators.layout import Concat
@@ -30,7 +30,7 @@ def vit_tiny(params: Classifier) -> Graph:
     )
     net = Blocks("vit_tiny", config, params.seed, params.weights)
     image = net.builder.input("input", (params.batch, params.resolution, params.resolution, 3), DType.FLOAT32, PIXELS)
-    x = _with_class_token(net, _patches(net, image))
+    x = patch_tokens(net, image, (_PATCH, _PATCH), "patch_embed.proj", "cls_token")
     x = net.node(Add(), "embedded", x, net.parameter("pos_embed", (1, *net.builder.shape(x)[1:]), SMALL))
     for layer in range(config.num_hidden_layers):
         block = f"blocks.{layer}"
@@ -39,29 +39,29 @@ def vit_tiny(params: Classifier) -> Graph:
         x = net.node(Add(), f"{block}.attended", x, net.linear(f"{block}.attn.proj", mixed, width))
         normal = net.layer_norm(f"{block}.norm2", x)
         x = net.node(Add(), block, x, net.mlp(f"{block}.mlp.fc1", f"{block}.mlp.fc2", normal))
-    first = reshaped(net.builder, sliced(net.builder, x, {1: slice(1)}, "class_token"), [params.batch, width])
-    return net.finish({"logits": net.linear("head", net.layer_norm("norm", first), params.classes)})
+    return net.finish({"logits": net.linear("head", net.layer_norm("norm", class_token(net, x)), params.classes)})
 
 
-def _patches(net: Blocks, image: str) -> str:
-    """A token for each square of the image."""
+def patch_tokens(net: Blocks, image: str, patch: Shape, module: str, first_token: str) -> str:
+    """The class token, then a token for each patch of the image."""
     builder, width = net.builder, net.config.hidden_size
-    saved_shape = (width, 3, _PATCH, _PATCH)
-    saved = builder.tensors[net.parameter("patch_embed.proj.weight", saved_shape, 1 / sqrt(prod(saved_shape[1:])))]
+    batch, _, _, channels = builder.shape(image)
+    saved_shape = (width, channels, *patch)
+    saved = builder.tensors[net.parameter(f"{module}.weight", saved_shape, 1 / sqrt(prod(saved_shape[1:])))]
     w = builder.constant(
-        "patch_embed.w", (width, _PATCH, _PATCH, 3), DType.FLOAT32, lambda: saved.value.transpose(0, 2, 3, 1)
+        "patch_embed.w", (width, *patch, channels), DType.FLOAT32, lambda: saved.value.transpose(0, 2, 3, 1)
     )
-    bias = net.parameter("patch_embed.proj.bias", (width,), SMALL)
-    grid = net.node(Conv2d(stride=(_PATCH, _PATCH)), "patch_embed", image, w, bias)
-    batch, rows, columns, _ = builder.shape(grid)
-    return reshaped(builder, grid, [batch, rows * columns, width])
-
-
-def _with_class_token(net: Blocks, patches: str) -> str:
-    batch, _, width = net.builder.shape(patches)
-    token = net.builder.tensors[net.parameter("cls_token", (1, 1, width), SMALL)]
-    for_each_image = net.builder.constant("cls", (batch, 1, width), DType.FLOAT32, lambda: token.value.repeat(batch, 0))
+    grid = net.node(Conv2d(stride=patch), "patch_embed", image, w, net.parameter(f"{module}.bias", (width,), SMALL))
+    _, rows, columns, _ = builder.shape(grid)
+    patches = reshaped(builder, grid, [batch, rows * columns, width])
+    token = builder.tensors[net.parameter(first_token, (1, 1, width), SMALL)]
+    for_each_image = builder.constant("cls", (batch, 1, width), DType.FLOAT32, lambda: token.value.repeat(batch, 0))
     return net.node(Concat(axis=1), "tokens", for_each_image, patches)
+
+
+def class_token(net: Blocks, x: str) -> str:
+    batch, _, width = net.builder.shape(x)
+    return reshaped(net.builder, sliced(net.builder, x, {1: slice(1)}, "class_token"), [batch, width])
 
 
 def bert_base(params: Text) -> Graph:

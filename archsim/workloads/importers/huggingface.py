@@ -4,7 +4,7 @@ import json
 import re
 from dataclasses import replace
 from pathlib import Path
-from typing import Literal
+from typing import Literal, Protocol, TypeVar
 
 from pydantic import JsonValue
 
@@ -14,14 +14,23 @@ from archsim.config.validation import validated
 from archsim.errors import InputError
 from archsim.workloads.builtin.blocks import Text
 from archsim.workloads.builtin.checkpoint import has_weights
-from archsim.workloads.builtin.llama import llama_decode
+from archsim.workloads.builtin.llama import Llama, llama
 from archsim.workloads.builtin.transformers import bert
+from archsim.workloads.builtin.vit import Vit
 from archsim.workloads.graph import Graph
 from archsim.workloads.importers import huggingface_keys as keys
+from archsim.workloads.importers.huggingface_vit import Images, read_vit
 from archsim.workloads.rope import Rope
 from archsim.workloads.transformer import Length, Transformer
 
 _Config = dict[str, object]
+_Params = TypeVar("_Params", bound=Section)
+
+
+class _Settings(Protocol):
+    """Gives the user's parameters as this section, and refuses those that it lacks."""
+
+    def __call__(self, section: type[_Params], /) -> _Params: ...
 
 
 class _Identity(Section):
@@ -41,7 +50,7 @@ class _RopeSpellings(Section):
     rope_parameters: dict[str, JsonValue] | None = None
 
 
-def read_huggingface(path: Path, params: Text) -> Graph:
+def read_huggingface(path: Path, settings: _Settings) -> Graph:
     """A folder brings its weights, if it has any. A lone config.json gets seeded ones."""
     file = path / "config.json" if path.is_dir() else path
     given, place = read_json(file), str(file)
@@ -50,13 +59,25 @@ def read_huggingface(path: Path, params: Text) -> Graph:
     identity = validated(_Identity, _part(given, _Identity), place)
     family = _family(identity, place)
     notes = _check_keys(given, family, place, is_named=identity != _Identity())
-    config = _transformer(given, family, params.context, place)
-    if family == "bert" and (heads := [name for name in identity.architectures if name.lower() != "bertmodel"]):
-        notes.append(f"the encoder runs without the head of {heads[0]}")
-    if path.is_dir() and not params.weights and has_weights(path):
-        params = params.model_copy(update={"weights": str(path)})
     name = path.resolve().parent.name if path.name == "config.json" else path.resolve().name
-    graph = bert(name, config, params) if family == "bert" else llama_decode(name, config, params)
+
+    def parameters(section: type[_Params]) -> _Params:
+        params = settings(section)
+        brings_weights = path.is_dir() and not dict(params)["weights"] and has_weights(path)
+        return params.model_copy(update={"weights": str(path)}) if brings_weights else params
+
+    config = _transformer(given, family, place)
+    if family == "vit":
+        graph = read_vit(name, config, validated(Images, _part(given, Images), place), parameters(Vit), file.parent)
+    elif family == "bert":
+        graph = bert(name, config, parameters(Text))
+        if heads := [each for each in identity.architectures if each.lower() != "bertmodel"]:
+            notes.append(f"the encoder runs without the head of {heads[0]}")
+    else:
+        params = parameters(Llama)
+        if family == "llama":
+            _require_clear_window(config, params.prompt or params.context, place)
+        graph = llama(name, config, params)
     return replace(graph, notes=(*graph.notes, *notes))
 
 
@@ -77,7 +98,8 @@ def _family(identity: _Identity, place: str) -> str:
         if not builds(family, name):
             raise InputError(
                 f"{place}: architectures names {name}, which is not what archsim builds for the model_type {family}. "
-                "Give a LlamaForCausalLM, MistralForCausalLM, Qwen2ForCausalLM or BERT, or export the model to ONNX."
+                "Give a LlamaForCausalLM, MistralForCausalLM, Qwen2ForCausalLM, BERT, ViTModel or "
+                "ViTForImageClassification, or export the model to ONNX."
             )
     return family
 
@@ -105,7 +127,7 @@ def _check_keys(given: _Config, family: str, place: str, is_named: bool) -> list
     return [f"these keys of the config have no effect on a {family}: {', '.join(unread)}"] if unread else []
 
 
-def _transformer(given: _Config, family: str, context: int, place: str) -> Transformer:
+def _transformer(given: _Config, family: str, place: str) -> Transformer:
     _, own_keys, defaults = keys.FAMILIES[family]
     config = defaults | {key: value for key, value in given.items() if key in own_keys}
     if isinstance(activation := config.get("hidden_act"), str):
@@ -114,7 +136,7 @@ def _transformer(given: _Config, family: str, context: int, place: str) -> Trans
     if isinstance(heads, int) and isinstance(usual_kv_heads, int) and heads % usual_kv_heads:
         config["num_key_value_heads"] = given.get("num_key_value_heads")  # the default would not divide the heads
     sizes = validated(Transformer, _part(config, Transformer), place)
-    if family == "bert":
+    if family in ("bert", "vit"):
         return sizes
     if sizes.head_size % 2:
         raise InputError(f"{place}: head_dim comes to {sizes.head_size}, but RoPE turns pairs. Make it even.")
@@ -124,13 +146,15 @@ def _transformer(given: _Config, family: str, context: int, place: str) -> Trans
         "rope": _rope(config, sizes, place),
         "sliding_layers": _sliding_layers(window, family, sizes.num_hidden_layers, place),
     }
-    decoder = sizes.model_copy(update=derived)
-    if family == "llama" and decoder.sliding_layers and context > (window.sliding_window or 0):
+    return sizes.model_copy(update=derived)
+
+
+def _require_clear_window(config: Transformer, tokens: int, place: str) -> None:
+    if config.sliding_layers and tokens > (config.sliding_window or 0):
         raise InputError(
             f"{place}: transformers heeds a llama's sliding_window in its cache but not in its mask, so its meaning "
             "is unclear. Remove the key, or make the model a mistral."
         )
-    return decoder
 
 
 def _sliding_layers(window: _Window, family: str, layers: int, place: str) -> frozenset[int]:

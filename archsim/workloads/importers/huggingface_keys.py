@@ -39,6 +39,12 @@ FAMILIES = {
         _SHARED | {"layer_norm_eps", "type_vocab_size", "is_decoder"},
         {"hidden_act": "gelu", "vocab_size": 30_522},
     ),
+    "vit": Family(
+        "vit(model|forimageclassification)",
+        (_SHARED - {"vocab_size", "max_position_embeddings"})
+        | {"layer_norm_eps", "qkv_bias", "image_size", "patch_size", "num_channels"},
+        {"hidden_act": "gelu", "qkv_bias": True},
+    ),
 }
 
 ONLY_VALUES: dict[str, object] = {
@@ -83,7 +89,7 @@ _IDLE = {
         \w+_token_ids? | tokenizer_\w+ | do_lower_case | prefix | (model_)?max_(seq_|sequence_)?len(gth)?""",
     "a task's head": r"""
         id2label | label2id | num_labels | problem_type | task_specific_params | pooler_\w+ | sbert_ce_\w+
-        | sentence_transformers""",
+        | sentence_transformers | encoder_stride""",
     "choosing the next token": r"""
         min_length | max_new_tokens | do_sample | early_stopping | num_beam(s|_groups) | temperature | top_[kp]
         | typical_p | \w+_penalty | \w*no_repeat_ngram_size | bad_words_ids | num_return_sequences

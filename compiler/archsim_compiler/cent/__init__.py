@@ -26,6 +26,11 @@ def compile_graph(
     graph: Graph, machine: Cent, options: CompileOptions, progress: Progress | None, params: Params
 ) -> Compiled:
     options.require_defaults(machine)
+    if graph.excerpt:
+        raise CompileError(
+            f"{graph.name}: {machine.name} runs only a whole decode step, and this is {graph.excerpt.described}. "
+            "Leave out prompt and part."
+        )
     if not graph.decoder:
         raise CompileError(f"{graph.name}: {machine.name} runs only the decode step of a Llama-family model.")
     if graph.tensors[graph.outputs[0]].shape[0] > 1:

@@ -61,7 +61,9 @@ class Converter:
         graph, ends = self._graph, set(outputs.values())
         inner = {name: made for made, name in self._titles.items() if made not in ends and name not in outputs}
         published = self._builder.publish(outputs | inner)[: len(outputs)]
-        made = self._builder.finish(published, graph.notes, state=graph.state, quantised=True, decoder=graph.decoder)
+        made = self._builder.finish(
+            published, graph.notes, state=graph.state, quantised=True, decoder=graph.decoder, excerpt=graph.excerpt
+        )
         names = {node.output: node.name for node in graph.nodes}
         made = drop_unused(replace(made, nodes=tuple(n._replace(name=names.get(n.output, n.name)) for n in made.nodes)))
         used = {*made.inputs, *(name for node in made.nodes for name in (*node.inputs, node.output))}

@@ -161,8 +161,8 @@ class Uses:
     def _find_caches(self) -> None:
         """A decoder's caches include those that it only reads, or only writes. Attention multiplies by them."""
         graph = self._graph
-        caches = {self.family[name] for name in graph.state}
-        if graph.state or graph.decoder:
+        caches = {self.family[name] for name in graph.caches}
+        if graph.state or graph.decoder or graph.excerpt:
             attended = {self.family[node.inputs[1]] for node in graph.nodes if isinstance(node.operator, Matmul)}
             caches |= attended & {self.family[name] for name in (*graph.inputs, *graph.outputs)}
         for family in caches:

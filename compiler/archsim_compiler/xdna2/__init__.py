@@ -18,6 +18,11 @@ def compile_graph(
     graph: Graph, machine: Xdna2, options: CompileOptions, progress: Progress | None, params: Params
 ) -> Compiled:
     options.require_defaults(machine)
+    if graph.excerpt:
+        raise CompileError(
+            f"{graph.name}: of a language model, {machine.name} is modelled only for a whole decode step, and this is "
+            f"{graph.excerpt.described}. Leave out prompt and part."
+        )
     footprint = footprint_as_stored(graph, params.weight_bits, values=DType.BFLOAT16, sums=DType.FLOAT32)
     footprint.require_fit(graph.name, machine.name, machine.dram.size, "dram.size")
     decodes = bool(graph.state or graph.decoder)
