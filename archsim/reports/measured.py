@@ -80,7 +80,7 @@ class Measured:
     def sampled(self, ticks: np.ndarray) -> dict[str, list]:
         if not (self._finished and self._port):
             return {}
-        edges, port = np.unique(ticks.round().astype(np.int64)), self.timeline.spans[self._port][BUSY]
+        edges, port = _whole_and_distinct(ticks), self.timeline.spans[self._port][BUSY]
         read, written = moved_between(port, "read_bytes", edges), moved_between(port, "written_bytes", edges)
         saturation = (read + written) / (np.diff(edges) * self._peak_bytes_per_tick)
         return self._by_window(edges, {"read_bytes": read, "write_bytes": written, "saturation": saturation})
@@ -134,7 +134,7 @@ class Measured:
 
     @cached_property
     def _edges(self) -> np.ndarray:
-        return np.unique(np.linspace(0, self.timeline.ticks, _WINDOWS + 1).round().astype(np.int64))
+        return _whole_and_distinct(np.linspace(0, self.timeline.ticks, _WINDOWS + 1))
 
     def _by_window(self, edges: np.ndarray, columns: Mapping[str, np.ndarray]) -> dict[str, list]:
         cycles = {"start_cycle": self._in_cycles(edges[:-1]), "end_cycle": self._in_cycles(edges[1:])}
@@ -268,6 +268,12 @@ class Measured:
             fed = totals.macs / moved * self._machine.roofs.dram_bytes_per_cycle / peak if moved else np.inf
             row["low_use"] = why_low(row, filled, fed)
         return row
+
+
+def _whole_and_distinct(rising_ticks: np.ndarray) -> np.ndarray:
+    """np.unique would import numpy.ma, which is slow."""
+    whole = rising_ticks.round().astype(np.int64)
+    return whole[np.diff(whole, prepend=-1) > 0]
 
 
 def _by_kind(states: Mapping[str, int]) -> dict[str, int]:

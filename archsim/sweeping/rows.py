@@ -34,7 +34,7 @@ def meaning(cell: str) -> str:
 
 
 def checked_cells(row: Cells, keys: Sequence[str]) -> list[str]:
-    return [meaning(row[key]) for key in (*keys, "status", *SCALARS)]
+    return [meaning(row[key]) for key in (*keys, "status", "reason", *SCALARS)]
 
 
 def is_unfinished(row: Cells) -> bool:
