@@ -140,7 +140,8 @@ def _tensor(value: object) -> np.ndarray | str | Path:
     if isinstance(value, str | os.PathLike):
         return _path(value)
     array = np.asarray(value)
-    _require(array.dtype.kind not in "OSU")
+    # An array of strings is refused later, once the model has had its turn to say what it lacks.
+    _require(isinstance(value, np.ndarray) or array.dtype.kind not in "OSU")
     return array
 
 

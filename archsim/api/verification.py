@@ -16,7 +16,7 @@ def compare(
     """The mismatches, and with a tolerance the largest relative L2 error."""
     if tolerance is None:
         expected = operators.evaluate(graph, inputs)
-        gaps = {name: np.abs(computed[name].astype(np.float64) - value) for name, value in expected.items()}
+        gaps = {name: _gaps(computed[name], value) for name, value in expected.items()}
         mismatches = (
             f"{np.count_nonzero(gap):,} of the {gap.size:,} values of {name} differ from the reference, by up to "
             f"{gap.max():g}."
@@ -27,6 +27,12 @@ def compare(
     error, worst = max((error, name) for name, error in _errors(graph, inputs, computed).items())
     mismatch = f"{worst} is {error:.2%} from the reference, and {tolerance:.0%} is allowed."
     return (mismatch,) if error > tolerance else (), error
+
+
+def _gaps(computed: np.ndarray, expected: np.ndarray) -> np.ndarray:
+    """An infinity or a NaN, which a model may rightly give, is no distance from its like."""
+    differ = (computed != expected) & ~(np.isnan(computed) & np.isnan(expected))
+    return np.abs(np.subtract(computed, expected, dtype=np.float64, where=differ, out=np.zeros(differ.shape)))
 
 
 def _errors(graph: Graph, inputs: Values, computed: Values) -> dict[str, float]:

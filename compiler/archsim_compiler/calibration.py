@@ -40,8 +40,9 @@ def observe(graph: Graph, samples: Iterable[Sample], observer: Observer = "minma
     """`minmax` covers every value seen. `percentile` leaves out the rarest, and averages over the samples."""
     seen: dict[str, list[tuple[float, float]]] = defaultdict(list)
     for sample in samples:
-        for name, value in chain(sample.items(), every_value(graph, sample)):
-            seen[name].append(_range_of(value, observer))
+        with np.errstate(all="ignore"):  # an infinity or a NaN is refused where it is to become int8
+            for name, value in chain(sample.items(), every_value(graph, sample)):
+                seen[name].append(_range_of(value, observer))
     ranges = {}
     for name, pairs in seen.items():
         lows, highs = np.array(pairs).T

@@ -2,9 +2,8 @@
 
 import numpy as np
 import onnx
-import onnxruntime
 import pytest
-from onnx import helper, numpy_helper
+from onnx import helper
 
 import archsim
 from archsim import InputError
@@ -12,6 +11,7 @@ from archsim.api.quantising import folded
 from archsim.workloads.importers.onnx import read_onnx
 from archsim.workloads.operators import evaluate
 from models import cosine
+from onnx_models import Step, model_of, on_onnxruntime, step, whole
 
 RNG = np.random.default_rng(0)
 IMAGE = (2, 6, 7, 19)
@@ -21,42 +21,9 @@ def real(*shape):
     return RNG.normal(size=shape).astype(np.float32)
 
 
-def whole(*values):
-    return np.array(values, np.int64)
-
-
-def save(path, steps, shape=IMAGE, opset=21, dtype=onnx.TensorProto.FLOAT):
-    """Each step is an operator, its operands and its attributes. `x` is the input, and `...` the last result."""
-    nodes, constants, last = [], [], "x"
-    for number, (op, operands, attrs) in enumerate(steps):
-        names = [
-            last if each is Ellipsis else each if isinstance(each, str) else f"c{number}.{at}"
-            for at, each in enumerate(operands)
-        ]
-        constants += [
-            numpy_helper.from_array(np.asarray(each), name)
-            for each, name in zip(operands, names, strict=True)
-            if name.startswith("c")
-        ]
-        last = f"y{number}"
-        nodes.append(helper.make_node(op, names, [last, *["spare"] * (op == "Split")], **attrs))
-    ends = [helper.make_tensor_value_info("x", dtype, shape)], [helper.make_tensor_value_info(last, dtype, None)]
-    opsets = [helper.make_opsetid("", opset), helper.make_opsetid("com.microsoft", 1)]
-    onnx.save(
-        helper.make_model(helper.make_graph(nodes, "g", *ends, constants), opset_imports=opsets, ir_version=10), path
-    )
+def save(path, steps, shape=IMAGE, opset=21, dtype=np.float32):
+    onnx.save(model_of(steps, shape, opset, dtype), path)
     return path
-
-
-def on_onnxruntime(path, x):
-    options = onnxruntime.SessionOptions()
-    options.add_session_config_entry("session.x64quantprecision", "1")
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    return onnxruntime.InferenceSession(path, options).run(None, {"x": x})[0]
-
-
-def step(op, *operands, **attrs):
-    return op, [..., *operands], attrs
 
 
 CONV = step("Conv", real(6, 6, 3, 3) / 7, pads=[1] * 4)
@@ -107,10 +74,19 @@ CASES = {
         step("LayerNormalization", real(19), real(19)),
     ],
     "softmax over channels": [CONV, step("Softmax", axis=1)],
-    "split and concat": [CONV, step("Split", whole(4, 2), axis=1), step("Concat", "x", "spare", axis=1)],
+    "split and concat": [
+        CONV,
+        step("Split", whole(4, 2), axis=1)._replace(outputs=2),
+        step("Concat", "x", "y1.1", axis=1),
+    ],
     "slice": [CONV, step("Slice", whole(-2, 1), whole(-100, 2**62), whole(3, 1), whole(-3, 2))],
     "gather": [CONV, step("Gather", np.int64(2), axis=1), step("Unsqueeze", whole(0)), step("Squeeze")],
-    "shape arithmetic": [CONV, step("Shape", end=1), step("Concat", whole(-1), axis=0), ("Reshape", ["y0", ...], {})],
+    "shape arithmetic": [
+        CONV,
+        step("Shape", end=1),
+        step("Concat", whole(-1), axis=0),
+        Step("Reshape", ["y0", ...], {}),
+    ],
     "nhwc": [
         step("Transpose", perm=[0, 3, 1, 2]),
         step("Conv", real(3, 19, 1, 1)),
@@ -161,7 +137,7 @@ def test_qlinear_with_integer_ends_is_within_a_step(kea1, tmp_path):
         strides=[2, 1],
         pads=[0, 2, 1, 0],
     )
-    path, x = save(tmp_path / "m.onnx", [conv], dtype=onnx.TensorProto.UINT8), RNG.integers(0, 256, IMAGE, np.uint8)
+    path, x = save(tmp_path / "m.onnx", [conv], dtype=np.uint8), RNG.integers(0, 256, IMAGE, np.uint8)
 
     (ours,) = archsim.run(kea1, path, inputs=x).outputs.values()
 
@@ -172,8 +148,8 @@ def test_qlinear_with_integer_ends_is_within_a_step(kea1, tmp_path):
 def test_qdq_in_int4_runs_as_int4(kea1, tmp_path):
     int4 = helper.tensor_dtype_to_np_dtype(onnx.TensorProto.INT4)
     pair = [step(op, *scales(0.4, 0, int4)) for op in ("QuantizeLinear", "DequantizeLinear")]
-    w = ("DequantizeLinear", [RNG.integers(-8, 8, (6, 6, 3, 3)).astype(int4), *scales(0.03, 0, int4)], {})
-    steps = [*pair, w, ("Conv", ["y1", ...], {}), *pair, ("Conv", [..., "y2"], {}), *pair]
+    w = Step("DequantizeLinear", [RNG.integers(-8, 8, (6, 6, 3, 3)).astype(int4), *scales(0.03, 0, int4)], {})
+    steps = [*pair, w, Step("Conv", ["y1", ...], {}), *pair, Step("Conv", [..., "y2"], {}), *pair]
     path, x = save(tmp_path / "m.onnx", steps), real(*IMAGE)
 
     plan = archsim.compile(kea1, path)

@@ -11,6 +11,7 @@ import numpy as np
 
 from archsim.config.kea1 import Kea1
 from archsim.isa.kea1.arithmetic import ceil_div
+from archsim.isa.kea1.memory_map import MOST_RANK
 from archsim.plan import HostStep, Layer
 from archsim.workloads.dtypes import DType
 from archsim.workloads.graph import Graph, Node
@@ -52,6 +53,7 @@ def match(graph: Graph, machine: Kea1) -> Matched:
     for node in adds_first:
         try:
             if node.output not in claimed and (found := _match_from(graph, node, machine)):
+                _check_ranks(graph, found.nodes)
                 matches[found.nodes[-1].output] = found
                 claimed.update(each.output for each in found.nodes)
         except InexactError as reason:
@@ -77,6 +79,11 @@ def match(graph: Graph, machine: Kea1) -> Matched:
         else:
             parts.append(_segment(graph, [each for each in group if isinstance(each, _Match)], layers))
     return Matched(parts, layers, notes)
+
+
+def _check_ranks(graph: Graph, nodes: Sequence[Node]) -> None:
+    if any(len(graph.tensors[name].shape) > MOST_RANK for node in nodes for name in (*node.inputs, node.output)):
+        raise InexactError(f"a program's tensors have at most {MOST_RANK} axes")
 
 
 def _segment(graph: Graph, matches: Sequence[_Match], layers: list[Layer]) -> Segment:

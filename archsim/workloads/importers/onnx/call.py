@@ -13,6 +13,10 @@ from archsim.workloads.importers.onnx.values import FLOATS, Constant, Value
 _Attribute = TypeVar("_Attribute")
 
 
+class MalformedError(ValueError):
+    """The node breaks the standard for certain."""
+
+
 @dataclass(frozen=True)
 class Call:
     op: str
@@ -52,7 +56,7 @@ class Call:
     def input(self, slot: int = 0, types: Collection[str] | None = None) -> Value:
         value = self.optional(slot, types)
         if value is None:
-            raise ValueError(f"it lacks {self._describe(slot)}")
+            raise MalformedError(f"it lacks {self._describe(slot)}")
         return value
 
     def real(self, slot: int = 0) -> Value:

@@ -6,7 +6,7 @@ from math import ceil, prod
 import numpy as np
 
 from archsim.workloads.importers.common import UnsupportedError
-from archsim.workloads.importers.onnx.call import Call
+from archsim.workloads.importers.onnx.call import Call, MalformedError
 from archsim.workloads.importers.onnx.composer import Composer
 from archsim.workloads.importers.onnx.products import product, weighted
 from archsim.workloads.importers.onnx.values import FLOATS, Constant, Value, real
@@ -24,7 +24,7 @@ def conv(call: Call) -> Value:
 def _kernel(call: Call, weights: Value) -> list[int]:
     kernel = list(weights.shape[2:])
     if call.attribute("kernel_shape", kernel) != kernel:
-        raise ValueError(f"kernel_shape differs from the weights' {kernel}")
+        raise MalformedError(f"kernel_shape differs from the weights' {kernel}")
     return kernel
 
 

@@ -14,6 +14,8 @@ from archsim.workloads.importers.onnx.values import Constant, Value, offset_of
 from archsim.workloads.operators import evaluate
 
 _RANDOM = ("Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike")
+_NEVER_EVALUATED = (*_RANDOM, "LpPool")
+"""The evaluator's LpPool differs from onnxruntime's in partial windows."""
 _ALWAYS_CONVERTED = (
     *("Constant", "Shape", "Size", "Dropout", "DequantizeLinear", "QLinearConv", "MaxPool", "Resize"),
     *("Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose"),  # these keep the scales of weights
@@ -27,7 +29,8 @@ _MEANING_SINCE = {"RoiAlign": 16, "GroupNormalization": 21, "PRelu": 7}
 def can_fold(node: FileNode) -> bool:
     """Given that its inputs are constants."""
     has_subgraph = any(each.type in (AttributeProto.GRAPH, AttributeProto.GRAPHS) for each in node.proto.attribute)
-    return bool(node.converter or (node.schema and not node.domain and not has_subgraph and node.op not in _RANDOM))
+    is_standard = node.schema is not None and not node.domain
+    return bool(node.converter) or (is_standard and not has_subgraph and node.op not in _NEVER_EVALUATED)
 
 
 def fold(node: FileNode, inputs: Sequence[Value | None]) -> list[Value]:

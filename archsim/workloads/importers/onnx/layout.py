@@ -5,7 +5,7 @@ from math import ceil, prod
 import numpy as np
 
 from archsim.workloads.importers.common import UnsupportedError
-from archsim.workloads.importers.onnx.call import Call, from_front
+from archsim.workloads.importers.onnx.call import Call, MalformedError, from_front
 from archsim.workloads.importers.onnx.values import WIDE_INTEGERS, Constant, Value
 
 
@@ -33,6 +33,8 @@ def reshape(call: Call) -> Value:
         sizes = [size or x.shape[axis] for axis, size in enumerate(sizes)]
     if -1 in sizes:
         sizes[sizes.index(-1)] = prod(x.shape) // prod(size for size in sizes if size != -1)
+    if prod(sizes) != prod(x.shape):
+        raise MalformedError(f"{prod(x.shape)} elements cannot take the shape {sizes}")
     return call.compose.reshape(x, sizes)
 
 
@@ -61,7 +63,7 @@ def transpose(call: Call) -> Value:
     axes = list(range(len(x.shape)))
     order = call.attribute("perm", axes[::-1])
     if sorted(order) != axes:
-        raise ValueError(f"perm {order} does not name each of {len(axes)} axes once")
+        raise MalformedError(f"perm {order} does not name each of {len(axes)} axes once")
     return call.compose.transpose(x, order)
 
 

@@ -13,6 +13,7 @@ from archsim.workloads.builder import GraphBuilder
 from archsim.workloads.graph import Graph
 from archsim.workloads.importers.common import UnsupportedError
 from archsim.workloads.importers.onnx import file, inputs
+from archsim.workloads.importers.onnx.call import MalformedError
 from archsim.workloads.importers.onnx.composer import Composer
 from archsim.workloads.importers.onnx.folding import can_fold, fold
 from archsim.workloads.importers.onnx.nodes import FileNode
@@ -122,6 +123,6 @@ def _at(path: Path, place: str, is_malformed: Callable[[], bool] | None = None) 
         if isinstance(error, InputError) and not is_malformed:
             raise
         cause = str(error).removeprefix(f"{path}: ").split(". ")[0][:160]
-        if not is_malformed or is_malformed():
+        if not is_malformed or isinstance(error, MalformedError) or is_malformed():
             raise InputError(f"{path}: the model is malformed at {place} ({cause}). Export it again.") from None
         raise InputError(f"{path}: {place} is in a form that is not supported ({cause}). {_REMEDY}") from None

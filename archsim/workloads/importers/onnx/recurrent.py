@@ -10,12 +10,14 @@ from archsim.workloads.importers.onnx.call import Call
 from archsim.workloads.importers.onnx.composer import Composer
 from archsim.workloads.importers.onnx.products import product
 from archsim.workloads.importers.onnx.values import FLOATS, Constant, Value, real
-from archsim.workloads.operators.elementwise import Add, Mul, Sub
+from archsim.workloads.operators.elementwise import Add, Clamp, Mul, Sub
 from archsim.workloads.operators.functions import Function
 
 _SIGMOID, _TANH = Function("sigmoid"), Function("tanh")
 _ACTIVATIONS = {"RNN": ["Tanh"], "GRU": ["Sigmoid", "Tanh"], "LSTM": ["Sigmoid", "Tanh", "Tanh"]}
 _FIRST_STATE_SLOT = 5
+_SATURATED = 7.0
+"""Beyond this, sigmoid and tanh are within 0.001 of their limits, so int8 need spend no range there."""
 
 
 class _Cell(NamedTuple):
@@ -44,11 +46,15 @@ class _Cell(NamedTuple):
 
     def lstm(self, fed: Value, state: Sequence[Value]) -> list[Value]:
         (hidden, memory), apply = state, self.compose.apply
-        sums = apply(Add(), fed, self._recurrence(hidden, 0, 4))
+        sums = self._sum(fed, self._recurrence(hidden, 0, 4))
         admit, emit, keep = (apply(_SIGMOID, self._part(sums, gate, gate + 1)) for gate in range(3))
         candidate = apply(_TANH, self._part(sums, 3, 4))
         memory = apply(Add(), apply(Mul(), keep, memory), apply(Mul(), admit, candidate))
         return [apply(Mul(), emit, apply(_TANH, memory)), memory]
+
+    def largest_recurrence(self, largest_hidden: float) -> float:
+        """The most that the hidden state can add to a gate."""
+        return float((largest_hidden * np.abs(self.weights).sum(0) + np.abs(self.bias)).max())
 
     def _columns(self, first_gate: int, end_gate: int) -> slice:
         return slice(first_gate * len(self.weights), end_gate * len(self.weights))
@@ -61,7 +67,10 @@ class _Cell(NamedTuple):
         return product(self.compose, hidden, real(self.weights[:, columns]), real(self.bias[columns]))
 
     def _gate(self, function: Function, fed: Value, recalled: Value) -> Value:
-        return self.compose.apply(function, self.compose.apply(Add(), fed, recalled))
+        return self.compose.apply(function, self._sum(fed, recalled))
+
+    def _sum(self, fed: Value, recalled: Value) -> Value:
+        return self.compose.apply(Clamp(-_SATURATED, _SATURATED), self.compose.apply(Add(), fed, recalled))
 
 
 _STEPS: dict[str, Callable[[_Cell, Value, Sequence[Value]], list[Value]]] = {
@@ -97,6 +106,9 @@ def recurrent(call: Call) -> list[Value]:
     for way in range(directions):
         cell = _Cell(compose, hidden_weights[way].T, biases[way, width:], resets_after_product)
         fed = product(compose, x, real(input_weights[way].T), real(biases[way, :width]))
+        if isinstance(initial[0], Constant):
+            bound = _SATURATED + cell.largest_recurrence(max(float(np.abs(initial[0].array).max()), 1))
+            fed = compose.apply(Clamp(-bound, bound), fed)
         state, hidden_at = [_item(compose, each, way) for each in initial], {}
         for step in reversed(range(steps)) if way or direction == "reverse" else range(steps):
             state = _STEPS[call.op](cell, _item(compose, fed, step), state)

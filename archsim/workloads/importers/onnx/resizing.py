@@ -20,14 +20,14 @@ _GRIDS: dict[str, Literal["corners", "centres", "origin"]] = {
     "asymmetric": "origin",
 }
 """The Graph's name for each coordinate_transformation_mode that it has."""
+_FLOAT32_NOISE = 1e-6
+"""A scale such as 0.6 is not exact in float32. Values this close count as equal."""
 _ROUNDINGS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
-    "round_prefer_floor": lambda at: np.ceil(at - 0.5),
-    "round_prefer_ceil": lambda at: np.floor(at + 0.5),
+    "round_prefer_floor": lambda at: np.ceil(at - 0.5 - _FLOAT32_NOISE),
+    "round_prefer_ceil": lambda at: np.floor(at + 0.5 + _FLOAT32_NOISE),
     "floor": np.floor,
     "ceil": np.ceil,
 }
-_FLOAT32_NOISE = 1e-6
-"""A share of a coordinate. A scale such as 0.6 is not exact, and must not move a pixel across a tie."""
 
 
 class _Stretch(NamedTuple):
@@ -128,9 +128,9 @@ def _is_bilinear(stretches: list[_Stretch], grid: str) -> bool:
 
 
 def _sources(stretch: _Stretch, grid: str) -> np.ndarray:
-    """Where each new pixel lies among the old ones."""
+    """Where each new pixel lies among the old ones. Runtimes work in float32, which can decide the nearest pixel."""
     old, new, scale = stretch
-    pixels = np.arange(new)
+    pixels = np.arange(new, dtype=np.float32)
     centres = (pixels + 0.5) / scale - 0.5
     sources = {
         "half_pixel": centres,
@@ -140,8 +140,7 @@ def _sources(stretch: _Stretch, grid: str) -> np.ndarray:
         "align_corners": pixels * (old - 1) / max(new - 1, 1),
         "asymmetric": pixels / scale,
     }[grid]
-    halves = np.round(2 * sources) / 2
-    return np.where(np.isclose(sources, halves, rtol=_FLOAT32_NOISE, atol=_FLOAT32_NOISE), halves, sources)
+    return sources.astype(np.float64)
 
 
 def _cubic(distances: np.ndarray, a: float) -> np.ndarray:

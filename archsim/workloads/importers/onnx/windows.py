@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from archsim.workloads.importers.common import UnsupportedError, same_padding
-from archsim.workloads.importers.onnx.call import Call
+from archsim.workloads.importers.onnx.call import Call, MalformedError
 
 
 class Slide(NamedTuple):
@@ -40,7 +40,7 @@ def slides(call: Call, sizes: Sequence[int], kernel: Sequence[int]) -> list[Slid
     rank = len(sizes)
     strides, dilations = call.attribute("strides", [1] * rank), call.attribute("dilations", [1] * rank)
     if min(*kernel, *strides, *dilations) < 1:
-        raise ValueError("its kernel, strides and dilations must be positive")
+        raise MalformedError("its kernel, strides and dilations must be positive")
     pads, mode = call.attribute("pads", [0] * 2 * rank), auto_pad(call)
     befores, afters = pads[:rank], pads[rank:]
     if mode == "VALID":
