@@ -136,9 +136,9 @@ class Graph:
     notes: tuple[str, ...] = ()
     """What a user should know before trusting the values."""
     quantised: bool = False
+    decoder: Decoder | None = None
     keeps_types: bool = False
     """Whether float outputs stay float once it is quantised, even if it has no float input."""
-    decoder: Decoder | None = None
     excerpt: Excerpt | None = None
     image_settings: Mapping[str, object] = field(default_factory=dict)
     """How the model's makers prepare an image for it, as values of `--param`."""
