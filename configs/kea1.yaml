@@ -32,6 +32,7 @@ vpu:                            # requantise, add, pool, copy
   max_pool_stride: 8            # datasheet
   setup_cycles: 4               # datasheet
   pipeline_depth: 8             # datasheet
+  general: false                # datasheet: see edge.yaml for a unit that runs every operator
 
 dma:
   engines: 2                    # datasheet

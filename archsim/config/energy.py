@@ -1,5 +1,6 @@
-"""A table of energy and area for the parts of an NPU. Every entry but `sram_narrow` is required."""
+"""A table of energy and area for the parts of an NPU. Every entry but `sram_narrow` and `float_logic` is required."""
 
+from functools import cached_property
 from itertools import pairwise
 from math import log
 from typing import Annotated, Literal, NamedTuple, Self
@@ -51,6 +52,27 @@ class DramEnergy(Section):
     lpddr5: NotNegative
 
 
+class Floats(Section):
+    """Floating-point logic. A MAC adds into float32, and `multiply`, `add` and `special` work on float32."""
+
+    fp8_mac: Logic
+    bf16_mac: Logic
+    multiply: Logic
+    add: Logic
+    special: Logic
+    """An exponential, a reciprocal or the like."""
+
+
+_FLOATS_OVER_MAC = {
+    "fp8_mac": (3.3, 10.3),
+    "bf16_mac": (5.3, 12.4),
+    "multiply": (12.3, 18.4),
+    "add": (3.0, 10.0),
+    "special": (30.7, 56.7),
+}
+"""For a table without `float_logic`: energy and area as multiples of the int8 MAC's, as they are at 45 nm."""
+
+
 class EnergyTable(Section):
     version: Version = 1
     node: str
@@ -58,6 +80,7 @@ class EnergyTable(Section):
     pe_registers: Logic
     multiply: Logic
     add: Logic
+    float_logic: Floats | None = None
     logic_leakage_mw_per_mm2: NotNegative
     sram_access_bytes: Count
     sram: Annotated[tuple[Sram, ...], Field(min_length=2)]
@@ -70,6 +93,18 @@ class EnergyTable(Section):
         if any(2 * large.size < 3 * small.size for small, large in pairwise(self.sram)):
             raise ValueError("each size under sram must be at least 1.5 times the one before")
         return self
+
+    @cached_property
+    def floats(self) -> Floats:
+        scaled = {
+            name: Logic(pj=energy * self.mac.pj, um2=area * self.mac.um2)
+            for name, (energy, area) in _FLOATS_OVER_MAC.items()
+        }
+        return self.float_logic or Floats(**scaled)
+
+    def mac_of(self, dtype: str) -> Logic:
+        """For factors of this format."""
+        return {"bfloat16": self.floats.bf16_mac, "float8_e4m3fn": self.floats.fp8_mac}.get(dtype, self.mac)
 
     def pj_per_byte(self, memory: Banking, access: _Access) -> float:
         """An access costs the energy of the one bank that it reaches. A wide word is several of the table's."""

@@ -18,8 +18,11 @@ MOST_DRAM_BYTES = 2**32
 MOST_INSTRUCTIONS = 10_000_000
 """Compiling and timing take about a kilobyte for each."""
 
+Precision = Literal["int8", "fp8", "bf16", "w8a16", "w4a16", "w4a8"]
+
 _Byte = Annotated[Whole, Field(ge=1, le=255)]
 _Half = Annotated[Whole, Field(ge=1, le=65535)]
+_Rate = Annotated[float, Field(ge=0, le=1000)]
 _OneOrTwo = Annotated[Whole, Field(ge=1, le=2)]
 
 
@@ -33,6 +36,17 @@ class MxuSettings(Section):
     pipeline_depth: Cycles
     load_setup_cycles: Cycles
     load_bytes_per_cycle: Count
+    fp8_rate: _Rate = 0
+    bf16_rate: _Rate = 0
+    """Rows a cycle in each format, or 0 if the array lacks it. The depthwise unit follows the array."""
+    unpacks: bool = False
+    """Whether the weight port widens 4-bit and 8-bit weights, with their group scales, as it loads them."""
+
+    @cached_property
+    def rates(self) -> dict[str, float]:
+        """By the name of each format that the array multiplies."""
+        given = {"int8": 1, "float8_e4m3fn": self.fp8_rate, "bfloat16": self.bf16_rate}
+        return {dtype: rate for dtype, rate in given.items() if rate}
 
 
 class DwuSettings(Section):
@@ -50,6 +64,10 @@ class VpuSettings(Section):
     max_pool_stride: _Byte
     setup_cycles: Cycles
     pipeline_depth: Cycles
+    general: bool = False
+    """Whether the core has the instructions of units/general, with which no operator needs the host."""
+    special_lanes: Count = 4
+    """Exponentials, reciprocals and the like a cycle, in a general unit."""
 
 
 class DmaSettings(Section):
@@ -118,6 +136,8 @@ class Kea1(Machine):
     imem: Scratchpad
     dispatch: Dispatch
     cores: _Byte = 1
+    precision: Annotated[Precision, AnyCase] = "int8"
+    """For a float model, unless `--param precision` says otherwise."""
     bank_conflicts: BankConflicts | None = None
     background: Background | None = None
     energy: EnergyTable | None = None
@@ -196,6 +216,9 @@ class Kea1(Machine):
             "DWU": self.dwu.lanes * self.dwu.macs_per_lane * table.mac.um2,
             "VPU": self.vpu.lanes * (table.multiply.um2 + table.add.um2),
         }
+        if self.vpu.general:
+            for unit, um2 in self._general_logic_um2(table).items():
+                logic_um2[unit] += um2
         area = {part: um2 / 1e6 for part, um2 in logic_um2.items()}
         milliwatts = sum(area.values()) * table.logic_leakage_mw_per_mm2
         milliwatts += sum(self.memories.values()) / 2**20 * table.sram_leakage_mw_per_mib
@@ -203,6 +226,17 @@ class Kea1(Machine):
         return Silicon(
             table.node, {part: self.cores * mm2 for part, mm2 in area.items()}, self.cores * milliwatts / 1000
         )
+
+    def _general_logic_um2(self, table: EnergyTable) -> dict[str, float]:
+        """A cell's float formats share one MAC, as large as the most demanding of them needs at its rate."""
+        floats = table.floats
+        float_mac = max(floats.fp8_mac.um2 * self.mxu.fp8_rate, floats.bf16_mac.um2 * self.mxu.bf16_rate)
+        return {
+            "MXU": self.mxu.rows * self.mxu.cols * float_mac,
+            "DWU": self.dwu.lanes * self.dwu.macs_per_lane * float_mac,
+            "VPU": self.vpu.lanes * (floats.multiply.um2 + floats.add.um2)
+            + self.vpu.special_lanes * floats.special.um2,
+        }
 
     @property
     def main_resources(self) -> dict[str, tuple[str, ...]]:
@@ -212,6 +246,7 @@ class Kea1(Machine):
             "MXU columns": ("mxu.cols", "mxu.load_bytes_per_cycle"),
             "DWU": ("dwu.macs_per_lane",),
             "VPU": ("vpu.lanes", "vpu.copy_bytes_per_cycle"),
+            **({"VPU special lanes": ("vpu.special_lanes",)} if self.vpu.general else {}),
             "DRAM bandwidth": ("dram.bytes_per_cycle", "dma.bytes_per_cycle", *bus),
             "SPM_A": ("spm_a.size",),
             "SPM_W": ("spm_w.size",),

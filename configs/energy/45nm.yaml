@@ -8,6 +8,12 @@ mac: {pj: 0.3, um2: 419}            # [H] an int8 multiply and an int32 add
 pe_registers: {pj: 0.43, um2: 290}  # [A] the 48 bits that each cell of the array holds
 multiply: {pj: 3.1, um2: 3495}      # [H] int32, for requantising
 add: {pj: 0.1, um2: 137}            # [H] int32
+float_logic:                        # counted only on a machine that has floats
+  fp8_mac: {pj: 1.0, um2: 4320}     # scaled: half an int8 multiply, and a float32 add [H]
+  bf16_mac: {pj: 1.58, um2: 5200}   # scaled: 0.62 of an FP16 multiply, as at 7 nm, and a float32 add [H]
+  multiply: {pj: 3.7, um2: 7700}    # [H] float32
+  add: {pj: 0.9, um2: 4184}         # [H] float32
+  special: {pj: 9.2, um2: 23770}    # assumed: two float32 multiplies and two adds
 logic_leakage_mw_per_mm2: 11        # [A]
 
 sram_access_bytes: 16

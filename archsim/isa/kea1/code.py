@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from archsim.isa.kea1.fields import Operands
-from archsim.isa.kea1.op import Columns, Op, Unit
+from archsim.isa.kea1.op import Columns, GeneralOp, Op, Unit
 from archsim.isa.kea1.words import encode
 
 
@@ -77,4 +77,10 @@ class Code:
     @cached_property
     def checksum(self) -> int:
         """What a program's metadata keeps, to tell whether the code was edited since."""
-        return zlib.crc32(self.to_bytes())
+        if not any(isinstance(op, GeneralOp) for op in self.columns):
+            return zlib.crc32(self.to_bytes())
+        crc = zlib.crc32(self.units.tobytes())
+        for op in sorted(self.columns, key=lambda op: op.opcode):
+            pcs, operands = self.columns[op]
+            crc = zlib.crc32(np.array([pcs, *(operands[name] for name in op.field)], "<i8").tobytes(), crc)
+        return crc

@@ -16,7 +16,7 @@ from archsim.isa.kea1.arithmetic import Ints
 Operands = Mapping[str, Ints]
 """Operands by name: integers for one instruction, or equally long columns for many."""
 
-U8, I8, U16, U32, I32 = map(np.dtype, ("u1", "i1", "<u2", "<u4", "<i4"))
+U8, I8, U16, U32, I32, I64 = map(np.dtype, ("u1", "i1", "<u2", "<u4", "<i4", "<i8"))
 _FLAGS_AT = 2
 _INTEGER = re.compile(r"[+-]?(0[xX][0-9a-fA-F]{1,16}|[0-9]{1,20})")
 _SYMBOL_AND_OFFSET = re.compile(r"@([\w./]+)\s*(?:([+-])\s*(\w+))?")
@@ -55,11 +55,11 @@ def parse_integer(text: str) -> int:
 
 @dataclass(frozen=True)
 class Number:
-    """An operand that is stored as `type`, `at` so many bytes into the word."""
+    """An operand that is stored as `type`, `at` so many bytes into the word. A GeneralOp has no word."""
 
     name: str
     type: np.dtype
-    at: int
+    at: int = -1
     _: KW_ONLY
     least: int | None = None
     at_most: str = ""

@@ -10,7 +10,7 @@ import numpy as np
 from archsim.config.energy import EnergyTable
 from archsim.config.kea1 import Kea1
 from archsim.isa.kea1.arithmetic import Ints
-from archsim.isa.kea1.fields import Address, Number, Operands
+from archsim.isa.kea1.fields import Address, Number, Operands, Space
 from archsim.isa.kea1.storage import ONCE, Dimension, Storage, Touch
 
 if TYPE_CHECKING:
@@ -72,6 +72,14 @@ class Columns(NamedTuple):
             yield Fault(int(self.pcs[index]), f"has {field}={self.operands[field][index]}, but {reason}")
 
 
+class Revisit(NamedTuple):
+    """Bytes of a memory that each instruction reads and writes beyond the once that its footprint shows."""
+
+    space: Space
+    read_bytes: np.ndarray | int
+    written_bytes: np.ndarray | int
+
+
 class Op:
     """All that is known of an instruction. A subclass overrides what applies to it.
 
@@ -128,6 +136,10 @@ class Op:
         """The memory that it reads and writes."""
         return ()
 
+    def revisits(self, operands: Operands[np.ndarray], machine: Kea1) -> Sequence[Revisit]:
+        """For the memories' energy."""
+        return ()
+
     def macs(self, code: "Code", machine: Kea1, entry_pc: int) -> np.ndarray | int:
         """The useful multiply-accumulates of each of its instructions in `code`."""
         return 0
@@ -167,3 +179,7 @@ class Op:
         """For a footprint: writes from the address in `field`, or `adds` to what is there."""
         space = self.addresses[field].space_in(operands)
         return Touch(space, operands[field], run, inner, outer, adds, True)
+
+
+class GeneralOp(Op):
+    """An instruction that only a machine with `vpu.general` has. It does not fit KEA-1's 32-byte words."""

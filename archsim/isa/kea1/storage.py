@@ -26,7 +26,7 @@ class Touch(NamedTuple, Generic[Ints]):
     inner: Dimension[Ints]
     outer: Dimension[Ints]
     reads: Ints | int
-    writes: bool
+    writes: Ints | int
 
 
 class Storage:

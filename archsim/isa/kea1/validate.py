@@ -10,7 +10,7 @@ from archsim.errors import InputError
 from archsim.isa.kea1.control import HALT
 from archsim.isa.kea1.fields import Address, Number, Space
 from archsim.isa.kea1.footprints import footprints
-from archsim.isa.kea1.op import Columns, Fault, Op, Unit, queued_units
+from archsim.isa.kea1.op import Columns, Fault, GeneralOp, Op, Unit, queued_units
 from archsim.isa.kea1.program import Kea1Program
 
 _MOST_FAULTS = 8
@@ -21,6 +21,9 @@ def validate(program: Kea1Program, machine: Kea1) -> None:
     _check_whole(program, machine)
     faults: list[Fault] = []
     for op, columns in program.code.columns.items():
+        if isinstance(op, GeneralOp) and not machine.vpu.general:
+            faults.append(Fault(int(columns.pcs[0]), "needs a general vector unit. Run with --set vpu.general=true."))
+            continue
         faults += _unit_faults(op, columns, program, machine)
         faults += op.faults(columns, machine)
         for field in op.fields:

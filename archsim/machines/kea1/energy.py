@@ -25,6 +25,10 @@ def energy(code: Code, machine: Kea1, work: np.ndarray, cores: int) -> dict[str,
         read, write = table.pj_per_byte(memory, "read_pj"), table.pj_per_byte(memory, "write_pj")
         by_touch = moved_bytes * (touched.space == space) * (touched.reads * read + touched.writes * write)
         picojoules[space.name] = np.bincount(touched.pc, by_touch, len(code))
+        for op, (pcs, operands) in code.columns.items():
+            for again in op.revisits(operands, machine):
+                if again.space is space:
+                    picojoules[space.name][pcs] += again.read_bytes * read + again.written_bytes * write
     fetch = table.pj_per_byte(machine.banking["IMEM"], "read_pj") * INSTRUCTION_BYTES
     picojoules["IMEM"] = np.full(len(code), fetch)
     per_bit = getattr(table.dram_pj_per_bit, machine.dram.model)

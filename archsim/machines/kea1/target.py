@@ -46,8 +46,8 @@ class Kea1Target(Target[Kea1, Kea1Program, "Params"]):
         from archsim.isa.kea1 import formats
         from archsim.isa.kea1.assembly import disassemble
         from archsim.isa.kea1.validate import validate
-        from archsim.units.instruction_set import OPS
+        from archsim.units.instruction_set import ALL_OPS
 
         return Formats(
-            formats.SUFFIXES, partial(formats.load, OPS), validate, formats.files, disassemble, has_side_files=True
+            formats.SUFFIXES, partial(formats.load, ALL_OPS), validate, formats.files, disassemble, has_side_files=True
         )

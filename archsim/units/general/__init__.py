@@ -1,0 +1,9 @@
+"""The instructions that `vpu.general` adds to each unit. Their operands have types, and no word limits their fields."""
+
+from archsim.units.general.dma import DMA_GATHER
+from archsim.units.general.dwu import DEPTHWISE
+from archsim.units.general.moves import VMOVE, VTRANSPOSE
+from archsim.units.general.mxu import GEMM
+from archsim.units.general.vpu import VAFFINE, VCONVERT, VFUNC, VLOOKUP, VMAP, VRESCALE
+
+GENERAL_OPS = (DMA_GATHER, GEMM, DEPTHWISE, VMAP, VFUNC, VCONVERT, VRESCALE, VAFFINE, VLOOKUP, VMOVE, VTRANSPOSE)
