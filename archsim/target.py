@@ -17,6 +17,8 @@ from archsim.workloads.graph import Graph
 MachineT = TypeVar("MachineT", bound=Machine)
 ProgramT = TypeVar("ProgramT", bound=Program)
 ParamsT = TypeVar("ParamsT", bound=Section)
+Observe = Callable[[], Mapping[str, tuple[float, float]]]
+"""Runs a float model on sample data, and gives the range of each tensor."""
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,8 @@ class Backend(Generic[MachineT, ParamsT]):
     compile: Callable[[Graph, MachineT, CompileOptions, Progress | None, ParamsT], Compiled]
     check_size: Callable[[Graph, MachineT], None] | None = None
     """Refuses a model that is too large, before any time goes on quantising it."""
+    convert: Callable[[Graph, MachineT, ParamsT, Observe | None, int], Graph] | None = None
+    """Puts a model into the machine's number formats, before it is compiled. The last argument is `--param bits`."""
 
 
 @dataclass(frozen=True)

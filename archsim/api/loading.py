@@ -78,6 +78,10 @@ def _compiled_model(
     graph = model.graph
     if backend.check_size:
         backend.check_size(graph, machine)
-    if graph.is_float and machine.integer_only:
+    if convert := backend.convert:
+        graph = quantising.converted(
+            model, needs_values, request.inputs, lambda each, *how: convert(each, machine, own_params, *how)
+        )
+    elif graph.is_float and machine.integer_only:
         graph = quantising.quantised(model, needs_values, request.inputs)
     return Plan(backend.compile(graph, machine, options, request.progress, own_params), model.preprocessing)

@@ -3,7 +3,7 @@
 import io
 import zipfile
 import zlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -15,6 +15,7 @@ from archsim.api.models import Model
 from archsim.api.tensors import Inputs
 from archsim.errors import InputError
 from archsim.plan import endpoints
+from archsim.target import Observe
 from archsim.workloads.graph import Graph
 
 
@@ -25,11 +26,19 @@ def folded(graph: Graph) -> Graph:
 
 
 def quantised(model: Model, needs_values: bool, inputs: Inputs | None = None) -> Graph:
+    from archsim_compiler import quantiser
+
+    return converted(model, needs_values, inputs, quantiser.quantise)
+
+
+def converted(
+    model: Model, needs_values: bool, inputs: Inputs | None, convert: Callable[[Graph, Observe | None, int], Graph]
+) -> Graph:
     """Calibrate on the named data; failing that on the inputs about to be run; failing that on noise."""
     from archsim.workloads.builtin.checkpoint import SEEDED
-    from archsim_compiler import calibration, quantiser
+    from archsim_compiler import calibration
 
-    graph = folded(model.graph)
+    graph = folded(model.graph) if model.graph.is_float else model.graph
     is_seeded = SEEDED in graph.notes
     notes = []
 
@@ -41,7 +50,7 @@ def quantised(model: Model, needs_values: bool, inputs: Inputs | None = None) ->
         return calibration.observe(graph, data, model.calibration.observer)
 
     # Seeded weights cost time to make and change no cycle count. A model's own scales may change one.
-    result = quantiser.quantise(graph, observe if needs_values or not is_seeded else None, model.calibration.bits)
+    result = convert(graph, observe if needs_values or not is_seeded else None, model.calibration.bits)
     return replace(result, notes=(*result.notes, *notes))
 
 

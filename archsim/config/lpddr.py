@@ -37,6 +37,11 @@ class Lpddr(Section):
     queue_bursts: Annotated[Count, Field(le=1024)] = 32
     """The controller takes no further request while so many bursts wait."""
 
+    @property
+    def available(self) -> float:
+        """The share of time that refresh leaves."""
+        return 1 - (self.trp_all_ns + (self.trfc_ns or self.trfc_8gb_ns)) / self.trefi_ns
+
     def at_capacity(self, size: int) -> Self:
         """This timing with `trfc_ns` filled in, for `size` bytes spread over one die for each 16-bit channel."""
         if self.trfc_ns is not None:

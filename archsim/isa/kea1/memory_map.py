@@ -11,7 +11,8 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_valida
 from archsim.errors import suggestion
 from archsim.isa.program import Endpoint
 
-DTYPES = ("int8", "uint8", "int4", "int32", "fp32", "int16")
+DTYPES = ("int8", "uint8", "int4", "int32", "fp32", "int16", "bfloat16", "float8_e4m3fn", "int64", "float16")
+"""A .keaf holds a place in this list. Only the general vector unit uses the last four."""
 KINDS = ("input", "output", "const", "scratch")
 LAYOUTS = ("NHWC", "NCHW", "FLAT")
 SPACES = ("SPM_A", "SPM_W", "ACC")
@@ -21,6 +22,11 @@ _Extent = Annotated[int, Field(ge=0, le=2**32)]
 _U32 = Annotated[int, Field(ge=0, lt=2**32)]
 _Lower = BeforeValidator(lambda text: text.lower() if isinstance(text, str) else text)
 _Upper = BeforeValidator(lambda text: text.upper() if isinstance(text, str) else text)
+
+
+def stored_name(dtype: str) -> str:
+    """What a map calls a format."""
+    return "fp32" if dtype == "float32" else str(dtype)
 
 
 class _Entry(BaseModel):
@@ -65,7 +71,10 @@ class DramTensor(_Entry):
     kind: Annotated[Literal["input", "output", "const", "scratch"], _Lower]
     offset: _Extent
     size_bytes: _Extent
-    dtype: Annotated[Literal["int8", "uint8", "int4", "int32", "fp32", "int16"], _Lower]
+    dtype: Annotated[
+        Literal["int8", "uint8", "int4", "int32", "fp32", "int16", "bfloat16", "float8_e4m3fn", "int64", "float16"],
+        _Lower,
+    ]
     shape: Annotated[tuple[Annotated[int, Field(ge=0, lt=2**31)], ...], Field(max_length=MOST_RANK)] = ()
     layout: Annotated[Literal["NHWC", "NCHW", "FLAT"], _Upper] = "FLAT"
     scale: Annotated[float, Field(ge=0, le=1e38)] = 1.0

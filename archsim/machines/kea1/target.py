@@ -11,7 +11,7 @@ from archsim.plan import Compiled
 from archsim.target import Backend, Executor, Formats, Target
 
 if TYPE_CHECKING:
-    from archsim_compiler.kea1 import Params
+    from archsim_compiler.kea1.formats import Params
 
 
 class Kea1Target(Target[Kea1, Kea1Program, "Params"]):
@@ -20,8 +20,9 @@ class Kea1Target(Target[Kea1, Kea1Program, "Params"]):
     @property
     def backend(self) -> Backend[Kea1, "Params"]:
         from archsim_compiler import kea1
+        from archsim_compiler.kea1 import formats
 
-        return Backend(kea1.Params, kea1.compile_graph, kea1.check_size)
+        return Backend(formats.Params, kea1.compile_graph, kea1.check_size, formats.convert)
 
     def check(self, compiled: Compiled, machine: Kea1) -> None:
         if len(compiled.steps) > 1 or compiled.copies > 1:  # a lone program's map was checked as it was read

@@ -17,6 +17,7 @@ from archsim.kernel.timeline import Timeline
 from archsim.machines.kea1.races import races, shared_events
 from archsim.machines.kea1.unwritten import unwritten_reads
 from archsim.units.semaphore import SIGNAL
+from archsim.workloads.dtypes import DType
 
 _MOST_FINDINGS = 5
 _SIGNALS, _OTHER_STARTS, _DISPATCH = range(3)
@@ -53,7 +54,7 @@ def execute(
     for tensor in program.map.tensors:
         if tensor.kind in ("output", "scratch"):
             end = program.endpoint(tensor)
-            stored = np.frombuffer(dram, end.dtype, prod(end.shape), tensor.offset)
+            stored = np.frombuffer(dram, DType.of(end.dtype).numpy, prod(end.shape), tensor.offset)
             results[end.name] = stored.reshape(end.shape).copy()
     return results
 

@@ -24,6 +24,10 @@ def _leaky_relu(x: np.ndarray, alpha: float = 0.01) -> np.ndarray:
     return np.where(x < 0, alpha * x, x)
 
 
+def _power(x: np.ndarray, alpha: float = 1.0) -> np.ndarray:
+    return x**alpha
+
+
 def _softmax(x: np.ndarray) -> np.ndarray:
     powers = np.exp(x - x.max(-1, keepdims=True))
     return powers / powers.sum(-1, keepdims=True)
@@ -65,7 +69,7 @@ FUNCTIONS: dict[str, Callable[..., np.ndarray]] = {
     "reciprocal": lambda x: 1 / x,
     "rsqrt": lambda x: 1 / np.sqrt(x),
     "log": lambda x: np.log(x),
-    "power": lambda x, alpha=1.0: x**alpha,
+    "power": _power,
 }
 
 

@@ -8,14 +8,14 @@
     scheduling.emit.emit          Schedules -> programs
 
 Every segment is mapped, by its `Ladder`, before any is lowered. `search` and `refine` then lower and schedule one
-candidate after another, and keep the best.
+candidate after another, and keep the best. A machine with a general vector unit has stages of its own before
+scheduling, in `general`.
 """
 
 from dataclasses import replace
 from itertools import count
 
 from archsim.config.kea1 import Kea1
-from archsim.config.machine import Section
 from archsim.errors import CompileError
 from archsim.isa.program import Program
 from archsim.plan import Compiled, CompileOptions, HostStep, Progress, endpoints
@@ -23,23 +23,22 @@ from archsim.workloads.graph import Graph
 from archsim.workloads.operators import macs
 from archsim_compiler.kea1 import dram, refine, search
 from archsim_compiler.kea1.cores import share_of_each
+from archsim_compiler.kea1.formats import Params
 from archsim_compiler.kea1.kernels import Segment
 from archsim_compiler.kea1.ladder import ladders_of
 from archsim_compiler.kea1.mapping.fusion import Fusion
 from archsim_compiler.kea1.matching import match
 from archsim_compiler.kea1.scheduling.emit import emit
+from archsim_compiler.kea1.scheduling.fitting import collector_paused
 from archsim_compiler.passes import GRAPH_PASSES
 
 MOST_MACS = 100 * 10**9
 
 
-class Params(Section):
-    """This back end takes none."""
-
-
 def check_size(graph: Graph, machine: Kea1) -> None:
     """Before any work is spent on it."""
-    if (work := sum(macs(graph, node) for node in graph.nodes)) > MOST_MACS:
+    work = sum(macs(graph, node) for node in graph.nodes)
+    if work > MOST_MACS and not machine.vpu.general:
         raise CompileError(
             f"{graph.name} has {work / 1e9:,.0f} GMAC, and archsim compiles up to {MOST_MACS // 10**9}. "
             "`archsim estimate` gives bounds for any size."
@@ -53,14 +52,20 @@ def compile_graph(
 ) -> Compiled:
     one_core = machine.model_validate(machine.model_dump() | {"cores": 1})
     share, copies = share_of_each(graph, machine.cores)
-    for rewrite in GRAPH_PASSES:
-        share = rewrite(share)
-    parts, layers, notes = match(share, one_core)
-    if copies > 1 and not any(isinstance(part, Segment) for part in parts):  # the host takes the whole batch
+    if machine.vpu.general:
+        from archsim_compiler.kea1.general.steps import compile_steps
+
+        steps, layers = compile_steps(share, one_core, copies, options, progress)
+        notes = []
+    else:
+        for rewrite in GRAPH_PASSES:
+            share = rewrite(share)
+        parts, layers, notes = match(share, one_core)
+        fused = [Fusion(part, one_core, options.fusion) if isinstance(part, Segment) else part for part in parts]
+        dram.check_parts(share, fused, copies, machine)
+        steps = _steps(fused, copies, options, progress)
+    if copies > 1 and all(isinstance(step, HostStep) for step in steps):  # the host takes the whole batch
         return replace(compile_graph(graph, one_core, options, progress), machine=machine)
-    fused = [Fusion(part, one_core, options.fusion) if isinstance(part, Segment) else part for part in parts]
-    dram.check_parts(share, fused, copies, machine)
-    steps = _steps(fused, copies, options, progress)
 
     batch, items = (each.tensors[each.outputs[0]].shape[0] for each in (graph, share))
     layers = [layer._replace(macs=(layer.macs or 0) * batch // items) for layer in layers]
@@ -92,7 +97,7 @@ def _steps(
             steps.append(part)
             continue
         best = refine.improve(part, options, search.first_fit(ladders[part], options), on_trial)
-        with search.collector_paused():
+        with collector_paused():
             programs = emit(part.segment, best.endpoints, best.schedules, part.machine)
         steps += [program.annotated(cores=copies) for program in programs] if copies > 1 else programs
     return steps

@@ -1,17 +1,17 @@
 """Lowers and schedules a segment's candidate mappings, and judges them by the scheduler's model of time."""
 
-import gc
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
+from functools import partial
 from typing import NamedTuple
 
 from archsim.plan import CompileOptions
 from archsim_compiler.kea1.ladder import RUNGS, Candidate, Ladder, candidate_of
 from archsim_compiler.kea1.lowering.lower import lower
-from archsim_compiler.kea1.lowering.tasks import COMPUTE_UNITS, Buffer
+from archsim_compiler.kea1.lowering.tasks import Buffer
 from archsim_compiler.kea1.mapping.settings import Settings
 from archsim_compiler.kea1.mapping.tiling import tile
-from archsim_compiler.kea1.scheduling.schedule import Schedule, imem_shortage, schedule
+from archsim_compiler.kea1.scheduling.fitting import fit
+from archsim_compiler.kea1.scheduling.schedule import Schedule
 from archsim_compiler.kea1.shortage import NoRoomError
 
 _SECOND_OPINIONS = (
@@ -21,9 +21,6 @@ _SECOND_OPINIONS = (
 )
 """For a first schedule that leaves every unit idle a lot: spare the VPU, spare the MXU, spill less."""
 _DISAPPOINTING, _FEW_JOBS = 1.15, 12_000
-
-# So that a search does not buy a few cycles with much traffic, code or a second program.
-_TRAFFIC_PRICE, _INSTRUCTION_PRICE, _SPLIT_PRICE = 0.03, 0.5, 0.01
 
 
 class Trial(NamedTuple):
@@ -56,48 +53,7 @@ def _down_the_ladder(ladder: Ladder, options: CompileOptions) -> Trial:
         ladder.reject(shortage)
 
 
-@contextmanager
-def collector_paused() -> Iterator[None]:
-    """All that a pass allocates stays alive until it ends, so collecting meanwhile would double its time."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
-
-
-@collector_paused()
 def attempt(candidate: Candidate, options: CompileOptions) -> Trial:
     """Lower and schedule it. Raises NoRoomError."""
-    machine = candidate.mapped.machine
-    capacity = machine.imem_instructions
-    roomy = int(0.97 * capacity)
-    tasks, endpoints = lower(candidate.mapped)
-    rough_length = sum(job.count for task in tasks for job in task.jobs) + 3 * len(tasks)
-    budget = None if rough_length < capacity else roomy
-    while True:  # semaphores are counted only at the end, so an overlong program is cut again
-        schedules = []
-        for each in schedule(tasks, machine, options, candidate.settings, budget):
-            if each.length <= capacity and len(each.events) > machine.dispatch.events:
-                layer = each.jobs[-1].kernel.name
-                raise NoRoomError(layer, "the dispatcher", len(each.events), machine.dispatch.events, "events")
-            schedules.append(each)
-        longest = max(schedules, key=lambda each: each.length)
-        if longest.length <= capacity:
-            return _judged(candidate, endpoints, schedules)
-        if budget and budget < capacity // 4:
-            raise imem_shortage(longest.jobs[-1], longest.length, machine)
-        budget = int(0.95 * budget * capacity / longest.length) if budget else roomy
-        tasks, endpoints = lower(candidate.mapped)  # scheduling uses its tasks up
-
-
-def _judged(candidate: Candidate, endpoints: dict[str, Buffer], schedules: list[Schedule]) -> Trial:
-    jobs = [job for each in schedules for job in each.jobs]
-    cycles = sum(max(job.retired for job in each.jobs) for each in schedules)
-    traffic = sum(job.moved_bytes for job in jobs) / candidate.mapped.machine.roofs.dram_bytes_per_cycle
-    busiest = max(traffic, *(sum(job.cycles for job in jobs if job.unit is unit) for unit in COMPUTE_UNITS))
-    cost = cycles * (1 + _SPLIT_PRICE if len(schedules) > 1 else 1) + _TRAFFIC_PRICE * traffic
-    cost += _INSTRUCTION_PRICE * sum(each.length for each in schedules)
-    return Trial(candidate, endpoints, schedules, cycles, busiest, cost)
+    mapped = candidate.mapped
+    return Trial(candidate, *fit(partial(lower, mapped), mapped.machine, options, candidate.settings))

@@ -3,19 +3,29 @@
 from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 from archsim.config.kea1 import Kea1
 from archsim.isa.kea1.fields import Space
 from archsim.isa.kea1.op import Op, Unit
 from archsim.units import instruction_set as isa
-from archsim_compiler.kea1.kernels import Kernel
 
 COMPUTE_UNITS = (Unit.MXU, Unit.DWU, Unit.VPU)
 _Made = TypeVar("_Made")
 
 Draft = tuple[Op, dict[str, Any]]
 """An instruction whose addresses are each a Place."""
+
+
+class Owner(Protocol):
+    """The kernel that a job is part of."""
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def layer(self) -> int:
+        """Its row in the reports."""
 
 
 @dataclass(slots=True, eq=False)
@@ -82,7 +92,7 @@ class Job:
     """Instructions that one unit runs back to back."""
 
     unit: Unit
-    kernel: Kernel
+    kernel: Owner
     cycles: int
     """For a transfer, only the set-up."""
     count: int
@@ -125,6 +135,11 @@ class Task:
     ready: int = 0
     """The modelled cycle from which it could run without a stall."""
     done: bool = False
+    lane: Unit = field(init=False)
+    """The unit for which it queues. One that starts with a transfer is placed as freely as the VPU's."""
+
+    def __post_init__(self) -> None:
+        self.lane = min(self.jobs[0].unit, Unit.VPU)
 
     def __str__(self) -> str:
         return f"task {self.index}: " + "; ".join(map(str, self.jobs))
@@ -144,7 +159,7 @@ class TaskList:
             self._shared[key] = make()
         return self._shared[key]
 
-    def job(self, kernel: Kernel, drafts: list[Draft], reads: Sequence[Access], writes: Sequence[Access]) -> Job:
+    def job(self, kernel: Owner, drafts: list[Draft], reads: Sequence[Access], writes: Sequence[Access]) -> Job:
         unit = drafts[0][0].units[0]
         cycles = sum(op.cycles(operands, self.machine) for op, operands in drafts)
         moved = sum(isa.transfer_bytes(operands) for _, operands in drafts) if unit == Unit.DMA0 else 0

@@ -60,6 +60,8 @@ class Settings(NamedTuple):
     streams: bool = True
     """Whether a row times a matrix may hold its ACC tile open while its inputs are being made."""
     engines: int = 2
+    port_bytes_per_cycle: float = 0
+    """What the scheduler expects of DRAM. 0 stands for the width of the port."""
 
     def piece_bytes(self, machine: Kea1) -> int:
         """The most of SPM_A for one streamed buffer."""

@@ -6,28 +6,28 @@ A SIGNAL then always stands above its WAIT (Rule D), and a full queue holds up n
 import re
 import zlib
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from itertools import groupby
 from operator import itemgetter
-from typing import Any
+from typing import Any, Protocol
 
 from archsim.config.kea1 import MOST_DRAM_BYTES, Kea1
 from archsim.errors import CompileError
 from archsim.isa.kea1.code import Code
 from archsim.isa.kea1.fields import Address, Space
-from archsim.isa.kea1.memory_map import MOST_NAME_BYTES, DramLayout, DramTensor, MemoryMap, Symbol
+from archsim.isa.kea1.memory_map import MOST_NAME_BYTES, DramLayout, DramTensor, MemoryMap, Symbol, stored_name
 from archsim.isa.kea1.op import Op, Unit
 from archsim.isa.kea1.program import Kea1Program
 from archsim.kernel.timeline import NO_LAYER
 from archsim.plan import endpoints
 from archsim.units import instruction_set as isa
+from archsim.workloads.graph import Graph
 from archsim_compiler.kea1.geometry import round_up
-from archsim_compiler.kea1.kernels import Segment
-from archsim_compiler.kea1.lowering.tasks import Buffer, Job
+from archsim_compiler.kea1.lowering.tasks import Buffer, Job, Owner
 from archsim_compiler.kea1.scheduling.schedule import Schedule
 
 _ALIGNMENT = 64
-_ADDRESSES = {op: [field.name for field in op.fields if isinstance(field, Address)] for op in isa.OPS}
+_ADDRESSES = {op: [field.name for field in op.fields if isinstance(field, Address)] for op in isa.ALL_OPS}
 _PHASES = 5
 _END, _SIGNAL, _WAIT, _BEGIN, _WORK = range(_PHASES)
 """The order of instructions that share a modelled cycle."""
@@ -35,6 +35,22 @@ _END, _SIGNAL, _WAIT, _BEGIN, _WORK = range(_PHASES)
 _Line = tuple[int, int, tuple[int, Op, dict[str, int]]]
 """When it comes, counted in phases; its layer; and the instruction. A plain tuple, since there are millions."""
 _WHEN = itemgetter(0)
+
+
+class Segment(Protocol):
+    """Kernels that run with no host step among them."""
+
+    @property
+    def graph(self) -> Graph: ...
+
+    @property
+    def kernels(self) -> Sequence[Owner]: ...
+
+    @property
+    def inputs(self) -> Collection[str]: ...
+
+    @property
+    def outputs(self) -> Collection[str]: ...
 
 
 class _Region:
@@ -79,9 +95,9 @@ def _tensors(segment: Segment, offsets: dict[str, int]) -> tuple[list[DramTensor
                 name = f"{_identifier(name)[-32:]}.{zlib.crc32(name.encode()):08x}"
                 long_names[name] = end.name
             tensor = {
-                "name": name, "kind": kind, "index": index, "offset": offsets[end.name], "dtype": end.dtype,
-                "size_bytes": segment.graph.tensors[end.name].nbytes, "shape": end.shape,
-                "layout": "NHWC" if len(end.shape) == 4 else "FLAT",
+                "name": name, "kind": kind, "index": index, "offset": offsets[end.name],
+                "dtype": stored_name(end.dtype), "size_bytes": segment.graph.tensors[end.name].nbytes,
+                "shape": end.shape, "layout": "NHWC" if len(end.shape) == 4 else "FLAT",
                 "scale": end.scale or 0.0, "zero_point": end.zero_point,
             }  # fmt: skip
             tensors.append(DramTensor.model_validate(tensor))

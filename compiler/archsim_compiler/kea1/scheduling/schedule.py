@@ -86,7 +86,7 @@ class _Scheduler:
     def run(self) -> Iterator[Schedule]:
         for task in self._tasks:
             if not task.waiting:
-                self._ready[task.jobs[0].unit].append(task)
+                self._ready[task.lane].append(task)
         for oldest in self._tasks:
             while not oldest.done:
                 task = self._choose(oldest)
@@ -114,7 +114,7 @@ class _Scheduler:
         self._length = 0
         self._awaited = [[-1] * len(Unit) for _ in Unit]
         """For each unit, the modelled cycle up to which it has waited for each other."""
-        self._timing = Timing(self._machine, self._options, self._settings.engines)
+        self._timing = Timing(self._machine, self._options, self._settings)
         self._residency = Residency(TaskList(self._machine), self._timing, self._options.prefetch, self._commit)
 
     def _choose(self, oldest: Task) -> Task:
@@ -183,12 +183,12 @@ class _Scheduler:
         residency.release_dead({job: last_of_unit[job.unit] for job in task.jobs if job.unit < Unit.VPU})
         task.done = True
         self._pressure.end(task, oldest)
-        self._ready[task.jobs[0].unit].remove(task)
+        self._ready[task.lane].remove(task)
         for follower in task.followers:
             follower.waiting -= 1
             if not follower.waiting:
                 follower.ready = self._unstalled_start(follower, program)
-                insort(self._ready[follower.jobs[0].unit], follower, key=_INDEX)
+                insort(self._ready[follower.lane], follower, key=_INDEX)
 
     def _place_job(self, job: Job, continues: bool) -> None:
         timing, residency = self._timing, self._residency

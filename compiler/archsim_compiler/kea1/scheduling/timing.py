@@ -10,6 +10,7 @@ from archsim.isa.kea1.op import Unit, queued_units
 from archsim.plan import CompileOptions
 from archsim.units import instruction_set as isa
 from archsim_compiler.kea1.lowering.tasks import EarlyLoad, Job
+from archsim_compiler.kea1.mapping.settings import Settings
 
 _FOREVER = 2**61
 _SYNC_SLOTS = 2
@@ -72,11 +73,12 @@ class _Slot(NamedTuple):
 class Timing:
     """The MXU's and DWU's timelines only grow. The VPU, the DMA engines and the port also fill earlier gaps."""
 
-    def __init__(self, machine: Kea1, options: CompileOptions, engines: int) -> None:
+    def __init__(self, machine: Kea1, options: CompileOptions, settings: Settings) -> None:
         self.latest: dict[Unit, Job] = {}
         self._machine = machine
         self._overlap = options.overlap
-        self._engines = queued_units(machine)[Unit.DMA0 :][:engines]
+        self._engines = queued_units(machine)[Unit.DMA0 :][: settings.engines]
+        self._port_rate = settings.port_bytes_per_cycle or machine.dram.bytes_per_cycle
         self._depths = [isa.pipeline_depth(unit, machine) for unit in Unit]
         self._gaps = [_Gaps() for _ in Unit]
         self._port = _Gaps()
@@ -90,7 +92,7 @@ class Timing:
         return self.latest[unit].end if unit in self.latest else 0
 
     def transfer_cycles(self, job: Job) -> int:
-        rate = min(self._machine.dma.bytes_per_cycle, self._machine.dram.bytes_per_cycle)
+        rate = min(self._machine.dma.bytes_per_cycle, self._port_rate)
         return job.cycles + ceil(job.moved_bytes / rate)
 
     def load_backlog(self, space: Space) -> int:
@@ -116,7 +118,8 @@ class Timing:
             self._gaps[unit].occupy(start, start + length + pause)
         else:
             start = max(start, self._array_free[unit])
-            if unit is Unit.MXU and not (previous and start == previous.end):  # the array has stopped
+            has_stopped = not (previous and start == previous.end)
+            if unit is Unit.MXU and has_stopped and not self._machine.vpu.general:  # a GEMM loads for itself
                 if previous and all(each.retired + _SAFELY_EARLIER < previous.end for each in weights):
                     job.early_load = EarlyLoad(previous.end, weights)
                 else:
@@ -126,7 +129,7 @@ class Timing:
 
     def place_transfer(self, job: Job, space: Space) -> None:
         """Each scratchpad has its engine, unless the port is wide enough for two to be faster."""
-        shared = self._machine.dram.bytes_per_cycle > self._machine.dma.bytes_per_cycle
+        shared = self._port_rate > self._machine.dma.bytes_per_cycle
         own = self._engines[space % len(self._engines)]
         slots = {unit: self._transfer_slot(job, unit) for unit in (self._engines if shared else [own])}
         job.unit = min(slots, key=lambda unit: (slots[unit], unit is not own))
@@ -137,7 +140,7 @@ class Timing:
 
     def _transfer_slot(self, job: Job, unit: Unit) -> _Slot:
         gaps, alone = self._gaps[unit], self.transfer_cycles(job)
-        on_port = ceil(job.moved_bytes / self._machine.dram.bytes_per_cycle)
+        on_port = ceil(job.moved_bytes / self._port_rate)
         start = self.ready(job, None)
         while True:
             start = gaps.first_fit(start, alone + _SYNC_SLOTS)

@@ -1,0 +1,144 @@
+"""Where each array lives: dense in DRAM, or in SPM_A as blocks of a band of rows by a chunk of columns."""
+
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from math import lcm
+from typing import NamedTuple
+
+from archsim.config.kea1 import Kea1
+from archsim.isa.kea1.arithmetic import ceil_div
+from archsim_compiler.kea1.general.kernels import Lookup, Segment
+from archsim_compiler.kea1.general.settings import Settings
+from archsim_compiler.kea1.general.tiles import bands, rows_in
+from archsim_compiler.kea1.general.views import Array, Box, View, replaced, whole_box
+from archsim_compiler.kea1.geometry import round_up
+
+
+class Extent(NamedTuple):
+    """The rows and columns of an array that a box of a view lies within, both ends included."""
+
+    top: int
+    bottom: int
+    left: int
+    right: int
+
+    def meets(self, other: "Extent") -> bool:
+        rows_meet = self.top <= other.bottom and other.top <= self.bottom
+        return rows_meet and self.left <= other.right and other.left <= self.right
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The array is taken as rows of `width`. Each axis of each of its views runs down the rows or along one."""
+
+    in_dram: bool
+    width: int
+    row_cuts: tuple[int, ...]
+    chunk: int
+
+    def extent(self, view: View, box: Box) -> Extent:
+        width = self.width
+        top, left = bottom, right = divmod(view.origin(box), width)
+        for part, stride in zip(box, view.strides, strict=True):
+            reach = (len(part) - 1) * stride
+            if stride % width:
+                left, right = (left + reach, right) if reach < 0 else (left, right + reach)
+            else:
+                top, bottom = (top + reach // width, bottom) if reach < 0 else (top, bottom + reach // width)
+        return Extent(top, bottom, left, right)
+
+    def band_of(self, row: int) -> int:
+        return bisect_right(self.row_cuts, row) - 1
+
+    def pieces(self, view: View, box: Box) -> list[Box]:
+        """The box, cut so that each part lies in one block."""
+        if self.in_dram or (len(self.row_cuts) == 2 and self.chunk >= self.width):
+            return [box]
+        found, waiting = [], [box]
+        while waiting:
+            box = waiting.pop()
+            top, bottom, left, right = self.extent(view, box)
+            next_row, next_column = self.row_cuts[self.band_of(top) + 1], (left // self.chunk + 1) * self.chunk
+            if bottom >= next_row:
+                waiting += self._cut(view, box, beyond=(bottom - next_row) * self.width, is_down=True)
+            elif right >= next_column:
+                waiting += self._cut(view, box, beyond=right - next_column, is_down=False)
+            else:
+                found.append(box)
+        return found
+
+    def _cut(self, view: View, box: Box, beyond: int, is_down: bool) -> list[Box]:
+        """In two, the later part first. The box's last element is `beyond` elements past a block's edge."""
+        crossing = [
+            axis
+            for axis, stride in enumerate(view.strides)
+            if len(box[axis]) > 1 and stride and (stride % self.width == 0) == is_down
+        ]
+        axis = max(crossing, key=lambda each: abs(view.strides[each]))
+        part, stride = box[axis], view.strides[axis]
+        outside = min(beyond // abs(stride) + 1, len(part) - 1)
+        at = len(part) - outside if stride > 0 else outside
+        return [replaced(box, axis, part[at:]), replaced(box, axis, part[:at])]
+
+
+Layouts = Mapping[Array, Layout]
+
+
+def pieces(layouts: Layouts, views: Iterable[View], box: Box) -> list[Box]:
+    """The box, cut so that each part lies in one block of every view."""
+    found = [box]
+    for view in views:
+        layout = layouts[view.array]
+        found = [piece for each in found for piece in layout.pieces(view, each)]
+    return found
+
+
+def lay_out(segment: Segment, machine: Kea1, settings: Settings, on_chip: bool) -> dict[Array, Layout]:
+    views: dict[Array, list[View]] = defaultdict(list)
+    by_whole_rows, tables = set(), set()
+    for kernel in segment.kernels:
+        for view in (*kernel.sources, *kernel.targets):
+            views[view.array].append(view)
+            if kernel.reduces:
+                by_whole_rows.add(view.array)
+        if isinstance(kernel.head, Lookup):
+            tables.add(kernel.head.table.array)
+    layouts = {}
+    for array, own in views.items():
+        in_dram = array.is_end or array.constant is not None or array in tables or not on_chip
+        layouts[array] = _layout(array, own, in_dram, array in by_whole_rows, machine, settings)
+    return layouts
+
+
+def _layout(
+    array: Array, views: Sequence[View], in_dram: bool, by_whole_rows: bool, machine: Kea1, settings: Settings
+) -> Layout:
+    width, most_bytes = array.shape[-1], settings.block_bytes(machine)
+    if not all(_is_regular(view, width) for view in views):
+        return Layout(in_dram or array.nbytes > most_bytes, array.size, (0, 1), array.size)
+    if in_dram:
+        return Layout(True, width, (0, array.size // width), width)
+    row_bytes, tile_width = array.dtype.nbytes(width), lcm(machine.mxu.rows, machine.mxu.cols)
+    rows = max(settings.band_rows(machine), most_bytes // 2 // row_bytes)
+    narrowest = row_bytes if by_whole_rows else array.dtype.nbytes(min(width, tile_width))
+    cuts = [0]
+    for band in bands(whole_box(array.shape), max(min(rows, most_bytes // narrowest), 1)):
+        cuts.append(cuts[-1] + rows_in(band))
+    tallest = max(later - earlier for earlier, later in pairwise(cuts))
+    fitting = max(most_bytes // array.dtype.nbytes(tallest), 1)
+    if by_whole_rows or fitting >= width:
+        return Layout(False, width, tuple(cuts), width)
+    step = tile_width if fitting >= tile_width else 1
+    chunks = ceil_div(width, fitting // step * step)
+    return Layout(False, width, tuple(cuts), round_up(ceil_div(width, chunks), step))
+
+
+def _is_regular(view: View, width: int) -> bool:
+    """Whether no axis runs off the end of one row into the next."""
+    reaches = [(size - 1) * stride for size, stride in zip(view.shape, view.strides, strict=True) if stride % width]
+    column = view.offset % width
+    left, right = column + sum(min(each, 0) for each in reaches), column + sum(max(each, 0) for each in reaches)
+    return left >= 0 and right < width and (view.shape[-1] == 1 or width > 1 or view.strides[-1] == 0)

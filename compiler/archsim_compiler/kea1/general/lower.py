@@ -1,0 +1,50 @@
+"""Turns mapped kernels into tasks, a tile at a time and in their order. It decides nothing."""
+
+from archsim.isa.kea1.fields import Space
+from archsim_compiler.kea1.general.homes import Homes, Operand
+from archsim_compiler.kea1.general.kernels import Copy, Depthwise, Lookup, PixelTotal, Product, Summing
+from archsim_compiler.kea1.general.loads import Loads
+from archsim_compiler.kea1.general.lower_moves import lower_copy, lower_lookup
+from archsim_compiler.kea1.general.lower_passes import pass_jobs
+from archsim_compiler.kea1.general.lower_sums import Sums
+from archsim_compiler.kea1.general.mappings import MappedSegment, Mapping
+from archsim_compiler.kea1.general.views import Box, sizes_of
+from archsim_compiler.kea1.lowering.tasks import Buffer, Job, Task, TaskList
+
+
+def lower(mapped: MappedSegment) -> tuple[list[Task], dict[str, Buffer]]:
+    """The tasks, and the segment's inputs and outputs in DRAM."""
+    tasks, segment = TaskList(mapped.machine), mapped.segment
+    homes, loads = Homes(tasks, mapped.layouts), Loads(tasks, mapped.load_bytes)
+    for mapping, tiles in mapped.order:
+        homes.begin_step()
+        loads.begin_step()
+        for tile in tiles:
+            _lower_tile(homes, loads, mapping, tile)
+    used = {array.name: buffer for array, buffer in homes.in_dram.items() if array.is_end}
+    ends = (segment.graph.tensors[name] for name in (*segment.inputs, *segment.outputs))
+    return tasks.tasks, {end.name: used.get(end.name) or Buffer(Space.DRAM, end.nbytes, end.name) for end in ends}
+
+
+def _lower_tile(homes: Homes, loads: Loads, mapping: Mapping, tile: Box) -> None:
+    match head := mapping.kernel.head:
+        case Copy():
+            lower_copy(homes, mapping.kernel, head, tile)
+        case Lookup():
+            lower_lookup(homes, mapping.kernel, head, tile)
+        case None:
+            homes.tasks.add(pass_jobs(homes, loads, mapping, tile))
+        case _:
+            acc = Operand.new(Space.ACC, sizes_of(tile), head.sums.dtype)
+            filling = _filling(Sums(homes, loads, mapping, tile, acc), head)
+            homes.tasks.add([*filling, *pass_jobs(homes, loads, mapping, tile, acc)])
+
+
+def _filling(sums: Sums, head: Summing) -> list[Job]:
+    match head:
+        case Depthwise():
+            return list(sums.of_channels(head))
+        case PixelTotal():
+            return list(sums.of_pixels(head))
+        case Product(window=window):
+            return list(sums.of_windows(head, window) if window else sums.of_rows(head))

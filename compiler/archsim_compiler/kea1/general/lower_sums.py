@@ -1,0 +1,180 @@
+"""The jobs that fill one tile of ACC: on the array for a product, and on the depthwise unit for the rest."""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+from itertools import pairwise, product
+from typing import Any, NamedTuple
+
+from archsim.isa.kea1.fields import Space
+from archsim.units.general import DEPTHWISE, GEMM
+from archsim.units.general.operands import CODE_OF
+from archsim_compiler.kea1.general import lower_moves
+from archsim_compiler.kea1.general.constants import Entry, taps_entry, weight_entries
+from archsim_compiler.kea1.general.homes import Homes, Operand, nests
+from archsim_compiler.kea1.general.kernels import Depthwise, PixelTotal, Product, Weights, Window
+from archsim_compiler.kea1.general.layouts import pieces
+from archsim_compiler.kea1.general.loads import Loads
+from archsim_compiler.kea1.general.mappings import Mapping
+from archsim_compiler.kea1.general.reach import weights_box, window_box
+from archsim_compiler.kea1.general.tiles import bands
+from archsim_compiler.kea1.general.views import Box, View, replaced, sizes_of, whole_box
+from archsim_compiler.kea1.geometry import chunks
+from archsim_compiler.kea1.lowering.tasks import Access, Draft, Job, whole
+
+
+class _Factor(NamedTuple):
+    """Some weights, as a GEMM's fields."""
+
+    fields: dict[str, Any]
+    access: Access
+
+
+class Sums:
+    """For one tile, whose sums are dense in `acc`."""
+
+    def __init__(self, homes: Homes, loads: Loads, mapping: Mapping, tile: Box, acc: Operand) -> None:
+        self._homes, self._loads, self._mapping, self._tile, self._acc = homes, loads, mapping, tile, acc
+        self._kernel = mapping.kernel
+
+    def _job(self, drafts: list[Draft], reads: Sequence[Access]) -> Job:
+        return self._homes.tasks.job(self._kernel, drafts, reads, [whole(self._acc.buffer)])
+
+    def of_rows(self, head: Product) -> Iterator[Job]:
+        """Each block of the source is read where it lies."""
+        layouts, terms = self._homes.layouts, range(head.source.shape[-1])
+        cuts = {piece[-1].start for piece in pieces(layouts, [head.source], replaced(self._tile, -1, terms))}
+        if isinstance(head.weights, View):
+            cuts |= {
+                piece[1].start
+                for piece in pieces(layouts, [head.weights], weights_box(head.weights, self._tile, terms))
+            }
+        for start, stop in pairwise([*sorted(cuts), terms.stop]):
+            for part in chunks(range(start, stop), self._mapping.depth):
+                for outputs, weights in self._weights_of_rows(head, part):
+                    for box in pieces(layouts, [head.source], replaced(self._tile, -1, part)):
+                        rows = self._homes.read(self._kernel, head.source, box)
+                        drafts = self._gemms(head, rows, replaced(box, -1, outputs), part, weights)
+                        yield self._job(drafts, [weights.access, rows.access(sizes_of(box))])
+
+    def _weights_of_rows(self, head: Product, terms: range) -> Iterator[tuple[range, _Factor]]:
+        if isinstance(head.weights, Weights):
+            yield self._tile[-1], self._constant_weights(head.weights, [terms])[0]
+            return
+        for box in pieces(self._homes.layouts, [head.weights], weights_box(head.weights, self._tile, terms)):
+            weights = self._homes.read(self._kernel, head.weights, box, Space.SPM_W)
+            _, along_terms, along_outputs = weights.strides
+            runs_along_outputs = len(box[2]) == 1 or along_outputs == weights.element_size
+            fields = {
+                "w_space": weights.buffer.space, "w_addr": weights.at(0), "w_layout": int(not runs_along_outputs),
+                "w_stride": along_terms if runs_along_outputs else along_outputs,
+                "group": 0, "group_start": 0, "scale_addr": 0,
+            }  # fmt: skip
+            yield box[2], _Factor(fields, weights.access(sizes_of(box)))
+
+    def _constant_weights(self, weights: Weights, parts: Sequence[range]) -> list[_Factor]:
+        """For several runs of terms, which come in one load."""
+        outputs, mapping = self._tile[-1], self._mapping
+
+        def entries() -> list[Entry]:
+            return [entry for terms in parts for entry in weight_entries(weights, outputs, terms)]
+
+        load = self._loads.load(self._kernel, (outputs, *parts), entries, mapping.keeps_weights, mapping.shares_weights)
+        factors = []
+        for terms in parts:
+            fields = {
+                "w_space": Space.SPM_W, "w_addr": load.at(terms), "w_layout": 1,
+                "w_stride": weights.codes.dtype.nbytes(len(terms)), "group": weights.group,
+                "group_start": terms.start % weights.group if weights.scales else 0,
+                "scale_addr": load.at((terms, "scales")) if weights.scales else 0,
+            }  # fmt: skip
+            factors.append(_Factor(fields, whole(load.buffer)))
+        return factors
+
+    def _gemms(self, head: Product, rows: Operand, box: Box, terms: range, weights: _Factor) -> list[Draft]:
+        """For a box of the tile. The run of terms that starts at 0 comes first, and overwrites ACC."""
+        sums, drafts = self._acc.part(self._tile, box), list[Draft]()
+        fields = weights.fields | {
+            "k": len(terms), "n": len(box[-1]), "a_space": Space.SPM_A, "a_type": CODE_OF[rows.dtype],
+            "a_zp": head.zero_points[0], "w_type": CODE_OF[head.weight_type], "w_zp": head.zero_points[1],
+            "acc_mode": int(terms.start > 0),
+        }  # fmt: skip
+        for [inner, outer], (in_rows, in_sums) in nests(sizes_of(box)[:-1], [rows.strides, sums.strides], depth=2):
+            loops = {
+                "a_addr": rows.at(in_rows), "acc_addr": sums.at(in_sums),
+                "m_inner": inner.times, "m_outer": outer.times,
+                "a_inner_stride": inner.strides[0], "acc_inner_stride": inner.strides[1],
+                "a_outer_stride": outer.strides[0], "acc_outer_stride": outer.strides[1],
+            }  # fmt: skip
+            drafts.append((GEMM, fields | loops))
+        return drafts
+
+    def of_windows(self, head: Product, window: Window) -> Iterator[Job]:
+        """A GEMM for each tap, or for each row of taps where their pixels follow each other."""
+        assert isinstance(head.weights, Weights)
+        down, across = window
+        channels, outputs = head.source.shape[-1], len(self._tile[-1])
+        for part in chunks(range(channels), self._mapping.depth):
+            pixels = self._window(head.source, window, part, head.zero_points[0])
+            image_bytes, row_bytes, pixel_bytes, size = pixels.strides
+            strides = image_bytes, down.stride * row_bytes, across.stride * pixel_bytes, size
+            by_rows = len(part) == channels and across.dilation == 1
+            row_fits = head.weight_type.nbytes(across.taps * channels * outputs) <= self._loads.most_bytes
+            together = across.taps if by_rows and row_fits else 1
+            runs = {}  # of terms, with where each starts in the window
+            for row, col in product(range(down.taps), range(0, across.taps, together)):
+                start = (row * across.taps + col) * channels + part.start
+                shift = row * down.dilation * row_bytes + col * across.dilation * pixel_bytes
+                runs[range(start, start + together * len(part))] = shift
+            a_load = max(self._loads.most_bytes // head.weight_type.nbytes(together * len(part) * outputs), 1)
+            for first in range(0, len(runs), a_load):
+                loaded, drafts = list(runs)[first : first + a_load], []
+                factors = self._constant_weights(head.weights, loaded)
+                for terms, weights in zip(loaded, factors, strict=True):
+                    rows = pixels._replace(offset=runs[terms], strides=strides)
+                    drafts += self._gemms(head, rows, self._tile, terms, weights)
+                yield self._job(drafts, [factors[0].access, whole(pixels.buffer)])
+
+    def _window(self, source: View, window: Window, channels: range, pad_value: int) -> Operand:
+        return lower_moves.window(
+            self._homes, self._kernel, source, window_box(window, self._tile, channels), pad_value
+        )
+
+    def of_channels(self, head: Depthwise) -> Iterator[Job]:
+        (_, rows, cols, channels), (down, across) = self._tile, head.window
+        pixels = self._window(head.source, head.window, channels, head.zero_points[0])
+        entries = partial(_as_list, taps_entry(head.weights, channels))
+        taps = self._loads.load(self._kernel, channels, entries, self._mapping.keeps_weights)
+        operands = self._depthwise_fields(pixels, head.zero_points[0], self._tile) | {
+            "out_h": len(rows), "out_w": len(cols), "kh": down.taps, "kw": across.taps,
+            "stride_h": down.stride, "stride_w": across.stride,
+            "dilation_h": down.dilation, "dilation_w": across.dilation,
+            "weighted": 1, "w_addr": taps.at("taps"), "w_zp": head.zero_points[1], "acc_mode": 0,
+        }  # fmt: skip
+        yield self._job([(DEPTHWISE, operands)], [whole(taps.buffer), whole(pixels.buffer)])
+
+    def of_pixels(self, head: PixelTotal) -> Iterator[Job]:
+        """Each block of the image is one window of ones."""
+        image, _, _, channels = self._tile
+        begun: set[range] = set()
+        whole_image = image, *whole_box(head.source.shape)[1:3], channels
+        for piece in pieces(self._homes.layouts, [head.source], whole_image):
+            for box in bands(piece, self._mapping.depth):
+                pixels = self._homes.read(self._kernel, head.source, box)
+                operands = self._depthwise_fields(pixels, head.zero_point, replaced(self._tile, -1, box[-1])) | {
+                    "out_h": 1, "out_w": 1, "kh": len(box[1]), "kw": len(box[2]),
+                    "stride_h": 1, "stride_w": 1, "dilation_h": 1, "dilation_w": 1,
+                    "weighted": 0, "w_addr": 0, "w_zp": 0, "acc_mode": int(box[-1] in begun),
+                }  # fmt: skip
+                begun.add(box[-1])
+                yield self._job([(DEPTHWISE, operands)], [pixels.access(sizes_of(box))])
+
+    def _depthwise_fields(self, pixels: Operand, zero_point: int, box: Box) -> dict[str, Any]:
+        return {
+            "channels": len(box[-1]), "a_addr": pixels.at(0), "a_type": CODE_OF[pixels.dtype], "a_zp": zero_point,
+            "a_row_stride": pixels.strides[1], "a_pix_stride": pixels.strides[2],
+            "acc_addr": self._acc.part(self._tile, box).at(0),
+        }  # fmt: skip
+
+
+def _as_list(entry: Entry) -> list[Entry]:
+    return [entry]

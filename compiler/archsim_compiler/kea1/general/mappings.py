@@ -1,0 +1,43 @@
+"""How each kernel runs. This is all that lowering reads beside the kernels and the layouts."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from archsim.config.kea1 import Kea1
+from archsim_compiler.kea1.general.kernels import Kernel, Segment
+from archsim_compiler.kea1.general.layouts import Layouts
+from archsim_compiler.kea1.general.views import Box, sizes_of
+
+
+@dataclass(frozen=True, eq=False)
+class Mapping:
+    kernel: Kernel
+    steps: tuple[tuple[Box, ...], ...]
+    """The tiles, in order. Those of a step run with no other kernel's between them, and share what they load."""
+    pass_rows: int
+    """The most rows of a tile that the passes take at once."""
+    depth: int = 0
+    """The most terms of a sum, or for a window the most input channels, that one instruction takes."""
+    keeps_weights: bool = False
+    """Whether its weights stay on chip from one step to the next."""
+    shares_weights: bool = True
+    """Whether the tiles of a step share one load of them."""
+
+    def __str__(self) -> str:
+        tile, count = "x".join(map(str, sizes_of(self.steps[0][0]))), sum(map(len, self.steps))
+        kept = ", weights kept" if self.keeps_weights and len(self.steps) > 1 else ""
+        return f"{self.kernel.name}: {count} tiles of {tile} in {len(self.steps)} steps{kept}"
+
+
+class Step(NamedTuple):
+    mapping: Mapping
+    tiles: tuple[Box, ...]
+
+
+class MappedSegment(NamedTuple):
+    segment: Segment
+    machine: Kea1
+    layouts: Layouts
+    order: list[Step]
+    load_bytes: int
+    """The most for one load of constants."""

@@ -1,0 +1,90 @@
+"""Maps, lowers and schedules a segment under several settings, and keeps the best by the scheduler's model of time."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from typing import NamedTuple
+
+from archsim.config.kea1 import Kea1
+from archsim.errors import CompileError
+from archsim.plan import CompileOptions
+from archsim_compiler.kea1.general.kernels import Segment
+from archsim_compiler.kea1.general.layouts import lay_out
+from archsim_compiler.kea1.general.limits import require_few_jobs
+from archsim_compiler.kea1.general.lower import lower
+from archsim_compiler.kea1.general.mappings import MappedSegment
+from archsim_compiler.kea1.general.order import ordered, runs_of
+from archsim_compiler.kea1.general.settings import Settings
+from archsim_compiler.kea1.general.tiling import Tiler
+from archsim_compiler.kea1.mapping import settings as scheduling
+from archsim_compiler.kea1.scheduling.fitting import Fitted, fit
+from archsim_compiler.kea1.shortage import NoRoomError
+
+_ROOMS = (1, 1 / 2, 1 / 4, 1 / 16)
+"""Each is tried if the one before does not fit."""
+_ALTERNATIVES = (
+    {"band": 1 / 8},
+    {"block": 1 / 16},
+    {"working_set": 1.5},
+    {"band": 1 / 16},
+    {"working_set": 0.4},
+    {"band": 1 / 2},
+    {"block": 1 / 32},
+    {"block": 1 / 5},
+)
+"""Changes to the best settings so far, the most promising first."""
+TRIALS = {1: 0, 2: len(_ALTERNATIVES), 3: 2 * len(_ALTERNATIVES)}
+"""By effort."""
+_DISAPPOINTING, _SPARE_JOBS = 1.1, 25_000
+"""At effort 1, a program this much longer than its busiest unit gets alternatives, for so many jobs in all."""
+
+
+class Trial(NamedTuple):
+    settings: Settings
+    fitted: Fitted
+
+
+def map_segment(segment: Segment, machine: Kea1, settings: Settings, fusion: bool = True) -> MappedSegment:
+    require_few_jobs(segment, machine, settings)
+    layouts = lay_out(segment, machine, settings, on_chip=fusion)
+    tiler = Tiler(machine, settings, layouts)
+    mappings = [tiler.map(kernel) for kernel in segment.kernels]
+    alone = [range(index, index + 1) for index in range(len(mappings))]
+    runs = runs_of(mappings, layouts, machine, settings) if fusion else alone
+    return MappedSegment(segment, machine, layouts, ordered(mappings, runs, layouts), settings.load_bytes(machine))
+
+
+def best_of(segment: Segment, machine: Kea1, options: CompileOptions, on_trial: Callable[[], None]) -> Trial:
+    best = _first_that_fits(segment, machine, options)
+    trials = TRIALS[options.effort]
+    if not trials and best.fitted.cycles > _DISAPPOINTING * best.fitted.busiest:
+        trials = min(_SPARE_JOBS // sum(len(each.jobs) for each in best.fitted.schedules), len(_ALTERNATIVES))
+    tried = {best.settings}
+    for number in range(trials):
+        settings = best.settings._replace(**_ALTERNATIVES[number % len(_ALTERNATIVES)])
+        if settings not in tried:
+            tried.add(settings)
+            with suppress(NoRoomError, CompileError):
+                best = min(best, _attempt(segment, machine, options, settings), key=lambda trial: trial.fitted.cost)
+        if options.effort > 1:
+            on_trial()
+    return best
+
+
+def _first_that_fits(segment: Segment, machine: Kea1, options: CompileOptions) -> Trial:
+    shortages = []
+    for room in _ROOMS:
+        try:
+            return _attempt(segment, machine, options, Settings(room=room))
+        except NoRoomError as shortage:
+            shortages.append(shortage.with_traceback(None))  # which would keep all the tasks alive
+    closest = min(shortages, key=lambda shortage: shortage.times_over)
+    raise CompileError(f"{segment.graph.name} does not fit {machine.name}: {closest}.")
+
+
+def _attempt(segment: Segment, machine: Kea1, options: CompileOptions, settings: Settings) -> Trial:
+    mapped = map_segment(segment, machine, settings, options.fusion)
+    port = machine.port_bytes_per_cycle * (machine.dram.timing.available if machine.dram.timing else 1)
+    return Trial(
+        settings, fit(partial(lower, mapped), machine, options, scheduling.Settings(port_bytes_per_cycle=port))
+    )

@@ -1,0 +1,26 @@
+"""The free choices behind a segment's mappings, which the search turns."""
+
+from typing import NamedTuple
+
+from archsim.config.kea1 import Kea1
+
+
+class Settings(NamedTuple):
+    room: float = 1.0
+    """The share of each memory that blocks, tiles and loads are sized for."""
+    band: float = 1 / 4
+    """The share of ACC that one band of rows fills, an array wide. Smaller bands overlap more, and cost more set-up."""
+    block: float = 1 / 8
+    """The share of SPM_A for one block of a tensor."""
+    working_set: float = 0.75
+    """The share of SPM_A for the bands that a run of kernels passes along."""
+
+    def block_bytes(self, machine: Kea1) -> int:
+        return max(int(machine.spm_a.size * self.room * self.block), 1)
+
+    def load_bytes(self, machine: Kea1) -> int:
+        """The most of SPM_W for one load."""
+        return max(int(machine.spm_w.size * self.room / 8), 1)
+
+    def band_rows(self, machine: Kea1) -> int:
+        return max(min(int(machine.acc_words * self.room * self.band) // machine.mxu.cols, machine.mxu.max_rows), 1)

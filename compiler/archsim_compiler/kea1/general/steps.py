@@ -1,0 +1,52 @@
+"""From a converted Graph to the steps of a plan."""
+
+from itertools import count
+
+from archsim.config.kea1 import Kea1
+from archsim.isa.program import Program
+from archsim.plan import CompileOptions, HostStep, Layer, Progress
+from archsim.workloads.footprint import Footprint, footprint
+from archsim.workloads.graph import Graph, Tensor
+from archsim_compiler.expansion import expand
+from archsim_compiler.kea1 import dram
+from archsim_compiler.kea1.general import search
+from archsim_compiler.kea1.general.matching import match
+from archsim_compiler.kea1.scheduling.emit import emit
+from archsim_compiler.kea1.scheduling.fitting import collector_paused
+from archsim_compiler.passes import fold_padding
+
+
+@collector_paused()
+def compile_steps(
+    graph: Graph, machine: Kea1, copies: int, options: CompileOptions, progress: Progress | None
+) -> tuple[list[Program | HostStep], list[Layer]]:
+    """For one core, of which `copies` run side by side."""
+    graph = expand(fold_padding(graph))
+    _check_dram(graph, machine, copies)
+    parts, layers = match(graph)
+    trials, done = search.TRIALS[options.effort] * sum(not isinstance(part, HostStep) for part in parts), count(1)
+
+    def on_trial() -> None:
+        if progress:
+            progress(next(done), trials)
+
+    steps: list[Program | HostStep] = []
+    for part in parts:
+        if isinstance(part, HostStep):
+            steps.append(part)
+        else:
+            fitted = search.best_of(part, machine, options, on_trial).fitted
+            programs = emit(part, fitted.endpoints, fitted.schedules, machine)
+            steps += [program.annotated(cores=copies) for program in programs] if copies > 1 else programs
+    return steps, layers
+
+
+def _check_dram(graph: Graph, machine: Kea1, copies: int) -> None:
+    """Before it is mapped, when only the constants and the ends are sure to be in DRAM."""
+    ends = {*graph.inputs, *graph.outputs}
+
+    def stored_bytes(tensor: Tensor) -> int:
+        return tensor.nbytes if tensor.is_constant or tensor.name in ends else 0
+
+    weights, caches, activations = footprint(graph, stored_bytes)
+    dram.require_fit(graph.name, Footprint(weights, copies * caches, copies * activations), machine)

@@ -1,0 +1,222 @@
+"""Chooses each kernel's tiles. For a product, that is the cheapest of a few shapes by a model of its time."""
+
+from collections.abc import Iterator
+from math import prod
+from typing import NamedTuple
+
+from archsim.config.kea1 import Kea1
+from archsim.isa.kea1.arithmetic import ceil_div
+from archsim.units.general import GEMM
+from archsim.units.general.operands import CODE_OF
+from archsim_compiler.kea1.general.kernels import Copy, Depthwise, Kernel, Lookup, PixelTotal, Product, Weights, Window
+from archsim_compiler.kea1.general.layouts import Layouts, pieces
+from archsim_compiler.kea1.general.mappings import Mapping
+from archsim_compiler.kea1.general.settings import Settings
+from archsim_compiler.kea1.general.tiles import bands, columns, rows_in, squarish
+from archsim_compiler.kea1.general.views import Box, View, whole_box
+
+_RESIDENT = 0.4
+"""The share of a scratchpad for what one kernel uses again and again."""
+_SIDE_COST = 0.1
+"""What a cycle costs on a unit that is not the busiest, since a neighbouring kernel may want it."""
+
+
+class _Shape(NamedTuple):
+    """A candidate for a product."""
+
+    bands: list[Box]
+    width: int
+    depth: int
+    bands_a_step: int
+
+
+class Tiler:
+    def __init__(self, machine: Kea1, settings: Settings, layouts: Layouts) -> None:
+        self._machine, self._settings, self._layouts = machine, settings, layouts
+        self._block_bytes, self._load_bytes = settings.block_bytes(machine), settings.load_bytes(machine)
+        self._tile_words = max(int(machine.acc_words * settings.room / 2), 1)
+        self._resident_a, self._resident_w = (
+            memory.size * settings.room * _RESIDENT for memory in (machine.spm_a, machine.spm_w)
+        )
+
+    def map(self, kernel: Kernel) -> Mapping:
+        match head := kernel.head:
+            case Product():
+                return self._product(kernel, head)
+            case Depthwise():
+                return self._depthwise(kernel, head)
+            case PixelTotal():
+                return self._pixel_total(kernel, head)
+            case Copy():
+                return self._move(kernel, [head.target, head.source])
+            case Lookup():
+                return self._move(kernel, [head.target])
+        return self._vector(kernel)
+
+    def _pass_rows(self, kernel: Kernel, width: int) -> int:
+        """Temporaries, and whatever comes from DRAM or goes there, each get up to a block."""
+        staged = [view for view in (*kernel.reads.values(), *kernel.writes.values()) if self._is_staged(view)]
+        row_bytes = max(kernel.temporaries.row_bytes(width), sum(view.dtype.nbytes(width) for view in staged), 1)
+        return max(self._block_bytes // row_bytes, 1)
+
+    def _is_staged(self, view: View) -> bool:
+        return self._layouts[view.array].in_dram and any(view.strides[:-1]) and view.strides[-1] != 0
+
+    def _vector(self, kernel: Kernel) -> Mapping:
+        widest = kernel.shape[-1]
+        if not kernel.reduces:  # one row of a tile and its records must fit
+            widest = min(widest, max(self._pass_rows(kernel, 1) // 2, 1), max(self._load_bytes // 32, 1))
+        steps = []
+        for piece in pieces(self._layouts, [*kernel.targets, *kernel.sources], whole_box(kernel.shape)):
+            rows = self._pass_rows(kernel, min(len(piece[-1]), widest))
+            steps += [tuple(columns(band, widest)) for band in bands(piece, rows)]
+        return Mapping(kernel, tuple(steps), pass_rows=prod(kernel.shape))
+
+    def _move(self, kernel: Kernel, views: list[View]) -> Mapping:
+        most = self._block_bytes // 2 // views[0].dtype.nbytes(1)
+        is_turned = not all(view.has_dense_rows for view in views)
+        tiles = []
+        for piece in pieces(self._layouts, views, whole_box(kernel.shape)):
+            if is_turned or len(piece[-1]) > most:
+                tiles += squarish(piece, most)
+            else:
+                tiles += bands(piece, most // len(piece[-1]))
+        return Mapping(kernel, tuple((tile,) for tile in tiles), pass_rows=0)
+
+    def _pixel_total(self, kernel: Kernel, head: PixelTotal) -> Mapping:
+        """`depth` is the most pixels that one instruction adds."""
+        width = min(kernel.shape[-1], self._machine.dwu.max_channels, self._tile_words, self._block_bytes // 16 + 1)
+        steps = tuple(tuple(columns(image, width)) for image in bands(whole_box(kernel.shape), 1))
+        return Mapping(kernel, steps, 1, depth=max(self._block_bytes // head.source.dtype.nbytes(width), 1))
+
+    def _depthwise(self, kernel: Kernel, head: Depthwise) -> Mapping:
+        """As many channels as leave a band its full height, since copying a window costs by the run."""
+        dwu, channels, size = self._machine.dwu, kernel.shape[-1], head.source.dtype.nbytes(1)
+        tile_words = max(self._tile_words // 2, 1)
+        widest = min(dwu.max_channels, tile_words, max(self._load_bytes // (head.window.taps * size), 1))
+        rows = min(self._settings.band_rows(self._machine), prod(kernel.shape[1:-1]))
+        while True:
+            cut = bands(whole_box(kernel.shape), rows, first_axis=1)
+            tallest = max(cut, key=rows_in)
+            window_bytes = _window_pixels(head.window, tallest) * size
+            fitting = min(tile_words // rows_in(tallest), self._block_bytes // window_bytes, widest)
+            if fitting >= min(channels, dwu.lanes, widest) or rows == 1:
+                break
+            rows //= 2
+        width = channels if fitting >= channels else fitting // dwu.lanes * dwu.lanes or max(fitting, 1)
+        keeps = head.weights.nbytes <= self._resident_w
+        steps = tuple(tuple(columns(band, width)) for band in cut)
+        return Mapping(kernel, steps, self._pass_rows(kernel, width), keeps_weights=keeps)
+
+    def _product(self, kernel: Kernel, head: Product) -> Mapping:
+        best = min(self._shapes(kernel, head), key=lambda shape: self._cost(kernel, head, shape))
+        steps = []
+        for first in range(0, len(best.bands), best.bands_a_step):
+            by_band = [columns(band, best.width) for band in best.bands[first : first + best.bands_a_step]]
+            steps.append(tuple(tile for column in zip(*by_band, strict=True) for tile in column))
+        return Mapping(
+            kernel,
+            tuple(steps),
+            self._pass_rows(kernel, best.width),
+            best.depth,
+            keeps_weights=self._keeps_weights(head),
+            shares_weights=self._panel_fits(head, best.width),
+        )
+
+    def _keeps_weights(self, head: Product) -> bool:
+        return isinstance(head.weights, Weights) and head.weights.nbytes <= self._resident_w
+
+    def _panel_fits(self, head: Product, width: int) -> bool:
+        """A panel is all the weights of one column of tiles."""
+        return head.weight_type.nbytes(head.terms * width) <= self._resident_w
+
+    def _shapes(self, kernel: Kernel, head: Product) -> Iterator[_Shape]:
+        mxu, outputs = self._machine.mxu, kernel.shape[-1]
+        is_batched = isinstance(head.weights, View) and head.weights.shape[0] > 1
+        narrow_gain = max(mxu.cols // outputs, 1)  # few outputs leave ACC room for more rows
+        rows = min(self._settings.band_rows(self._machine) * narrow_gain, mxu.max_rows, self._tile_words)
+        found = 0
+        while rows and found < 3:
+            cut = bands(whole_box(kernel.shape), rows, first_axis=int(is_batched))
+            tallest = max(cut, key=rows_in)
+            fitting = [
+                _Shape(cut, width, depth, self._bands_a_step(kernel, head, tallest, width))
+                for width in self._widths(outputs, rows_in(tallest))
+                if (depth := self._depth(head, tallest, width))
+            ]
+            yield from fitting
+            found += bool(fitting)
+            rows = rows_in(tallest) // 2
+        if not found:  # the scheduler will say which memory is too small
+            yield _Shape(bands(whole_box(kernel.shape), 1), 1, 1, 1)
+
+    def _widths(self, outputs: int, rows: int) -> list[int]:
+        """Whole tiles of the array, unless even one is too much."""
+        cols = self._machine.mxu.cols
+        most = min(self._tile_words // rows, max(self._load_bytes // 32, 1))
+        widths = {min(cols * 2**doubling, outputs) for doubling in range(outputs.bit_length())}
+        return sorted(width for width in widths if width <= most) or [min(most, outputs)]
+
+    def _depth(self, head: Product, band: Box, width: int) -> int:
+        """0 where too few terms would fit to fill the array."""
+        channels, array_rows = head.source.shape[-1], self._machine.mxu.rows
+        fitting = self._load_bytes * 8 // (width * head.weight_type.bits)
+        if head.window:
+            fitting = min(fitting, self._block_bytes // head.source.dtype.nbytes(_window_pixels(head.window, band)))
+        elif self._layouts[head.source.array].in_dram:
+            fitting = min(fitting, self._block_bytes // head.source.dtype.nbytes(rows_in(band)))
+        if fitting >= channels:
+            return channels
+        return fitting // array_rows * array_rows or fitting * (rows_in(band) == 1)
+
+    def _band_bytes(self, kernel: Kernel, head: Product, band: Box, width: int) -> int:
+        """What a band keeps on chip while its columns are worked through."""
+        pixels = _window_pixels(head.window, band) if head.window else rows_in(band)
+        held = head.source.dtype.nbytes(pixels * head.source.shape[-1])
+        for view in (*kernel.reads.values(), *kernel.writes.values()):
+            if not (layout := self._layouts[view.array]).in_dram and view.strides[-1]:
+                held += view.dtype.nbytes(rows_in(band) * max(min(layout.chunk, kernel.shape[-1]), width))
+        return held
+
+    def _bands_a_step(self, kernel: Kernel, head: Product, band: Box, width: int) -> int:
+        if self._keeps_weights(head) or isinstance(head.weights, View) or not self._panel_fits(head, width):
+            return 1
+        return max(int(1.5 * self._resident_a // self._band_bytes(kernel, head, band, width)), 1)
+
+    def _cost(self, kernel: Kernel, head: Product, shape: _Shape) -> float:
+        machine, band, count = self._machine, max(shape.bands, key=rows_in), len(shape.bands)
+        outputs, across = kernel.shape[-1], ceil_div(kernel.shape[-1], shape.width)
+        tiles = count * across
+        tile_cycles = self._array_cycles(head, rows_in(band), shape.width, shape.depth)
+        array = count * self._array_cycles(head, rows_in(band), outputs, shape.depth)
+        array += tiles * (machine.mxu.pipeline_depth + 2 * self._array_cycles(head, 1, 1, 1, terms=1))
+        a_pass = machine.vpu.setup_cycles + rows_in(band) * shape.width / machine.vpu.lanes
+        emptying = len(kernel.passes) * a_pass + machine.vpu.pipeline_depth
+        vector = tiles * emptying
+        if head.window:
+            window_bytes = head.source.dtype.nbytes(_window_pixels(head.window, band) * head.source.shape[-1])
+            vector += count * window_bytes / machine.vpu.copy_bytes_per_cycle
+
+        loads = 1 if self._keeps_weights(head) else ceil_div(count, shape.bands_a_step)
+        traffic = loads * head.weight_type.nbytes(head.terms * outputs) * isinstance(head.weights, Weights)
+        if (held := self._band_bytes(kernel, head, band, shape.width)) > 2 * self._resident_a:
+            traffic += count * held * (across - 1)
+        port = traffic / machine.roofs.dram_bytes_per_cycle
+        unhidden = min(tile_cycles, emptying)  # the first tile's sums, or the last one's passes
+        return max(array, vector, port) + _SIDE_COST * (array + vector + port) + unhidden
+
+    def _array_cycles(self, head: Product, rows: int, outputs: int, depth: int, terms: int = 0) -> int:
+        """For one band. The taps along a row of a window are one run of terms, if all channels are."""
+        terms, run = terms or head.terms, depth
+        if head.window and depth == head.source.shape[-1] and head.window.across.dilation == 1:
+            run *= head.window.across.taps
+        operands = {
+            "m_inner": rows, "m_outer": 1, "k": min(run, terms), "n": outputs, "acc_mode": 1,
+            "a_type": CODE_OF[head.source.dtype], "w_type": CODE_OF[head.weight_type],
+        }  # fmt: skip
+        return GEMM.cycles(operands, self._machine) * terms // operands["k"]
+
+
+def _window_pixels(window: Window, band: Box) -> int:
+    images, rows, cols, _ = band
+    return len(images) * window.down.extent(len(rows)) * window.across.extent(len(cols))
