@@ -20,6 +20,8 @@ Inputs = Source | Mapping[str, Source] | list[str]
 """A list holds the command line's [NAME=]FILE entries."""
 
 _OUTPUT_SUFFIXES = (".npy", ".bin")
+_NARROW_FLOATS = (DType.BFLOAT16, DType.FLOAT8)
+"""NumPy itself lacks them, so a .npy file holds their values as float32."""
 
 
 def default_inputs(ends: Sequence[Endpoint], seeded: bool) -> dict[str, np.ndarray]:
@@ -27,11 +29,11 @@ def default_inputs(ends: Sequence[Endpoint], seeded: bool) -> dict[str, np.ndarr
     generator, staged = np.random.default_rng(1), {}
     for end in ends:
         noise: np.ndarray = generator.integers(-128, 128, end.shape, np.int8) if seeded else np.zeros(end.shape)
-        if end.dtype == DType.FLOAT32:
+        if end.dtype in (DType.FLOAT32, *_NARROW_FLOATS):
             noise = noise / 128
         elif end.dtype == DType.INT32:
             noise = noise % 2
-        staged[end.name] = noise.astype(end.dtype)
+        staged[end.name] = noise.astype(_numpy_type(end))
     return staged
 
 
@@ -94,8 +96,16 @@ def output_bytes(value: np.ndarray, path: Path) -> bytes:
     if path.suffix.lower() == ".bin":
         return value.tobytes()
     file = io.BytesIO()
-    np.save(file, value)
+    np.save(file, _as_numpy_numbers(value))
     return file.getvalue()
+
+
+def _numpy_type(end: Endpoint) -> np.dtype:
+    return DType.of(end.dtype).numpy if end.dtype in _NARROW_FLOATS else np.dtype(end.dtype)
+
+
+def _as_numpy_numbers(values: np.ndarray) -> np.ndarray:
+    return values.astype(np.float32) if values.dtype.name in _NARROW_FLOATS else values
 
 
 def _read(path: Path, end: Endpoint, preprocessing: Preprocessing) -> np.ndarray:
@@ -109,9 +119,9 @@ def _read(path: Path, end: Endpoint, preprocessing: Preprocessing) -> np.ndarray
                     f"{path}: this is not a whole .npy file of numbers. Save it with numpy.save."
                 ) from None
         case ".bin":
-            if len(data) != (size := prod(end.shape) * np.dtype(end.dtype).itemsize):
+            if len(data) != (size := prod(end.shape) * _numpy_type(end).itemsize):
                 raise InputError(f"{path}: has {len(data):,} bytes, but {_wanted(end)} takes {size:,}. Give that.")
-            values = np.frombuffer(data, end.dtype).reshape(end.shape)
+            values = np.frombuffer(data, _numpy_type(end)).reshape(end.shape)
         case _:
             values = _image(data, path, end, preprocessing)
     return _conform(values, end, str(path))
@@ -127,8 +137,11 @@ def _conform(values: np.ndarray, end: Endpoint, origin: str) -> np.ndarray:
         channels_first = values.ndim == 4 and np.moveaxis(values, 1, 3).shape == end.shape
         remedy = "Move the channels to the last axis." if channels_first else "Give an array of that shape."
         raise InputError(f"{origin}: has the shape {list(values.shape)}, which does not fit {_wanted(end)}. {remedy}")
+    values = _as_numpy_numbers(values)
     if values.dtype.kind not in "iuf" or not np.isfinite(values).all():
         raise InputError(f"{origin}: holds values that are not finite numbers. Give values for {_wanted(end)}.")
+    if end.dtype in _NARROW_FLOATS:
+        return DType.of(end.dtype).cast(values).reshape(end.shape)
     if np.dtype(end.dtype).kind != "f":
         limits = np.iinfo(end.dtype)
         if values.dtype.kind == "f":

@@ -6,13 +6,12 @@ and a Quantize. Scales that the model came with are kept.
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from math import isfinite, prod
 from typing import NamedTuple
 
 import numpy as np
 
-from archsim.errors import InputError
 from archsim.workloads.builder import GraphBuilder
 from archsim.workloads.dtypes import DType, Quant
 from archsim.workloads.graph import Graph, Node, Operator, Tensor
@@ -23,16 +22,19 @@ from archsim.workloads.operators.pools import AvgPool2d, GlobalAvgPool, MaxPool2
 from archsim.workloads.operators.products import Matmul, Weighted
 from archsim.workloads.scaling import Scaling
 from archsim_compiler.calibration import Ranges
+from archsim_compiler.scales import (
+    ADD_PRECISION,
+    MOST_ADD_RATIO,
+    MOST_GAIN,
+    NOMINAL_RANGE,
+    NOMINAL_WEIGHT_SCALE,
+    finite,
+    int8_quant,
+    least_weight_scales,
+    stored_bias,
+    weight_scales,
+)
 
-_HEADROOM = 1 / 32
-"""Of a range, added at each end for inputs unlike the samples. A clamp's bounds thus lie inside int8."""
-_ADD_PRECISION = 256
-"""How much finer than the finer operand the scale of a sum is."""
-_MOST_ADD_RATIO = 2**12
-"""Between the scales of an integer sum's operands. With more, the coarser one would outgrow int32."""
-_MOST_GAIN = 256
-"""Of a rescale to a scale that is chosen here. A finer one adds no precision, and could overflow."""
-_NOMINAL_RANGE, _NOMINAL_WEIGHT_SCALE = (-8.0, 8.0), 2.0**-8
 _KEEP_SCALE = (Reshape, Transpose, Slice, Gather, MaxPool2d, Clamp, Pad)
 
 
@@ -175,17 +177,13 @@ class _Quantiser:
 
     def _chosen_scale(self, name: str) -> Quant:
         tensor = self._graph.tensors[name]
-        low, high = _NOMINAL_RANGE
+        low, high = NOMINAL_RANGE
         if self._observe and tensor.is_constant:
-            values = self._finite(tensor)
+            values = finite(self._graph, tensor)
             low, high = min(float(values.min()), 0), max(float(values.max()), 0)
         elif self._observe:
             low, high = self._observe()[name]
-        if name in self._symmetric:
-            return Quant((max(-low, high) or 1.0) / self._top, 0)
-        margin = (high - low) * _HEADROOM or 1.0
-        scale = (high - low + 2 * margin) / (2 * self._top + 1)
-        return Quant(scale, round(-self._top - 1 - (low - margin) / scale))
+        return int8_quant(low, high, self._top, name in self._symmetric)
 
     def _scale_setter(self, node: Node) -> str:
         """The tensor whose scale a node's result takes.
@@ -205,16 +203,7 @@ class _Quantiser:
         if own := self._own_scale(name):
             return own
         chosen = self._chosen_scale(name)
-        return chosen._replace(scale=max(float(chosen.scale), step / _MOST_GAIN))
-
-    def _finite(self, constant: Tensor) -> np.ndarray:
-        if not np.isfinite(constant.value).all():
-            reader = self._graph.readers[constant.name][0]
-            raise InputError(
-                f"{self._graph.name}: the weights of {reader.name} hold an infinity or a NaN, which int8 cannot. "
-                "Correct them."
-            )
-        return constant.value
+        return chosen._replace(scale=max(float(chosen.scale), step / MOST_GAIN))
 
     def _at_same_scale(self, node: Node, source: _Stored) -> Operator | None:
         """The node's operator for stored values, if those can hold its result."""
@@ -242,19 +231,15 @@ class _Quantiser:
         quant = weights.quantisation or Quant(self._weight_scales(operator, weights, bias, x.scale), 0)
         scales = np.asarray(quant.scale)
         sum_scales = x.scale * scales.ravel()
-        largest_sum = 255**2 * weights.size // bias.size
-        room = max(DType.INT32.limits[1] - largest_sum, 2**30)  # some models saturate a dead channel's bias
 
         def stored_weights() -> np.ndarray:
             return DType.INT8.saturate(np.round(weights.value / scales.astype(np.float32)) + quant.zero_point)
 
-        def stored_bias() -> np.ndarray:
-            return np.round(bias.value / sum_scales).clip(-room, room).astype(np.int32)
-
+        make_bias = partial(stored_bias, weights, bias, sum_scales)
         inputs = [
             x.tensor,
             builder.constant(builder.fresh(f"{node.output}.w"), weights.shape, DType.INT8, stored_weights),
-            builder.constant(builder.fresh(f"{node.output}.b"), bias.shape, DType.INT32, stored_bias),
+            builder.constant(builder.fresh(f"{node.output}.b"), bias.shape, DType.INT32, make_bias),
         ]
         on_integers = replace(operator, input_zp=x.zero_point, weight_zp=quant.zero_point)
         self._narrow(node, self._sums(node, on_integers, inputs), sum_scales)
@@ -262,11 +247,9 @@ class _Quantiser:
     def _weight_scales(self, operator: Weighted, weights: Tensor, bias: Tensor, input_scale: float) -> np.ndarray:
         shape = [1 if axis in operator.summed_axes else size for axis, size in enumerate(weights.shape)]
         if not self._observe and self._top == 127:
-            return np.full(shape, _NOMINAL_WEIGHT_SCALE)
-        largest = np.abs(self._finite(weights)).max(operator.summed_axes, keepdims=True).astype(np.float64)
-        # Batch norm can leave a channel with tiny weights and a large bias, which must still fit int32.
-        scales = np.maximum(largest / self._top, np.abs(self._finite(bias)).reshape(shape) / (input_scale * 2**29))
-        return np.where(scales > 1e-30, scales, _NOMINAL_WEIGHT_SCALE * 1e-6)
+            return np.full(shape, NOMINAL_WEIGHT_SCALE)
+        least = least_weight_scales(finite(self._graph, bias), input_scale)
+        return weight_scales(finite(self._graph, weights), operator.summed_axes, self._top, least)
 
     def _is_residual(self, node: Node) -> bool:
         """Whether an Add has two int8 operands of one shape, whose scales are near enough."""
@@ -274,11 +257,11 @@ class _Quantiser:
         if len(shapes) > 1 or len(node.inputs) > 2 or not self._made_as_int8.issuperset(node.inputs):
             return False
         finer, coarser = sorted(self._int8[name].scale for name in node.inputs)
-        return coarser < finer * _MOST_ADD_RATIO
+        return coarser < finer * MOST_ADD_RATIO
 
     def _add(self, node: Node) -> None:
         terms = [self._int8[name] for name in node.inputs]
-        common = min(term.scale for term in terms) / _ADD_PRECISION
+        common = min(term.scale for term in terms) / ADD_PRECISION
         widened = []
         for index, term in enumerate(terms):
             widen = Rescale(Scaling.by(term.scale / common, term.zero_point, 0, DType.INT32))

@@ -11,8 +11,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pydantic import ValidationError
 
-from archsim.api import models
+from archsim.api import models, tensors
+from archsim.api.images import Preprocessing
 from archsim.errors import InputError
+from archsim.plan import endpoints
 from archsim.workloads.dtypes import DType
 from archsim.workloads.operators import evaluate
 from archsim.workloads.operators.conversions import Cast, Dequantize, Quantize, Unpack
@@ -207,7 +209,8 @@ def test_depthwise_weights_have_the_type_of_the_activations(precision):
     graph = converted(net.finish([y]), net.values, precision)
 
     ((x, weights, _),) = (graph.operands(node) for node in graph.nodes if node.op == "depthwise_conv2d")
-    assert weights.is_constant and weights.dtype is x.dtype
+    assert weights.is_constant
+    assert weights.dtype is x.dtype
 
 
 @settings(max_examples=30)
@@ -336,9 +339,13 @@ def test_the_passes_of_a_transformer_block(precision):
 
 
 @pytest.fixture(scope="module")
-def llama(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("llama")
-    save_model(folder, TINY_LLAMA)
+def folder(tmp_path_factory):
+    save_model(made := tmp_path_factory.mktemp("llama"), TINY_LLAMA)
+    return made
+
+
+@pytest.fixture(scope="module")
+def llama(folder):
     graph = models.load_model(folder, {"context": 9, "batch": 2}).graph
     sample = calibration.seeded_sample(graph)
     return graph, {name: value / 4 if name in graph.state else value for name, value in sample.items()}
@@ -358,6 +365,45 @@ def test_the_cache_has_its_own_type(llama, precision, kv):
     noise = max(NOISE[precision], {"int8": 1 / 16 / sqrt(12), "fp8": NOISE["fp8"]}.get(kv or precision, 0))
     ours = real_outputs(result, inputs)
     assert all(gap(ours[name], exact) < noise * sqrt(20) for name, exact in evaluate(graph, inputs).items())
+
+
+@pytest.mark.parametrize("params", [{"prompt": 8}, {"context": 1}])
+@pytest.mark.parametrize("formats", [Formats(), Formats(precision="bf16", kv="fp8")])
+def test_what_starts_a_cache_is_what_a_later_step_takes(folder, llama, params, formats):
+    first = convert(models.load_model(folder, params).graph, formats, None)
+    later = convert(llama[0], formats, None)
+
+    for name in first.outputs[1:]:
+        made, taken = first.tensors[name], later.tensors[name.removesuffix(".new")]
+        assert (made.dtype, made.quantisation) == (taken.dtype, taken.quantisation)
+    assert len(first.outputs) == 3
+
+
+@pytest.mark.parametrize(("kv", "nearest"), [("bf16", [0.30078125, -1000.0]), ("fp8", [0.3125, -448.0])])
+@pytest.mark.parametrize("suffix", [".npy", ".bin"])
+def test_a_float_cache_is_read_and_written_as_real_values(llama, tmp_path, kv, nearest, suffix):
+    graph = convert(llama[0], Formats(precision="bf16", kv=kv), None)
+    ends, file = endpoints(graph, ["layers.0.keys"]), tmp_path / f"keys{suffix}"
+
+    (staged,) = tensors.read_inputs(np.resize([0.3, -1000], ends[0].shape), ends, Preprocessing()).values()
+    file.write_bytes(tensors.output_bytes(staged, file))
+    (again,) = tensors.read_inputs(file, ends, Preprocessing()).values()
+
+    assert again.dtype == graph.tensors["layers.0.keys"].dtype.numpy
+    assert again.astype(float).ravel()[:2].tolist() == nearest
+    assert np.load(file).dtype == np.float32 if suffix == ".npy" else file.stat().st_size == again.nbytes
+
+
+def test_a_note_says_when_the_int8_cache_clips(llama):
+    graph, inputs = llama
+    ranges = calibration.observe(graph, [inputs])
+
+    def notes(largest):
+        observed = {**ranges, "layers.0.keys.new": (-largest, 1.0), "layers.0.values.new": (-1.0, 1.0)}
+        return convert(graph, Formats(), lambda: observed).notes[len(graph.notes) :]
+
+    assert notes(7.5) == ()
+    assert notes(20.0) == ("the int8 KV cache clips at 8, but layers.0.keys.new reaches 20; give --param kv=bf16",)
 
 
 @pytest.mark.parametrize("precision", ["int8", "fp8", "bf16"])

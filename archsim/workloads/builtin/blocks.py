@@ -20,7 +20,7 @@ from archsim.workloads.transformer import Transformer
 
 SMALL = 0.1
 """The spread of seeded biases and gains."""
-_CACHE = Quant(scale=1 / 16, zero_point=0)
+CACHE_QUANT = Quant(scale=1 / 16, zero_point=0)
 _HIDDEN_SCORE = -1e9
 _FUNCTION_NAMES = {"gelu_new": "gelu_tanh", "hardswish": "hard_swish"}
 """Where the Graph's name for an activation is not Hugging Face's."""
@@ -151,8 +151,8 @@ class Blocks:
     def cache(self, name: str, groups: int, tokens: int) -> tuple[str, str]:
         """Two inputs: the keys, which are stored transposed, and the values."""
         size = self.config.head_size
-        keys = self.builder.input(f"{name}.keys", (groups, size, tokens), DType.FLOAT32, _CACHE)
-        values = self.builder.input(f"{name}.values", (groups, tokens, size), DType.FLOAT32, _CACHE)
+        keys = self.builder.input(f"{name}.keys", (groups, size, tokens), DType.FLOAT32, CACHE_QUANT)
+        values = self.builder.input(f"{name}.values", (groups, tokens, size), DType.FLOAT32, CACHE_QUANT)
         return keys, values
 
     def append_to_cache(self, name: str, key: str, value: str) -> str:
@@ -168,7 +168,7 @@ class Blocks:
         for cache, whole, axis in ((f"{name}.keys", keys, 2), (f"{name}.values", values, 1)):
             is_all = kept == self.builder.shape(whole)[axis]
             self.filled[cache] = whole if is_all else sliced(self.builder, whole, {axis: slice(-kept, None)}, cache)
-            self.builder.describe(self.filled[cache], _CACHE)
+            self.builder.describe(self.filled[cache], CACHE_QUANT)
 
     def finish(
         self, outputs: Mapping[str, str], decoder: Decoder | None = None, excerpt: Excerpt | None = None

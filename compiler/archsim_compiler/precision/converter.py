@@ -61,13 +61,13 @@ class Converter:
         graph, ends = self._graph, set(outputs.values())
         inner = {name: made for made, name in self._titles.items() if made not in ends and name not in outputs}
         published = self._builder.publish(outputs | inner)[: len(outputs)]
-        made = self._builder.finish(
-            published, graph.notes, state=graph.state, quantised=True, decoder=graph.decoder, excerpt=graph.excerpt
-        )
+        made = drop_unused(self._builder.finish(published))
         names = {node.output: node.name for node in graph.nodes}
-        made = drop_unused(replace(made, nodes=tuple(n._replace(name=names.get(n.output, n.name)) for n in made.nodes)))
-        used = {*made.inputs, *(name for node in made.nodes for name in (*node.inputs, node.output))}
-        return replace(made, tensors={name: tensor for name, tensor in made.tensors.items() if name in used})
+        nodes = tuple(node._replace(name=names.get(node.output, node.name)) for node in made.nodes)
+        used = {*made.inputs, *(name for node in nodes for name in (*node.inputs, node.output))}
+        tensors = {name: tensor for name, tensor in made.tensors.items() if name in used}
+        notes = (*graph.notes, *self._storage.notes())
+        return replace(graph, tensors=tensors, nodes=nodes, outputs=made.outputs, notes=notes, quantised=True)
 
     def _output(self, name: str) -> str:
         if name not in self._reals:

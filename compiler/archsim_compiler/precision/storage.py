@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from archsim.workloads.builtin.blocks import CACHE_QUANT
 from archsim.workloads.dtypes import FLOAT8_MOST, DType, Quant
 from archsim.workloads.graph import Graph
 from archsim.workloads.operators.conversions import Quantize
@@ -45,6 +46,9 @@ class Storage(ABC):
     def of_operand(self, name: str) -> Form:
         """Of a constant that a pass reads."""
 
+    def notes(self) -> list[str]:
+        return []
+
 
 class OwnStorage(Storage):
     """For the float parts of a quantised model. Nothing is rounded, except where the model rounds it."""
@@ -77,6 +81,8 @@ class ChosenStorage(Storage):
     def __init__(self, graph: Graph, formats: Formats, observe: Callable[[], Ranges] | None) -> None:
         super().__init__(graph)
         self._formats, self._observe, self.has_values = formats, observe, observe is not None
+        # A float cache holds real values. An int8 one has a fixed scale, so that one run can feed the next.
+        self._cache = Form(formats.cache) if formats.cache.is_float else Form.given(CACHE_QUANT)
         inputs = [graph.tensors[name] for name in graph.inputs]
         takes_integers = all(each.quantisation if each.dtype.is_float else each.dtype is DType.INT32 for each in inputs)
         self._gives_int8 = formats.is_integer and takes_integers and not graph.keeps_types
@@ -84,13 +90,13 @@ class ChosenStorage(Storage):
     def of_input(self, name: str) -> Form:
         family, advised = self.uses.family[name], self.graph.tensors[name].quantisation
         if family.is_cache:
-            return self._of_cache(family)
+            return self._cache
         return Form.given(advised) if advised and self._formats.is_integer else FLOAT32
 
     def of_result(self, name: str, is_integer: bool, step: float = 0) -> Form | None:
         family, formats = self.uses.family[name], self._formats
         if family.is_cache:
-            return self._of_cache(family)
+            return self._cache
         if formats.is_integer and self._suits_int8(name, is_integer):
             return self._calibrated(family, DType.INT8, 0 if family.is_joined else step / MOST_GAIN)
         if not self.uses.is_stored(name):
@@ -108,12 +114,21 @@ class ChosenStorage(Storage):
     def of_output(self, name: str, made: Form | None) -> Form:
         family = self.uses.family[name]
         if family.is_cache:
-            return self._of_cache(family)
+            return self._cache
         return made if made and made.dtype is DType.INT8 and self._gives_int8 else FLOAT32
 
     def of_operand(self, name: str) -> Form:
         is_mask = name in self.uses.scores and self.graph.tensors[name].size > 1
         return BFLOAT16 if is_mask else FLOAT32
+
+    def notes(self) -> list[str]:
+        if not self._observe or self._cache.dtype.is_float:
+            return []
+        reach = 128 * self._cache.scale
+        for name in self.graph.outputs:
+            if self.uses.family[name].is_cache and (largest := max(map(abs, self._observe()[name]))) > reach:
+                return [f"the int8 KV cache clips at {reach:g}, but {name} reaches {largest:g}; give --param kv=bf16"]
+        return []
 
     def _suits_int8(self, name: str, is_integer: bool) -> bool:
         family = self.uses.family[name]
@@ -132,16 +147,6 @@ class ChosenStorage(Storage):
         writers = [self.graph.writer[name].operator for name in family.members if name in self.graph.writer]
         is_of_product = any(isinstance(each, Weighted | Matmul) for each in writers)
         return not is_of_product and self.uses.before_product.isdisjoint(family.members)
-
-    def _of_cache(self, family: Family) -> Form:
-        """A float cache holds real values. An int8 one has the advised scale, unless its values need a coarser one."""
-        dtype = self._formats.cache
-        if dtype.is_float:
-            return Form(dtype)
-        advised = [quant.scale for name in family.members if (quant := self.graph.tensors[name].quantisation)]
-        low, high = self._range(family)
-        scale = max([max(-low, high) / 128, *advised]) or 1.0
-        return Form(dtype, Quant(float(scale), 0), owner=family.members[0])
 
     def _calibrated(self, family: Family, dtype: DType, least_scale: float = 0) -> Form:
         if dtype is DType.BFLOAT16:

@@ -3,7 +3,6 @@
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
-from archsim.workloads.dtypes import DType
 from archsim.workloads.graph import Graph, Node
 from archsim.workloads.operators.elementwise import Add, Affine, Arithmetic, Clamp
 from archsim.workloads.operators.functions import Function
@@ -74,7 +73,7 @@ class Uses:
             is_later = self._stage[reader.output] != self._stage.get(name, -1)
             if not isinstance(reader.operator, _Pass) or (is_later and not is_broadcast):
                 return True
-        return name in graph.outputs
+        return name in graph.outputs or (name in graph.writer and isinstance(graph.writer[name].operator, Move))
 
     def is_residual(self, node: Node) -> bool:
         """Whether it adds two activations of one shape."""
@@ -146,10 +145,13 @@ class Uses:
             return
         if isinstance(operator, Weighted | Matmul):
             use = Use.FACTOR
-        elif isinstance(operator, Function) and operator.name in ROW_FUNCTIONS:
+        elif (isinstance(operator, Function) and operator.name in ROW_FUNCTIONS) or (
+            self.is_residual(node) and leads_to_stream
+        ):
             use = Use.STREAM
         elif self.is_residual(node):
-            use = Use.STREAM if leads_to_stream else Use.INTEGER
+            is_decoding = self.family[node.output].is_joined and node.output not in self.before_product
+            use = Use.FLOAT if is_decoding else Use.INTEGER
         else:
             use = Use.INTEGER if isinstance(operator, Curve | Average) else Use.FLOAT
         if use is Use.STREAM:
@@ -159,11 +161,10 @@ class Uses:
             self.family[name].is_centred |= isinstance(operator, Matmul)
 
     def _find_caches(self) -> None:
-        """A decoder's caches include those that it only reads, or only writes. Attention multiplies by them."""
+        """A decoder also has caches that it only reads, or only writes. Its first output is its result."""
         graph = self._graph
-        caches = {self.family[name] for name in graph.caches}
-        if graph.state or graph.decoder or graph.excerpt:
+        if graph.caches or graph.decoder or graph.excerpt:
             attended = {self.family[node.inputs[1]] for node in graph.nodes if isinstance(node.operator, Matmul)}
-            caches |= attended & {self.family[name] for name in (*graph.inputs, *graph.outputs)}
-        for family in caches:
-            family.is_cache = family.is_centred = graph.tensors[family.members[0]].dtype is DType.FLOAT32
+            read = [name for name in graph.inputs if self.family[name] in attended]
+            for name in (*graph.caches, *read, *graph.outputs[1:]):
+                self.family[name].is_cache = True
