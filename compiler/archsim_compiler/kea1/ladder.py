@@ -33,7 +33,7 @@ _WORTH_REHEARSING, _WORTH_RETRYING = 40_000, 5_000
 """In instructions. Below the first, a failure is found soon enough anyway. Below the second, any rung is cheap."""
 _SLOW, _SHREDDED = 2_000_000, 20
 """A machine is too small if its memories alone make a model this many instructions, and this many times longer."""
-_AMPLE_BYTES = {"spm_a": 2**24, "spm_w": 2**24, "acc": 2**22}
+_AMPLE_BYTES = {"spm_a": 2**21, "spm_w": 2**21, "acc": 2**20}
 
 
 class Candidate(NamedTuple):
@@ -127,8 +127,9 @@ def _excess(ladders: list[Ladder], copies: int) -> str:
     instructions = sum(ladder.instructions for ladder in ladders)
 
     def with_ample(memories: Iterable[str]) -> int:
-        sizes = {memory: {"size": _AMPLE_BYTES[memory]} for memory in memories}
-        machine = Kea1.model_validate(ladders[0].fusion.machine.model_dump() | sizes)
+        own = ladders[0].fusion.machine.model_dump()
+        sizes = {memory: {"size": max(own[memory]["size"], _AMPLE_BYTES[memory])} for memory in memories}
+        machine = Kea1.model_validate(own | sizes)
         roomy = [replace(ladder.fusion, machine=machine) for ladder in ladders]
         return sum(_estimated_instructions(fusion, tile(fusion, RUNGS[0])) for fusion in roomy)
 

@@ -59,23 +59,20 @@ def _identity(settings: Settings, tilings: Tilings) -> object:
 
 
 def _retilings(fusion: Fusion, best: Trial, random: Random) -> Iterator[tuple[Settings, Tilings]]:
+    start = best.candidate.settings
     while True:
         changes = {name: random.choice(_SETTINGS[name]) for name in random.sample(sorted(_SETTINGS), 2)}
-        if (
-            not best.candidate.settings.dwu_share and random.random() < 0.5
-        ):  # the one setting that can beat the MXU's floor
+        if not start.dwu_share and random.random() < 0.5:  # the one setting that can beat the MXU's floor
             changes = {"dwu_share": random.choice(_SETTINGS["dwu_share"][1:])}
-        settings = best.candidate.settings._replace(**changes)
+        settings = start._replace(**changes)
         yield settings, tile(fusion, settings)
 
 
 def _shares_for_dwu(fusion: Fusion, best: Trial, random: Random) -> Iterator[tuple[Settings, Tilings]]:
     able = [index for index, chain in enumerate(fusion.chains) if fusion.suits_diagonals(chain[0])]
+    settings, tilings, _ = best.candidate
     while able:
-        yield (
-            best.candidate.settings,
-            shared_with_dwu(fusion, best.candidate.tilings, random.choice(able), random.uniform(0.05, 0.35)),
-        )
+        yield settings, shared_with_dwu(fusion, tilings, random.choice(able), random.uniform(0.05, 0.35))
     yield from _local_changes(fusion, best, random)
 
 
@@ -100,10 +97,10 @@ def _change(fusion: Fusion, best: Candidate, index: int, random: Random) -> tupl
         case "bands":
             return either, {"bands": random.choice([round(tiling.bands * factor), tiling.bands + 1, tiling.bands - 1])}
         case "width":
-            known = estimates.widths(
-                fusion, fusion.chains[index], tiling.mxu_tile, best.settings.load_bytes(fusion.machine)
-            )
-            return alone, {"width": random.choice(sorted(known, key=lambda width: abs(width - tiling.width))[:4])}
+            load_bytes = best.settings.load_bytes(fusion.machine)
+            known = estimates.widths(fusion, fusion.chains[index], tiling.mxu_tile, load_bytes)
+            nearest = sorted(known, key=lambda width: abs(width - tiling.width))[:4]
+            return alone, {"width": random.choice(nearest)}
         case "mxu_tile" | "dwu_tile" as name:
             return either, {name: max(min(int(getattr(tiling, name) * factor), fusion.machine.acc_words // 2), 1)}
         case "carry":

@@ -55,7 +55,8 @@ def sample(mapped: MappedSegment, output: str) -> list[Task]:
     """A few of one kernel's tasks, where they are likely to be largest: the first tile of some corners of its loops."""
     tasks, mapping = TaskList(mapped.machine), mapped.mappings[output]
     site = _Tensors(mapped, tasks).site(mapping)
-    for rows, cols, chunk in product(_corners(mapping.bands), _corners(mapping.columns), mapping.chunks[:1]):
+    chunk = mapping.chunks[0]
+    for rows, cols in product(_corners(mapping.bands), _corners(mapping.columns)):
         lowered = _LOWERINGS[chunk.method](site, Box(0, rows, cols, chunk.channels), chunk)
         for jobs in islice(lowered, None if chunk.method is Method.VECTOR else 1):  # its one tile takes many tasks
             tasks.add(jobs)
@@ -100,7 +101,8 @@ class _Tensors:
 
     def _blocks(self, name: str) -> Blocks:
         layout = self._mapped.mappings[name].output
-        return self._tasks.once(("blocks", name), lambda: (Frames if layout.framing else Blocks)(self._tasks, layout))
+        kind = Frames if layout.framing else Blocks
+        return self._tasks.once(("blocks", name), lambda: kind(self._tasks, layout))
 
     def _new_homes(self, name: str) -> list[Home]:
         """One for each input or output of the segment that it is. Else one if a kernel fetches it."""
