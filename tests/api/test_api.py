@@ -11,6 +11,7 @@ from archsim.api.tensors import Preprocessing, read_inputs
 from archsim.isa.program import Endpoint
 from archsim.workloads import operators
 from archsim.workloads.kgraph import kgraph_files
+from archsim.workloads.operators.layout import Transpose
 from models import quantised
 from random_graphs import RandomGraph
 from reference import ROOT
@@ -104,7 +105,7 @@ def test_a_saved_plan_runs_as_it_did(suffix, overrides, tmp_path):
 
 def test_a_saved_plan_keeps_its_host_steps(tmp_path):
     maker = RandomGraph(np.random.default_rng(3))
-    graph = maker.builder.finish([maker.conv(maker.node("transpose", [maker.conv("input")], perms=[0, 2, 1, 3]))])
+    graph = maker.builder.finish([maker.conv(maker.node(Transpose((0, 2, 1, 3)), maker.conv("input")))])
     write_files(kgraph_files(graph, tmp_path / "model.kgraph.json"))
     inputs = {"input": np.random.default_rng(0).integers(-128, 128, graph.tensors["input"].shape, np.int8)}
 
