@@ -159,7 +159,8 @@ class _Resizer:
             check_batch(was, {name: builder.shape(name) for name in was}, self._old_batch, self._new_batch)
         except UnsupportedError as error:
             raise InputError(f"{builder.origin}: {place} {error}. Export the model at that size.") from None
-        return builder.finish(graph.outputs, [*graph.notes, *rule_notes(self._rules)], quantised=graph.quantised)
+        notes = [*graph.notes, *rule_notes(self._rules)]
+        return builder.finish(graph.outputs, notes, quantised=graph.quantised, keeps_types=graph.keeps_types)
 
     def _add(self, node: Node) -> None:
         was, now = self._graph.tensors[node.inputs[0]].shape, self._builder.shape(node.inputs[0])

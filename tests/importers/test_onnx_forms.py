@@ -154,3 +154,14 @@ def test_external_data_outside_the_models_folder_is_refused(split_model, tmp_pat
 
     with pytest.raises(InputError, match="within the model's folder"):
         archsim.run("kea1", tmp_path / "inner" / "m.onnx")
+
+
+def test_a_quantised_model_with_seven_axes_opens_again(kea1, tmp_path):
+    model = model_of(FORMS["seven axes"], X.shape)
+    onnx.save(model, tmp_path / "m.onnx")
+    np.save(tmp_path / "x.npy", X)
+
+    archsim.quantize(tmp_path / "m.onnx", tmp_path / "m.kgraph.json", params={"calibration": tmp_path / "x.npy"})
+
+    (ours,) = archsim.run(kea1, tmp_path / "m.kgraph.json", inputs=X).outputs.values()
+    np.testing.assert_allclose(ours, on_onnxruntime(model, X), atol=0.3, strict=True)

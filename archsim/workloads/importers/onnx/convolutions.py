@@ -66,15 +66,10 @@ def _as_product(compose: Composer, x: Value, weights: Value, window: Sequence[Sl
     batch, channels = x.shape[:2]
     outputs, terms = weights.shape[0], prod(weights.shape[1:])
     x = compose.pad(x, {2 + axis: (each.before, each.after) for axis, each in enumerate(window)}, real(0))
-    # The number of the padded pixel that each tap sees at each position, built up an axis at a time.
-    pixels = np.zeros((1, 1), np.int64)
-    for slide, size in zip(window, x.shape[2:], strict=True):
-        cells = slide.cells() + slide.before
-        pixels = (size * pixels[:, None, :, None] + cells[None, :, None, :]).reshape(len(pixels) * len(cells), -1)
+    pixels = _pixels_seen(window, x.shape[2:])
     positions, taps = pixels.shape
-    seen = compose.gather(
-        compose.reshape(x, [batch, groups, channels // groups, prod(x.shape[2:])]), 3, Constant(pixels)
-    )
+    flat = compose.reshape(x, [batch, groups, channels // groups, prod(x.shape[2:])])
+    seen = compose.gather(flat, 3, Constant(pixels))
     rows = compose.transpose(seen, [1, 0, 3, 2, 4])  # groups, batch, positions, channels, taps
     rows = compose.reshape(rows, [groups, batch * positions, channels // groups * taps])
     if groups == 1:
@@ -86,10 +81,19 @@ def _as_product(compose: Composer, x: Value, weights: Value, window: Sequence[Sl
     return compose.reshape(compose.transpose(sums, [1, 0, 3, 2]), [batch, outputs, *sizes])
 
 
+def _pixels_seen(window: Sequence[Slide], padded_sizes: Sequence[int]) -> np.ndarray:
+    """The number of the pixel of the padded image that each tap sees at each position, as [positions, taps]."""
+    numbers = np.arange(prod(padded_sizes)).reshape(padded_sizes)
+    for axis, slide in enumerate(window):  # each axis becomes two: positions, then taps
+        numbers = numbers.take(slide.cells() + slide.before, 2 * axis)
+    positions_first = numbers.transpose(*range(0, numbers.ndim, 2), *range(1, numbers.ndim, 2))
+    return positions_first.reshape(-1, prod(slide.taps for slide in window))
+
+
 def conv_transpose(call: Call) -> Value:
     """With a stride of s, every s-th output meets the same taps. Each such phase is a plain convolution."""
     x, weights, bias, compose = call.real(0), call.constant(1, FLOATS), call.optional(2, FLOATS), call.compose
-    groups, kernel, (batch, _, *sizes) = call.attribute("group", 1), _kernel(call, weights), x.shape
+    groups, kernel, sizes = call.attribute("group", 1), _kernel(call, weights), x.shape[2:]
     rank = len(sizes)
     strides = call.attribute("strides", [1] * rank)
     call.choice("dilations", [1] * rank)
@@ -99,19 +103,23 @@ def conv_transpose(call: Call) -> Value:
     window = [
         Slide(size, taps, before=taps - 1, after=taps - 1) for size, taps in zip(sizes, filters.shape[2:], strict=True)
     ]
-    phases = _convolved(compose, x, Constant(filters), None, window, groups)
-    outputs, steps = weights.shape[1] * groups, phases.shape[2:]
-    interleaved = [axis for at in range(rank) for axis in (2 + rank + at, 2 + at)]  # each step, then its phase
-    made = compose.transpose(compose.reshape(phases, [batch, outputs, *strides, *steps]), [0, 1, *interleaved])
-    made = compose.reshape(
-        made, [batch, outputs, *(count * stride for count, stride in zip(steps, strides, strict=True))]
-    )
+    made = _interleaved(compose, _convolved(compose, x, Constant(filters), None, window, groups), strides)
 
     missing = {2 + at: (0, max(cut.stop - made.shape[2 + at], 0)) for at, cut in enumerate(cuts)}
     made = compose.pad(made, missing, real(0))
     if [cut.stop - cut.start for cut in cuts] != list(made.shape[2:]):
         made = compose.slice(made, dict(enumerate(cuts, start=2)))
     return compose.apply(Add(), made, compose.reshape(bias, bias.shape + (1,) * rank)) if bias else made
+
+
+def _interleaved(compose: Composer, phases: Value, strides: Sequence[int]) -> Value:
+    """Moves the phases out of the channels. Along each axis, a step's phases come to lie side by side."""
+    batch, channels, *steps = phases.shape
+    outputs, rank = channels // prod(strides), len(strides)
+    split = compose.reshape(phases, [batch, outputs, *strides, *steps])
+    step_then_phase = [axis for at in range(2, 2 + rank) for axis in (rank + at, at)]
+    sizes = [count * stride for count, stride in zip(steps, strides, strict=True)]
+    return compose.reshape(compose.transpose(split, [0, 1, *step_then_phase]), [batch, outputs, *sizes])
 
 
 def _phase_filters(weights: np.ndarray, groups: int, strides: Sequence[int]) -> np.ndarray:
@@ -121,8 +129,8 @@ def _phase_filters(weights: np.ndarray, groups: int, strides: Sequence[int]) -> 
     filters = np.zeros((groups, group_outputs, *strides, inputs // groups, *taps), np.float32)
     by_group = weights.reshape(groups, -1, group_outputs, *kernel).swapaxes(1, 2)
     for cell in np.ndindex(*kernel):
-        step, phase = (each.tolist() for each in np.divmod(cell, strides))
-        mirrored = [count - 1 - at for count, at in zip(taps, step, strict=True)]
+        phase = [at % stride for at, stride in zip(cell, strides, strict=True)]
+        mirrored = [count - 1 - at // stride for at, stride, count in zip(cell, strides, taps, strict=True)]
         filters[:, :, *phase, :, *mirrored] = by_group[..., *cell]
     return filters.reshape(-1, inputs // groups, *taps)
 

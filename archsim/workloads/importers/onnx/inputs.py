@@ -63,7 +63,10 @@ def _shape(entry: onnx.ValueInfoProto, sizes: Mapping[str, int], path: Path) -> 
         if dimension.dim_value > 0 or bound:
             shape.append(bound[0] if bound else dimension.dim_value)
         elif dimension.HasField("dim_value") and dimension.dim_value == 0:
-            raise UnsupportedError(f"is an empty tensor, with a size of 0 on axis {axis}, which is not supported")
+            remedy = f". If that 0 stands for any size, bind it with --param {keys[0]}=SIZE" if keys else ""
+            raise UnsupportedError(
+                f"is an empty tensor, with a size of 0 on axis {axis}, which is not supported{remedy}"
+            )
         elif axis == 0:
             shape.append(1)
         else:

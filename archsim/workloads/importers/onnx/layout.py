@@ -140,21 +140,17 @@ def depth_to_space(call: Call) -> Value:
     batch, depth, height, width = x.shape
     channels = depth // block**2
     if call.choice("mode", "DCR", ["CRD"]) == "DCR":
-        blocks = compose.transpose(
-            compose.reshape(x, [batch, block, block, channels, height, width]), [0, 3, 4, 1, 5, 2]
-        )
+        depth_axes, order = [block, block, channels], [0, 3, 4, 1, 5, 2]
     else:
-        blocks = compose.transpose(
-            compose.reshape(x, [batch, channels, block, block, height, width]), [0, 1, 4, 2, 5, 3]
-        )
-    return compose.reshape(blocks, [batch, channels, height * block, width * block])
+        depth_axes, order = [channels, block, block], [0, 1, 4, 2, 5, 3]
+    blocks = compose.reshape(x, [batch, *depth_axes, height, width])
+    return compose.reshape(compose.transpose(blocks, order), [batch, channels, height * block, width * block])
 
 
 def space_to_depth(call: Call) -> Value:
     x, block, compose = call.input(), call.attribute("blocksize", 0), call.compose
     batch, channels, height, width = x.shape
-    blocks = compose.reshape(x, [batch, channels, height // block, block, width // block, block])
+    rows, columns = height // block, width // block
+    blocks = compose.reshape(x, [batch, channels, rows, block, columns, block])
     order = [0, 3, 5, 1, 2, 4] if call.choice("mode", "DCR", ["CRD"]) == "DCR" else [0, 1, 3, 5, 2, 4]
-    return compose.reshape(
-        compose.transpose(blocks, order), [batch, channels * block**2, height // block, width // block]
-    )
+    return compose.reshape(compose.transpose(blocks, order), [batch, channels * block**2, rows, columns])

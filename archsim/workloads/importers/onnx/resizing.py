@@ -56,7 +56,7 @@ def resize(call: Call) -> Value:
     call.optional(1)
     stretches = _stretches(call, x, scales_slot=1 if is_old else 2)
     changed = {axis: each for axis, each in enumerate(stretches) if each.scale != 1}
-    if grid == "align_corners" and not all(each.is_whole for each in stretches):
+    if grid == "align_corners" and mode != "nearest" and not all(each.is_whole for each in stretches):
         raise UnsupportedError("has align_corners with scales that give a fractional size, where runtimes disagree")
 
     if mode == "linear" and _is_bilinear(stretches, grid):

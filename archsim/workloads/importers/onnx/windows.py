@@ -54,8 +54,6 @@ def slides(call: Call, sizes: Sequence[int], kernel: Sequence[int]) -> list[Slid
     found = [Slide(*each) for each in zip(sizes, kernel, strides, dilations, befores, afters, strict=True)]
     if call.attribute("ceil_mode", 0):
         found = [_rounded_up(each) for each in found]
-        if mode == "VALID" and any(each.overhang for each in found):
-            raise UnsupportedError("has ceil_mode with auto_pad=VALID, where runtimes disagree on the result's size")
     if any(each.slack < 0 for each in found):
         raise UnsupportedError(f"has a kernel_shape of {list(kernel)}, which reaches beyond its padded input")
     return found

@@ -133,7 +133,7 @@ def _converted(conversion: Conversion, shapes: dict[int, Shape]) -> Graph:
     notes = resize.rule_notes(conversion.rules)
     if file.subgraphs > 1:
         notes.append(f"only the first of the file's {file.subgraphs} subgraphs runs")
-    graph = builder.finish(builder.publish(outputs), notes)
+    graph = builder.finish(builder.publish(outputs), notes, keeps_types=True)
     results = [file.tensors[each.outputs[0]] for each in file.operators if each.kind in _PRODUCTS]
     return replace(graph, quantised=all(result.dtype != DType.FLOAT32 for result in results))
 
