@@ -43,6 +43,10 @@ class Executor(Generic[MachineT, ProgramT]):
     execute: Callable[[ProgramT, MachineT, Timeline, Mapping[str, np.ndarray]], dict[str, np.ndarray]]
     relative_tolerance: float | None = None
     """How far an output may be from the reference. None means bit for bit."""
+    execute_rounding_once: (
+        Callable[[ProgramT, MachineT, Timeline, Mapping[str, np.ndarray]], dict[str, np.ndarray]] | None
+    ) = None
+    """As `execute`, but each sum of floats is rounded only when it is whole, as in the reference."""
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from archsim._ledger import inputs_so_far
 from archsim.api import plan_files, tensors
 from archsim.api.images import Preprocessing
 from archsim.api.tensors import Inputs
-from archsim.api.verification import compare
+from archsim.api.verification import compare, compare_floats, sums_narrow_floats
 from archsim.config.machine import Machine
 from archsim.errors import InputError
 from archsim.isa.program import Program
@@ -75,8 +75,7 @@ class Plan(Product):
         if checked.status != "ok":
             return checked
         computed = self._execute(staged)
-        tolerance = self._executor.relative_tolerance
-        mismatches, error = compare(graph, staged, computed, tolerance) if verify and graph else ((), None)
+        mismatches, error = self._compare(graph, staged, computed) if verify and graph else ((), None)
         outputs = {end.name: computed[end.name] for end in self._plan.outputs}
         classes = _top_classes(outputs) if inputs is not None else None
         verified = not mismatches if verify else None
@@ -147,25 +146,37 @@ class Plan(Product):
         ]
         return tuple(race for races, _ in found for race in races), tuple(text for _, texts in found for text in texts)
 
-    def _execute(self, inputs: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    def _compare(
+        self, graph: Graph, inputs: dict[str, np.ndarray], computed: dict[str, np.ndarray]
+    ) -> tuple[tuple[str, ...], float | None]:
+        if self._executor.execute_rounding_once and sums_narrow_floats(graph):
+            return compare_floats(graph, inputs, computed, lambda: self._execute(inputs, rounds_once=True))
+        return compare(graph, inputs, computed, self._executor.relative_tolerance)
+
+    def _execute(self, inputs: dict[str, np.ndarray], rounds_once: bool = False) -> dict[str, np.ndarray]:
         if (copies := self._plan.copies) == 1:
-            return self._execute_on_one_core(inputs)
+            return self._execute_on_one_core(inputs, rounds_once)
         parts = {
             name: np.split(np.resize(value, (-(-len(value) // copies) * copies, *value.shape[1:])), copies)
             for name, value in inputs.items()
         }
-        done = [self._execute_on_one_core({name: each[at] for name, each in parts.items()}) for at in range(copies)]
+        done = [
+            self._execute_on_one_core({name: each[at] for name, each in parts.items()}, rounds_once)
+            for at in range(copies)
+        ]
         return {
             end.name: np.concatenate([each[end.name] for each in done])[: end.shape[0]] for end in self._plan.outputs
         }
 
-    def _execute_on_one_core(self, inputs: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    def _execute_on_one_core(self, inputs: dict[str, np.ndarray], rounds_once: bool) -> dict[str, np.ndarray]:
         machine, values = self._plan.machine, dict(inputs)
+        execute = self._executor.execute_rounding_once if rounds_once else self._executor.execute
+        assert execute
         for step, timeline in zip(self._plan.steps, self._step_timelines, strict=True):
             if isinstance(step, HostStep):
                 values |= operators.evaluate(step.graph, values)
             else:
-                values |= self._executor.execute(step, machine, timeline, values)
+                values |= execute(step, machine, timeline, values)
         return values
 
 

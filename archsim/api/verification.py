@@ -1,13 +1,19 @@
 """Compares what a machine computed with the model's reference."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import numpy as np
 
 from archsim.workloads import operators
+from archsim.workloads.dtypes import DType
 from archsim.workloads.graph import Graph
+from archsim.workloads.operators.products import Matmul, Weighted
+from archsim.workloads.operators.reductions import PixelSum
 
 Values = Mapping[str, np.ndarray]
+
+FLOAT_TOLERANCE = 1e-5
+"""The relative L2 error of an output whose products are BF16 or FP8. It allows for float32 sums in any order."""
 
 
 def compare(
@@ -29,6 +35,35 @@ def compare(
     return (mismatch,) if error > tolerance else (), error
 
 
+def sums_narrow_floats(graph: Graph) -> bool:
+    sums = (node for node in graph.nodes if isinstance(node.operator, Weighted | Matmul | PixelSum))
+    return any(graph.operands(node)[0].dtype in (DType.BFLOAT16, DType.FLOAT8) for node in sums)
+
+
+def compare_floats(
+    graph: Graph, inputs: Values, computed: Values, run_rounding_once: Callable[[], Values]
+) -> tuple[tuple[str, ...], float]:
+    """The mismatches, and the largest relative L2 error of `computed`.
+
+    The last bit of a sum can flip a rounding to BF16 or FP8, which a deep model amplifies as it would a real fault.
+    A second run, with sums that do not depend on their order, tells the two apart.
+    """
+    expected = operators.evaluate(graph, inputs)
+
+    def worst(values: Values) -> tuple[float, str]:
+        return max((_relative_error(values[name], value), name) for name, value in expected.items())
+
+    error, name = worst(computed)
+    fault, name = worst(run_rounding_once()) if error > FLOAT_TOLERANCE else (error, name)
+    mismatch = f"{name} is {fault:.3%} from the reference, and {FLOAT_TOLERANCE:.3%} is allowed."
+    return (mismatch,) if fault > FLOAT_TOLERANCE else (), error
+
+
+def _relative_error(computed: np.ndarray, expected: np.ndarray) -> float:
+    size = np.linalg.norm(np.nan_to_num(expected.astype(np.float64), posinf=0, neginf=0))
+    return float(np.nan_to_num(np.linalg.norm(_gaps(computed, expected)) / (size or 1), nan=1, posinf=1))
+
+
 def _gaps(computed: np.ndarray, expected: np.ndarray) -> np.ndarray:
     """An infinity or a NaN, which a model may rightly give, is no distance from its like."""
     differ = (computed != expected) & ~(np.isnan(computed) & np.isnan(expected))
@@ -43,8 +78,7 @@ def _errors(graph: Graph, inputs: Values, computed: Values) -> dict[str, float]:
         operands = [make() if make else live[name] for name, make in zip(node.inputs, makers, strict=True)]
         live[node.output] = expected = node.operator.reference(operands)
         if node.output in computed:
-            gap = np.linalg.norm(computed[node.output].astype(np.float64) - expected)
-            errors[node.output] = float(np.nan_to_num(gap / (np.linalg.norm(expected) or 1), nan=1))
+            errors[node.output] = _relative_error(computed[node.output], expected)
             if node.output not in graph.outputs:
                 live[node.output] = computed[node.output]
     return errors

@@ -86,7 +86,7 @@ class DramTensor(_Entry):
         if len(self.name.encode()) > MOST_NAME_BYTES:
             raise ValueError(f"the name {self.name} is longer than {MOST_NAME_BYTES} characters. Shorten it")
         endpoint = self.endpoint
-        if prod(endpoint.shape) * np.dtype(endpoint.dtype).itemsize > self.size_bytes:
+        if prod(endpoint.shape) * _element_bytes(endpoint.dtype) > self.size_bytes:
             raise ValueError(f"the shape of {self.name} needs more than its {self.size_bytes} bytes")
         return self
 
@@ -94,9 +94,14 @@ class DramTensor(_Entry):
     def endpoint(self) -> Endpoint:
         """int4 tensors cross the boundary as their packed bytes."""
         dtype = {"fp32": "float32", "int4": "uint8"}.get(self.dtype, self.dtype)
-        flat = (self.size_bytes // np.dtype(dtype).itemsize,)
+        flat = (self.size_bytes // _element_bytes(dtype),)
         shape = self.shape if self.shape and self.dtype != "int4" else flat
         return Endpoint(self.name, shape, dtype, self.scale, self.zero_point)
+
+
+def _element_bytes(dtype: str) -> int:
+    """NumPy knows the narrow floats only once ml_dtypes is loaded."""
+    return {"bfloat16": 2, "float8_e4m3fn": 1}.get(dtype) or np.dtype(dtype).itemsize
 
 
 class SpmEntry(_Entry):

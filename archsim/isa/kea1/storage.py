@@ -32,7 +32,7 @@ class Touch(NamedTuple, Generic[Ints]):
 class Storage:
     """Memories start as zeros, which is how an unwritten one reads."""
 
-    def __init__(self, machine: Kea1, dram_bytes: int) -> None:
+    def __init__(self, machine: Kea1, dram_bytes: int, rounds_once: bool = False) -> None:
         self.machine = machine
         self.memories: dict[int, np.ndarray] = {
             Space.SPM_A: np.zeros(machine.spm_a.size, np.int8),
@@ -42,6 +42,8 @@ class Storage:
         }
         # float32 goes through BLAS, and holds any sum of up to 1,024 int8 products exactly.
         self.weight_banks = np.zeros((machine.mxu.banks, machine.mxu.rows, machine.mxu.cols), np.float32)
+        self.unrounded_sums = np.zeros(machine.acc_words, np.float64) if rounds_once else None
+        """For verification alone: ACC's float sums in full, so that they do not depend on the order of the tiles."""
 
     def run(self, touch: Touch[int]) -> np.ndarray:
         """A view of a touch that is a single run."""

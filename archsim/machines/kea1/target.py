@@ -40,7 +40,7 @@ class Kea1Target(Target[Kea1, Kea1Program, "Params"]):
     def executor(self) -> Executor[Kea1, Kea1Program]:
         from archsim.machines.kea1 import values
 
-        return Executor(values.inspect, values.execute)
+        return Executor(values.inspect, values.execute, execute_rounding_once=partial(values.execute, rounds_once=True))
 
     @property
     def formats(self) -> Formats[Kea1, Kea1Program]:

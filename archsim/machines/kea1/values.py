@@ -37,12 +37,13 @@ def inspect(program: Kea1Program, machine: Kea1, timeline: Timeline) -> tuple[li
 
 
 def execute(
-    program: Kea1Program, machine: Kea1, timeline: Timeline, values: Mapping[str, np.ndarray]
+    program: Kea1Program, machine: Kea1, timeline: Timeline, values: Mapping[str, np.ndarray], rounds_once: bool = False
 ) -> dict[str, np.ndarray]:
     """Stage the program's tensors that `values` names, run, and return its outputs and scratch tensors."""
     touched, layout = footprints(program.code, machine), program.map.dram
     # A transfer may run past the end of the map.
-    storage = Storage(machine, int(touched.high[touched.space == Space.DRAM].max(initial=layout.total_bytes)))
+    dram_bytes = int(touched.high[touched.space == Space.DRAM].max(initial=layout.total_bytes))
+    storage = Storage(machine, dram_bytes, rounds_once)
     dram = storage.memories[Space.DRAM]
     dram[layout.const_offset : layout.const_offset + layout.const_bytes] = np.frombuffer(program.constants, np.int8)
     for tensor in program.map.tensors:

@@ -13,7 +13,6 @@ from archsim.isa.kea1.op import Columns, Fault, GeneralOp, Unit
 from archsim.isa.kea1.storage import Storage, Touch
 from archsim.units.general import operands as fields
 from archsim.units.general.operands import TYPES, elements, nbytes
-from archsim.workloads.dtypes import DType
 
 
 def _taps_a_channel(operands: Operands[Ints]) -> Ints:
@@ -75,21 +74,18 @@ class _Depthwise(GeneralOp):
         stored = elements(
             storage, Space.SPM_A, pixels.base, dtype, pixels.outer, pixels.inner, (channels, dtype.nbytes(1))
         )
-        image = fields.widened(stored, operands["a_zp"])
+        image = fields.widened(storage, stored, operands["a_zp"])
         reach = [(operands[f"k{axis}"] - 1) * operands[f"dilation_{axis}"] + 1 for axis in "hw"]
         every_window = np.lib.stride_tricks.sliding_window_view(image, reach, axis=(0, 1))
         windows = every_window[:: operands["stride_h"], :: operands["stride_w"]]
         windows = windows[..., :: operands["dilation_h"], :: operands["dilation_w"]]
         with np.errstate(all="ignore"):  # the hardware overflows in silence too
             if operands["weighted"]:
-                weights = fields.widened(storage.run(taps).view(dtype.numpy), operands["w_zp"])
+                weights = fields.widened(storage, storage.run(taps).view(dtype.numpy), operands["w_zp"])
                 products = np.einsum("yxcij,ijc->yxc", windows, weights.reshape(*windows.shape[3:], channels))
             else:
                 products = windows.sum(axis=(3, 4))
-            tile = elements(
-                storage, Space.ACC, sums.base, DType.FLOAT32 if dtype.is_float else DType.INT32, (sums.run, 1)
-            )
-            fields.add_to_acc(tile, products.ravel(), operands["acc_mode"])
+            fields.add_to_acc(storage, dtype, products, operands["acc_mode"], sums.base, (sums.run, 1))
 
 
 DEPTHWISE = _Depthwise("DEPTHWISE", opcode=0x38)

@@ -120,10 +120,9 @@ class _Gemm(GeneralOp):
         dtype, k, n = TYPES[operands["a_type"]], operands["k"], operands["n"]
         activations = elements(storage, rows.space, rows.base, dtype, rows.outer, rows.inner, (k, dtype.nbytes(1)))
         with np.errstate(all="ignore"):  # the hardware overflows in silence too
-            products = fields.widened(activations, operands["a_zp"]).reshape(-1, k) @ self._weights(operands, storage)
-            sum_type = DType.FLOAT32 if dtype.is_float else DType.INT32
-            tile = elements(storage, Space.ACC, sums.base, sum_type, sums.outer, sums.inner, (n, 1))
-            fields.add_to_acc(tile, products.reshape(tile.shape), operands["acc_mode"])
+            factors = fields.widened(storage, activations, operands["a_zp"]).reshape(-1, k)
+            products = factors @ self._weights(operands, storage)
+            fields.add_to_acc(storage, dtype, products, operands["acc_mode"], sums.base, sums.outer, sums.inner, (n, 1))
 
     def _weights(self, operands: Operands[int], storage: Storage) -> np.ndarray:
         """As [k, n], in the type in which they are multiplied."""
@@ -138,7 +137,9 @@ class _Gemm(GeneralOp):
         if group := operands["group"]:
             by_output = storage.run(scales).view(dtype.numpy).reshape(n, -1).astype(np.float32)
             weights = weights.astype(np.float32) * by_output.T[(operands["group_start"] + np.arange(k)) // group]
-        return fields.widened(weights if weights.dtype == dtype.numpy else dtype.cast(weights), operands["w_zp"])
+        return fields.widened(
+            storage, weights if weights.dtype == dtype.numpy else dtype.cast(weights), operands["w_zp"]
+        )
 
 
 def _groups(operands: Operands[Ints]) -> Ints:

@@ -11,7 +11,7 @@ from archsim.config.kea1 import Kea1
 from archsim.isa.kea1.arithmetic import Ints
 from archsim.isa.kea1.fields import I64, Address, Choice, Number, Operands, Space, Symbols
 from archsim.isa.kea1.op import Columns, Fault
-from archsim.isa.kea1.storage import Dimension, Storage
+from archsim.isa.kea1.storage import Dimension, Storage, strided
 from archsim.units.operands import chosen
 from archsim.workloads.dtypes import DType
 
@@ -129,12 +129,24 @@ def elements(storage: Storage, space: int, base: int, dtype: DType, *dimensions:
     return np.ndarray(shape, dtype.numpy, memory, base * memory.itemsize, strides)
 
 
-def widened(values: np.ndarray, zero_point: int) -> np.ndarray:
+def widened(storage: Storage, values: np.ndarray, zero_point: int) -> np.ndarray:
     """Factors as they are multiplied. float64 goes through BLAS, and holds any int32 sum exactly."""
-    return values.astype(np.float64) - zero_point if values.dtype.kind in "iu" else values.astype(np.float32)
+    if values.dtype.kind in "iu":
+        return values.astype(np.float64) - zero_point
+    return values.astype(np.float32 if storage.unrounded_sums is None else np.float64)
 
 
-def add_to_acc(sums: np.ndarray, products: np.ndarray, accumulates: int) -> None:
-    """`sums` is a view of ACC, as int32 or float32."""
-    new = products.astype(np.int64).astype(np.int32) if sums.dtype.kind == "i" else products
+def add_to_acc(
+    storage: Storage, dtype: DType, products: np.ndarray, accumulates: int, base: int, *dimensions: Dimension[int]
+) -> None:
+    """`dtype` is that of the factors. ACC holds int32 or float32."""
+    sums = elements(storage, Space.ACC, base, DType.FLOAT32 if dtype.is_float else DType.INT32, *dimensions)
+    products = products.reshape(sums.shape)
+    if dtype.is_float and storage.unrounded_sums is not None:
+        unrounded = strided(storage.unrounded_sums, base, *dimensions)
+        if accumulates:  # another instruction may have written ACC since
+            products = products + np.where(unrounded.astype(np.float32) == sums, unrounded, sums)
+        sums[...] = unrounded[...] = products
+        return
+    new = products if dtype.is_float else products.astype(np.int64).astype(np.int32)
     sums[...] = sums + new if accumulates else new

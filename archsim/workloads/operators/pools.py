@@ -37,8 +37,8 @@ def _mean_type(x: Tensor, scaling: Scaling | None) -> DType:
     return scaled_type(scaling)
 
 
-def _mean(total: np.ndarray, count: int, scaling: Scaling | None) -> np.ndarray:
-    return total / count if scaling is None or is_float(total) else scaling.apply(as_sums(total))
+def _mean(x: np.ndarray, total: np.ndarray, count: int, scaling: Scaling | None) -> np.ndarray:
+    return total / count if scaling is None or is_float(x) else scaling.apply(as_sums(total, x))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -97,7 +97,7 @@ class AvgPool2d(Pool):
 
     def reference(self, inputs: Sequence[np.ndarray]) -> np.ndarray:
         x = centred(inputs[0], self.scaling.input_zp if self.scaling else 0)
-        return _mean(self.window_sums(x), prod(self.kernel), self.scaling)
+        return _mean(inputs[0], self.window_sums(x), prod(self.kernel), self.scaling)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -140,7 +140,7 @@ class GlobalAvgPool(Operator):
     def reference(self, inputs: Sequence[np.ndarray]) -> np.ndarray:
         x = centred(inputs[0], self.scaling.input_zp if self.scaling else 0)
         _, height, width, _ = x.shape
-        return _mean(x.sum(axis=(1, 2), keepdims=True), height * width, self.scaling)
+        return _mean(inputs[0], x.sum(axis=(1, 2), keepdims=True), height * width, self.scaling)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -92,7 +92,7 @@ class Conv2d(Convolution):
             tap = np.ascontiguousarray(weights[:, row, column]).reshape(self.groups, -1, group_inputs)
             products = pixels @ tap.swapaxes(1, 2)
             total = total + products.swapaxes(0, 1).reshape(*seen.shape[:3], -1)
-        return as_sums(total)
+        return as_sums(total, inputs[0])
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -113,7 +113,7 @@ class DepthwiseConv2d(Convolution):
         x, weights, total = self._centred(inputs)
         for row, column, seen in self._window(weights.shape[:2]).taps(x):
             total = total + (seen[..., None] * weights[row, column]).reshape(*seen.shape[:3], -1)
-        return as_sums(total)
+        return as_sums(total, inputs[0])
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -132,7 +132,7 @@ class FullyConnected(Weighted):
 
     def reference(self, inputs: Sequence[np.ndarray]) -> np.ndarray:
         x, weights, bias = self._centred(inputs)
-        return as_sums(x @ weights.T + bias)
+        return as_sums(x @ weights.T + bias, inputs[0])
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -153,7 +153,7 @@ class Matmul(Operator):
 
     def reference(self, inputs: Sequence[np.ndarray]) -> np.ndarray:
         a, b = inputs
-        return as_sums(centred(a, self.a_zp) @ centred(b, self.b_zp))
+        return as_sums(centred(a, self.a_zp) @ centred(b, self.b_zp), a)
 
     def macs(self, inputs: Sequence[Tensor], result: Tensor) -> int:
         return result.size * inputs[0].shape[2]

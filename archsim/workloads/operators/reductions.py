@@ -54,4 +54,5 @@ class PixelSum(Operator):
         return TensorType((batch, 1, 1, channels), DType.FLOAT32 if x.dtype.is_float else DType.INT32)
 
     def reference(self, inputs: Sequence[np.ndarray]) -> np.ndarray:
-        return as_sums(centred(inputs[0], self.input_zp).sum(axis=(1, 2), keepdims=True))
+        (x,) = inputs
+        return as_sums(centred(x, self.input_zp).sum(axis=(1, 2), keepdims=True), x)

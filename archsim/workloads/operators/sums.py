@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from archsim.workloads.dtypes import DType
 from archsim.workloads.graph import Shape, Tensor
 from archsim.workloads.operators.checks import NOT_NEGATIVE, POSITIVE, require, whole
 
@@ -50,17 +51,15 @@ def is_float(x: np.ndarray) -> bool:
 def centred(x: np.ndarray, zero_point: int) -> np.ndarray:
     """Integers become float64, which goes through BLAS and holds exactly every sum that fits int32.
 
-    Narrow floats are summed in float32.
+    Narrow floats do too, so that their sums are rounded once, whatever the order of the terms.
     """
-    if x.dtype.kind in "iu":
-        return x.astype(np.float64) - zero_point
-    return x.astype(np.float32, copy=False)
+    return x if is_float(x) else x.astype(np.float64) - zero_point
 
 
-def as_sums(total: np.ndarray) -> np.ndarray:
-    """Sums of centred integers go back to int32."""
-    if is_float(total):
-        return total
+def as_sums(total: np.ndarray, terms: np.ndarray) -> np.ndarray:
+    """Sums of integer terms are int32, and those of any float format are float32."""
+    if terms.dtype.kind not in "iu":
+        return DType.FLOAT32.cast(total)
     if total.min() < -(2**31) or total.max() >= 2**31:
         raise OverflowError("a sum does not fit int32")
     return total.astype(np.int32)
