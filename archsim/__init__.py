@@ -5,7 +5,7 @@ submodule is private.
 """
 
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from archsim.api import compare, compile, estimate, fit, load, quantize, run, what_if
@@ -47,7 +47,7 @@ _HOMES = {
 }
 
 
-def __getattr__(name: str) -> Any:
+def __getattr__(name: str) -> object:
     # Lazily, so that the compiler can import the lower layers without the API importing it back.
     if name == "__version__":
         return import_module(f"{__name__}._registry").version()

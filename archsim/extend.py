@@ -6,8 +6,7 @@ from archsim.kernel.timeline import BUSY, Resource, Timeline, from_rows
 from archsim.memory.fifo_port import FifoPort
 from archsim.memory.port import SharedPort
 from archsim.plan import Compiled, Layer
-from archsim.workloads.graph import Graph
-from archsim.workloads.operators import macs
+from archsim.workloads.graph import Graph, macs
 
 __all__ = [
     "BUSY",

@@ -62,7 +62,7 @@ def _quantity(row: Measurement, machine: Rk3588, run: Callable[[_Jobs], Timeline
 
 
 def _rate(timeline: Timeline, key: str, *engines: str) -> float:
-    return sum(each[key] or 0 for each in timeline.engines if each["engine"] in engines)
+    return sum(float(each[key] or 0) for each in timeline.engines if each["engine"] in engines)
 
 
 def fitted(rows: Sequence[Measurement], machine: Machine, keys: Sequence[str]) -> dict[str, float]:

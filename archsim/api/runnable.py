@@ -24,8 +24,8 @@ from archsim.reports.measured import Measured
 from archsim.reports.result import Outcome, Result
 from archsim.target import Executor
 from archsim.units.host import run_on_host
-from archsim.workloads import operators
 from archsim.workloads.graph import Graph
+from archsim.workloads.interpreter import evaluate
 
 _TOP_CLASSES = 5
 
@@ -44,12 +44,12 @@ class Plan(Product):
     @property
     def inputs(self) -> dict[str, tuple[tuple[int, ...], str]]:
         """The shape and dtype of each input, by name."""
-        return {end.name: (end.shape, end.dtype) for end in self._plan.inputs}
+        return {end.name: (end.shape, str(end.dtype)) for end in self._plan.inputs}
 
     @property
     def outputs(self) -> dict[str, tuple[tuple[int, ...], str]]:
         """The shape and dtype of each output, by name."""
-        return {end.name: (end.shape, end.dtype) for end in self._plan.outputs}
+        return {end.name: (end.shape, str(end.dtype)) for end in self._plan.outputs}
 
     @public
     def run(self, inputs: Inputs | None = None, *, verify: bool = False, values: bool = False) -> Result:
@@ -174,7 +174,7 @@ class Plan(Product):
         assert execute
         for step, timeline in zip(self._plan.steps, self._step_timelines, strict=True):
             if isinstance(step, HostStep):
-                values |= operators.evaluate(step.graph, values)
+                values |= evaluate(step.graph, values)
             else:
                 values |= execute(step, machine, timeline, values)
         return values

@@ -31,9 +31,9 @@ def default_inputs(ends: Sequence[Endpoint], seeded: bool) -> dict[str, np.ndarr
         noise: np.ndarray = generator.integers(-128, 128, end.shape, np.int8) if seeded else np.zeros(end.shape)
         if end.dtype in (DType.FLOAT32, *_NARROW_FLOATS):
             noise = noise / 128
-        elif end.dtype == DType.INT32:
+        elif end.dtype is DType.INT32:
             noise = noise % 2
-        staged[end.name] = noise.astype(_numpy_type(end))
+        staged[end.name] = noise.astype(end.dtype.numpy)
     return staged
 
 
@@ -100,10 +100,6 @@ def output_bytes(value: np.ndarray, path: Path) -> bytes:
     return file.getvalue()
 
 
-def _numpy_type(end: Endpoint) -> np.dtype:
-    return DType.of(end.dtype).numpy if end.dtype in _NARROW_FLOATS else np.dtype(end.dtype)
-
-
 def _as_numpy_numbers(values: np.ndarray) -> np.ndarray:
     return values.astype(np.float32) if values.dtype.name in _NARROW_FLOATS else values
 
@@ -119,9 +115,9 @@ def _read(path: Path, end: Endpoint, preprocessing: Preprocessing) -> np.ndarray
                     f"{path}: this is not a whole .npy file of numbers. Save it with numpy.save."
                 ) from None
         case ".bin":
-            if len(data) != (size := prod(end.shape) * _numpy_type(end).itemsize):
+            if len(data) != (size := prod(end.shape) * end.dtype.numpy.itemsize):
                 raise InputError(f"{path}: has {len(data):,} bytes, but {_wanted(end)} takes {size:,}. Give that.")
-            values = np.frombuffer(data, _numpy_type(end)).reshape(end.shape)
+            values = np.frombuffer(data, end.dtype.numpy).reshape(end.shape)
         case _:
             values = _image(data, path, end, preprocessing)
     return _conform(values, end, str(path))
@@ -141,9 +137,9 @@ def _conform(values: np.ndarray, end: Endpoint, origin: str) -> np.ndarray:
     if values.dtype.kind not in "iuf" or not np.isfinite(values).all():
         raise InputError(f"{origin}: holds values that are not finite numbers. Give values for {_wanted(end)}.")
     if end.dtype in _NARROW_FLOATS:
-        return DType.of(end.dtype).cast(values).reshape(end.shape)
-    if np.dtype(end.dtype).kind != "f":
-        limits = np.iinfo(end.dtype)
+        return end.dtype.cast(values).reshape(end.shape)
+    if not end.dtype.is_float:
+        limits = np.iinfo(end.dtype.numpy)
         if values.dtype.kind == "f":
             if not end.scale:
                 raise InputError(f"{origin}: holds floats, but {_wanted(end)} has no scale. Give integers.")
@@ -154,7 +150,7 @@ def _conform(values: np.ndarray, end: Endpoint, origin: str) -> np.ndarray:
                 f"{origin}: holds {values.min()} to {values.max()}, too wide for {_wanted(end)}. "
                 "Give stored values, or real values as floats."
             )
-    return values.astype(end.dtype).reshape(end.shape)
+    return values.astype(end.dtype.numpy).reshape(end.shape)
 
 
 def _image(data: bytes, path: Path, end: Endpoint, preprocessing: Preprocessing) -> np.ndarray:
@@ -166,7 +162,7 @@ def _image(data: bytes, path: Path, end: Endpoint, preprocessing: Preprocessing)
     else:
         raise InputError(f"{path}: is an image, but {_wanted(end)} is not. Give a .npy or .bin.")
     pixels = preprocessing.cropped(image, height, width, channels)
-    if end.dtype == DType.UINT8 and not preprocessing.names_a_normalisation:  # such models take the pixels as they are
+    if end.dtype is DType.UINT8 and not preprocessing.names_a_normalisation:  # such models take the pixels as they are
         values = pixels.round().clip(0, 255).astype(np.uint8)
     else:
         values = preprocessing.normalised(pixels)

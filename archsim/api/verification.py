@@ -4,9 +4,9 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 
-from archsim.workloads import operators
 from archsim.workloads.dtypes import DType
 from archsim.workloads.graph import Graph
+from archsim.workloads.interpreter import evaluate
 from archsim.workloads.operators.products import Matmul, Weighted
 from archsim.workloads.operators.reductions import PixelSum
 
@@ -21,7 +21,7 @@ def compare(
 ) -> tuple[tuple[str, ...], float | None]:
     """The mismatches, and with a tolerance the largest relative L2 error."""
     if tolerance is None:
-        expected = operators.evaluate(graph, inputs)
+        expected = evaluate(graph, inputs)
         gaps = {name: _gaps(computed[name], value) for name, value in expected.items()}
         mismatches = (
             f"{np.count_nonzero(gap):,} of the {gap.size:,} values of {name} differ from the reference, by up to "
@@ -48,7 +48,7 @@ def compare_floats(
     The last bit of a sum can flip a rounding to BF16 or FP8, which a deep model amplifies as it would a real fault.
     A second run, with sums that do not depend on their order, tells the two apart.
     """
-    expected = operators.evaluate(graph, inputs)
+    expected = evaluate(graph, inputs)
 
     def worst(values: Values) -> tuple[float, str]:
         return max((_relative_error(values[name], value), name) for name, value in expected.items())

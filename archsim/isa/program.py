@@ -1,8 +1,9 @@
 """What the rest of archsim knows about a program of any machine."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Protocol, Self, TypedDict
+
+from archsim.workloads.dtypes import DType
 
 
 @dataclass(frozen=True)
@@ -11,9 +12,24 @@ class Endpoint:
 
     name: str
     shape: tuple[int, ...]
-    dtype: str
+    dtype: DType
     scale: float | None = None
     zero_point: int = 0
+
+
+class Metadata(TypedDict, total=False):
+    """What a compiler notes about a program, to be stored with it."""
+
+    array: tuple[int, int]
+    """The rows and columns of the array that it was compiled for."""
+    cores: int
+    """How many cores run it, each on its own part of the batch."""
+    long_names: dict[str, str]
+    """The model's name for each tensor whose name the program's file has to shorten."""
+    layers: list[object]
+    """The layer table, as it was stored."""
+    layer_runs: list[tuple[int, int]]
+    """In program order: a layer's index, and how many instructions in a row belong to it."""
 
 
 class Program(Protocol):
@@ -27,12 +43,12 @@ class Program(Protocol):
     def outputs(self) -> tuple[Endpoint, ...]: ...
 
     @property
-    def metadata(self) -> Mapping[str, Any]: ...
+    def metadata(self) -> Metadata: ...
 
     def region_names(self) -> list[str]:
         """The layers of a program that has no layer table: the regions that it marks."""
 
-    def annotated(self, **metadata: Any) -> "Program":
+    def annotated(self, **metadata: object) -> "Program":
         """The same program, to be stored with more metadata."""
 
 
@@ -43,11 +59,11 @@ class TimingOnly:
     outputs: tuple[Endpoint, ...] = ()
 
     @property
-    def metadata(self) -> Mapping[str, Any]:
+    def metadata(self) -> Metadata:
         return {}
 
     def region_names(self) -> list[str]:
         return []
 
-    def annotated(self, **metadata: Any) -> Any:
+    def annotated(self, **metadata: object) -> Self:
         return self

@@ -1,7 +1,7 @@
 """What runs on XDNA2: a list of dispatches, in YAML."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Literal
@@ -15,7 +15,7 @@ from archsim.config.validation import validated
 from archsim.config.xdna2 import Array, Xdna2
 from archsim.config.yaml_file import read_yaml
 from archsim.errors import CompileError, InputError
-from archsim.isa.program import TimingOnly
+from archsim.isa.program import Metadata, TimingOnly
 from archsim.isa.xdna2_ops import VALUE_BYTES, Op, l1_bytes, work_of
 
 SUFFIXES = (".yaml", ".yml")
@@ -59,7 +59,7 @@ class DispatchList(TimingOnly):
         return list(dict.fromkeys([*(op.layer for op in self.ops()), *on_host]))
 
     @property
-    def metadata(self) -> Mapping[str, object]:
+    def metadata(self) -> Metadata:
         kinds: dict[str, str] = {}
         for op in self.ops():
             kinds.setdefault(op.layer, op.kind)

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple, Protocol
+from typing import Literal, NamedTuple, Protocol
 
 import numpy as np
 
@@ -94,14 +94,14 @@ class Timeline:
     errors: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
-    engines: tuple[dict[str, Any], ...] = ()
+    engines: tuple[Mapping[str, str | float | None], ...] = ()
     """The rates of each job, where several run side by side."""
     critical: dict[str, np.ndarray] = field(default_factory=dict)
     """The critical path, as spans by cause. Together they cover every tick once."""
     energy: dict[str, dict[int, float]] = field(default_factory=dict)
     """Joules by part, and then by layer."""
     tokens: Tokens | None = None
-    details: dict[str, Any] = field(default_factory=dict)
+    details: Mapping[str, object] = field(default_factory=dict)
     """Figures that only this kind of machine has."""
     headlines: tuple[tuple[str, str], ...] = ()
     """Labelled lines that put those figures on the screen."""
@@ -109,7 +109,7 @@ class Timeline:
     """The assumed parameters that the result rests on, which make it an estimate."""
     views: tuple[tuple[int, Views], ...] = ()
     """Each with the tick at which its program starts."""
-    order: Any = None
+    order: object = None
     """For a single program, what its executor must know of the order of events."""
 
 

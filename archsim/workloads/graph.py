@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from math import prod
-from typing import Any, ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
@@ -13,8 +13,6 @@ from archsim.workloads.dtypes import DType, Quant
 from archsim.workloads.transformer import Transformer
 
 Shape = tuple[int, ...]
-Attrs = Mapping[str, Any]
-Quantisation = Quant
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,12 +91,6 @@ class Node(NamedTuple):
         """The operator's name, to show. To tell operators apart, test the class of `operator`."""
         return self.operator.kind
 
-    @property
-    def attrs(self) -> Attrs:
-        from archsim.workloads.attributes import to_attributes
-
-        return to_attributes(self.operator)
-
 
 class Decoder(NamedTuple):
     """Says that a graph is one step of a Llama-family model. `context` counts the new token too."""
@@ -136,6 +128,7 @@ class Graph:
     notes: tuple[str, ...] = ()
     """What a user should know before trusting the values."""
     quantised: bool = False
+    """Whether it is in its final number formats, so that its float operators are to stay float."""
     decoder: Decoder | None = None
     keeps_types: bool = False
     """Whether float outputs stay float once it is quantised, even if it has no float input."""
@@ -178,10 +171,15 @@ class Graph:
         written = {node.output for node in nodes}
         used = dict.fromkeys(name for node in nodes for name in (*node.inputs, node.output))
         inputs = [name for name in used if name not in written and not self.tensors[name].is_constant]
-        outputs = [
-            node.output
-            for node in nodes
-            if node.output in self.outputs or any(each.output not in written for each in self.readers[node.output])
-        ]
+
+        def is_needed_outside(name: str) -> bool:
+            return name in self.outputs or any(reader.output not in written for reader in self.readers[name])
+
+        outputs = [node.output for node in nodes if is_needed_outside(node.output)]
         tensors = {name: self.tensors[name] for name in used}
         return Graph(self.name, tensors, tuple(nodes), tuple(inputs), tuple(outputs))
+
+
+def macs(graph: Graph, node: Node) -> int:
+    """The multiply-accumulates that the model asks for, without any padding that a machine adds."""
+    return node.operator.macs(graph.operands(node), graph.tensors[node.output])

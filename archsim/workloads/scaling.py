@@ -71,7 +71,3 @@ def apply_scale(values: np.ndarray, multiplier: np.ndarray, shift: np.ndarray, d
     if double_round:
         scaled += np.where(values >= 0, 2**30, -(2**30)) * (shift > 31)
     return (scaled >> shift).astype(np.int32)
-
-
-def saturate(values: np.ndarray, dtype: str) -> np.ndarray:
-    return DType.of(dtype).saturate(values)

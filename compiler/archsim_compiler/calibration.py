@@ -11,7 +11,7 @@ import numpy as np
 
 from archsim.workloads.dtypes import DType, Quant
 from archsim.workloads.graph import Graph, Tensor
-from archsim.workloads.operators import every_value
+from archsim.workloads.interpreter import every_value
 from archsim.workloads.operators.elementwise import Clamp
 from archsim.workloads.operators.layout import Reshape
 

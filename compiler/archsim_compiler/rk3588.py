@@ -11,10 +11,9 @@ from archsim.errors import CompileError
 from archsim.isa.rk3588 import Job, Script, validate
 from archsim.isa.rk3588_jobs import Mix
 from archsim.plan import Compiled, CompileOptions, Layer, Progress
-from archsim.workloads import operators
 from archsim.workloads.builtin.checkpoint import notes_on_work
 from archsim.workloads.dtypes import DType
-from archsim.workloads.graph import Graph, Node
+from archsim.workloads.graph import Graph, Node, macs
 from archsim.workloads.operators.products import Convolution, FullyConnected
 from archsim_compiler.capacity import footprint_as_stored
 
@@ -42,7 +41,7 @@ def compile_graph(
             )
         if isinstance(node.operator, FullyConnected):
             stages.append(_jobs(graph, node, params))
-            layers.append(Layer(node.output, "fully connected", operators.macs(graph, node)))
+            layers.append(Layer(node.output, "fully connected", macs(graph, node)))
     if not stages:
         raise CompileError(
             f"{graph.name}: has no product with weights, which is all that {machine.name} is modelled for."

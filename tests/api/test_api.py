@@ -9,7 +9,8 @@ from archsim import InputError
 from archsim._files import write_files
 from archsim.api.tensors import Preprocessing, read_inputs
 from archsim.isa.program import Endpoint
-from archsim.workloads import operators
+from archsim.workloads.dtypes import DType
+from archsim.workloads.interpreter import evaluate
 from archsim.workloads.kgraph import kgraph_files
 from archsim.workloads.operators.layout import Transpose
 from models import quantised
@@ -29,8 +30,9 @@ def test_compile_once_and_run_on_many_inputs(plan):
     graph = quantised("conv", **CONV)
 
     assert (plan.inputs, plan.outputs) == ({"input": (SHAPE, "int8")}, {"conv": ((1, 8, 8, 5), "int8")})
+    assert type(plan.inputs["input"][1]) is type(plan.outputs["conv"][1]) is str
     for image in np.random.default_rng(0).integers(-128, 128, (3, *SHAPE), np.int8):
-        np.testing.assert_equal(plan.run(image).outputs, operators.evaluate(graph, {"input": image}))
+        np.testing.assert_equal(plan.run(image).outputs, evaluate(graph, {"input": image}))
 
 
 def test_a_timing_run_computes_nothing(plan):
@@ -79,7 +81,7 @@ def test_an_image_is_cropped_normalised_and_quantised(params, real, tmp_path):
     image.save(tmp_path / "photo.PNG")
 
     staged = read_inputs(
-        tmp_path / "photo.PNG", [Endpoint("x", (2, 4, 4, 3), "int8", 0.02, 3)], Preprocessing(**params)
+        tmp_path / "photo.PNG", [Endpoint("x", (2, 4, 4, 3), DType.INT8, 0.02, 3)], Preprocessing(**params)
     )
 
     assert np.array_equal(staged["x"], np.broadcast_to(np.round(np.array(real) / 0.02) + 3, (2, 4, 4, 3)))
@@ -113,7 +115,7 @@ def test_a_saved_plan_keeps_its_host_steps(tmp_path):
 
     result = archsim.run("kea1", manifest, inputs=inputs)
     assert len(result.to_dict()["host_ops"]) == 1
-    np.testing.assert_equal(result.outputs, operators.evaluate(graph, inputs))
+    np.testing.assert_equal(result.outputs, evaluate(graph, inputs))
 
 
 def test_an_edited_listing_falls_back_to_its_regions(plan, tmp_path):

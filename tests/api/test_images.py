@@ -10,13 +10,14 @@ from archsim import InputError
 from archsim.api.images import Preprocessing
 from archsim.api.tensors import read_inputs
 from archsim.isa.program import Endpoint
+from archsim.workloads.dtypes import DType
 
 GREY = np.arange(0, 256, 17, dtype=np.uint8).reshape(4, 4)
 SHARE = GREY / 255
 DEEP = GREY.astype(np.uint16) * 257
 
 
-def read(path, shape=(1, 4, 4, 3), dtype="float32", **settings):
+def read(path, shape=(1, 4, 4, 3), dtype=DType.FLOAT32, **settings):
     end = Endpoint("x", shape, dtype)
     return read_inputs(path, [end], Preprocessing(crop=1, **settings))["x"]
 
@@ -69,7 +70,7 @@ SAVES = {
 def test_pixels_are_read_over_their_range(name, tmp_path):
     SAVES[name](tmp_path / name)
 
-    colour, stored = read(tmp_path / name, preprocess="unit"), read(tmp_path / name, (1, 1, 4, 4), "uint8")
+    colour, stored = read(tmp_path / name, preprocess="unit"), read(tmp_path / name, (1, 1, 4, 4), DType.UINT8)
 
     np.testing.assert_allclose(colour[0], np.dstack([SHARE] * 3), atol=1e-3)
     np.testing.assert_equal(stored[0, 0], GREY)

@@ -9,7 +9,7 @@ from archsim.api import models, quantising
 from archsim.errors import InputError
 from archsim.workloads.builder import GraphBuilder
 from archsim.workloads.dtypes import DType
-from archsim.workloads.operators import evaluate
+from archsim.workloads.interpreter import evaluate
 from archsim.workloads.operators.conversions import Cast, FlipSign, Rescale, Unpack
 from archsim.workloads.operators.elementwise import Add, Affine, Clamp, Mul
 from archsim.workloads.operators.functions import Function
@@ -42,11 +42,10 @@ class Case(GraphBuilder):
         self.random, self.values = np.random.default_rng(seed), {}
 
     def draw(self, shape, dtype, limits=None):
-        dtype = DType.of(dtype)
         least, most = limits or ((-8, 8) if dtype.is_float else dtype.limits)
         return self.random.integers(least, most, shape, endpoint=True).astype(dtype.numpy)
 
-    def given(self, shape, dtype="int8", limits=None):
+    def given(self, shape, dtype=DType.INT8, limits=None):
         name = self.input(self.fresh("x"), shape, dtype)
         self.values[name] = self.draw(shape, dtype, limits)
         return name
@@ -87,7 +86,7 @@ def of_kind(graph, kind):
 
 
 @few
-@given(seeds, images, tuples(2, 1, 4), tuples(2, 1, 3), tuples(4, 0, 2), st.sampled_from(["int8", "float32"]))
+@given(seeds, images, tuples(2, 1, 4), tuples(2, 1, 3), tuples(4, 0, 2), st.sampled_from([DType.INT8, DType.FLOAT32]))
 def test_max_pool(seed, shape, kernel, stride, pad, dtype):
     case = Case(seed)
 
@@ -136,7 +135,7 @@ def test_resize(seed, shape, size, grid):
 @given(seeds, images, st.integers(-4, 3), st.integers(0, 30), st.sampled_from([0, 2**15, 2**31 - 1]))
 def test_softmax(seed, shape, axis, frac_bits, largest):
     case = Case(seed)
-    exponentials = case.fixed((256,), "int32", (0, largest))
+    exponentials = case.fixed((256,), DType.INT32, (0, largest))
 
     case.check(case.then(Softmax(axis=axis, frac_bits=frac_bits), case.given(shape), exponentials))
 
@@ -153,19 +152,19 @@ def test_tflite_softmax(seed, width, multiplier, left_shift):
 @given(seeds, st.integers(1, 70), int8s, st.integers(0, 2**20), st.integers(0, 30), st.sampled_from([None, (3, 4)]))
 def test_layer_norm(seed, width, input_zp, eps_term, frac_bits, limits):
     case, norm = Case(seed), LayerNorm(input_zp=input_zp, eps_term=eps_term, frac_bits=frac_bits)
-    gain, bias = case.fixed((width,), "int8"), case.fixed((width,), "int32")
+    gain, bias = case.fixed((width,), DType.INT8), case.fixed((width,), DType.INT32)
 
     case.check(case.then(norm, case.given((2, 9, width), limits=limits), gain, bias))
 
 
-@pytest.mark.parametrize("dtype", ["int8", "uint8"])
+@pytest.mark.parametrize("dtype", [DType.INT8, DType.UINT8])
 def test_flip_sign(dtype):
     case = Case()
 
     case.check(case.then(FlipSign(), case.given((4000,), dtype)))
 
 
-@pytest.mark.parametrize("dtype", ["int32", "float32"])
+@pytest.mark.parametrize("dtype", [DType.INT32, DType.FLOAT32])
 def test_a_sum_of_many_saturates_once(dtype):
     case = Case()
 
@@ -176,9 +175,9 @@ def weights_as(case, form, shape, dtype):
     if form == "unpack":
         terms = np.prod(shape[1:])
         scales = case.fixed((shape[0], -(-terms // 4)), dtype, (1, 2))
-        return case.then(Unpack(4), case.fixed(shape, "int4"), scales)
+        return case.then(Unpack(4), case.fixed(shape, DType.INT4), scales)
     if form == "cast":
-        return case.then(Cast(dtype), case.fixed(shape, "int4"))
+        return case.then(Cast(dtype), case.fixed(shape, DType.INT4))
     return case.given(shape, dtype) if form == "input" else case.fixed(shape, dtype)
 
 
@@ -202,10 +201,12 @@ def test_convolutions(seed, sizes, kernel, window, dtype, form, depthwise, bias_
         conv, shape, inputs = DepthwiseConv2d(**window, **zero_points), (*kernel, groups, outputs), 1
     else:
         conv, shape = Conv2d(groups=groups, **window, **zero_points), (channels, *kernel, inputs)
-    bias = (case.given if bias_is_input else case.fixed)((channels,), "float32" if dtype.is_float else "int32", (-9, 9))
+    bias = (case.given if bias_is_input else case.fixed)(
+        (channels,), DType.FLOAT32 if dtype.is_float else DType.INT32, (-9, 9)
+    )
     sums = case.then(conv, case.given((2, 5, 6, groups * inputs), dtype), weights_as(case, form, shape, dtype), bias)
     if dtype.is_float:
-        scaled = case.then(Affine(), sums, case.fixed((channels,), "float32"), case.fixed((1,), "float32"))
+        scaled = case.then(Affine(), sums, case.fixed((channels,), DType.FLOAT32), case.fixed((1,), DType.FLOAT32))
     else:
         scaled = case.then(Rescale(Scaling.by(np.linspace(0.001, 0.003, channels), 0, 5)), sums)
 
@@ -222,9 +223,9 @@ def test_convolutions(seed, sizes, kernel, window, dtype, form, depthwise, bias_
 
 def test_constants_fold_without_being_built():
     case, built = Case(), []
-    weights = case.constant("w", (3, 2), "float32", lambda: built.append("w") or np.ones((3, 2), np.float32))
+    weights = case.constant("w", (3, 2), DType.FLOAT32, lambda: built.append("w") or np.ones((3, 2), np.float32))
     narrow = case.then(Cast(DType.BFLOAT16), case.then(Transpose((1, 0)), case.then(Mul(), weights, weights)))
-    y = case.then(FullyConnected(), case.given((4, 3), "bfloat16"), narrow, case.zeros("b", 2))
+    y = case.then(FullyConnected(), case.given((4, 3), DType.BFLOAT16), narrow, case.zeros("b", 2))
     case.then(Function("gelu"), y)
 
     graph = expand(case.finish([y], ["a note"]))
@@ -236,7 +237,7 @@ def test_constants_fold_without_being_built():
 def test_tied_weights_stay_packed_for_the_array():
     case = Case()
     table = weights_as(case, "unpack", (6, 8), DType.BFLOAT16)
-    rows = case.then(Gather(0), table, case.given((3,), "int32", (0, 5)))
+    rows = case.then(Gather(0), table, case.given((3,), DType.INT32, (0, 5)))
 
     graph = case.check(case.then(FullyConnected(), rows, table, case.zeros("b", 6)))
 
@@ -246,15 +247,15 @@ def test_tied_weights_stay_packed_for_the_array():
 
 def test_an_output_of_constants_keeps_its_node():
     case = Case()
-    known = case.then(Mul(), case.fixed((3,), "int32", (0, 9)), case.fixed((3,), "int32", (0, 9)))
+    known = case.then(Mul(), case.fixed((3,), DType.INT32, (0, 9)), case.fixed((3,), DType.INT32, (0, 9)))
 
-    case.check(known, case.then(Add(), known, case.given((3,), "int32")))
+    case.check(known, case.then(Add(), known, case.given((3,), DType.INT32)))
 
 
 def test_what_has_no_exact_form_is_left_for_the_host():
     case = Case()
-    x = case.then(Function("gelu"), case.given((1, 4, 4, 2), "float32"))
-    y = case.then(Conv2d(groups=2), x, case.fixed((2, 1, 1, 1), "float32"), case.zeros("b", 2))
+    x = case.then(Function("gelu"), case.given((1, 4, 4, 2), DType.FLOAT32))
+    y = case.then(Conv2d(groups=2), x, case.fixed((2, 1, 1, 1), DType.FLOAT32), case.zeros("b", 2))
 
     assert_expands(case.finish([y]), case.values, left=["function", "conv2d"])
 

@@ -16,7 +16,7 @@ from archsim.api.images import Preprocessing
 from archsim.errors import InputError
 from archsim.plan import endpoints
 from archsim.workloads.dtypes import DType
-from archsim.workloads.operators import evaluate
+from archsim.workloads.interpreter import evaluate
 from archsim.workloads.operators.conversions import Cast, Dequantize, Quantize, Unpack
 from archsim.workloads.operators.elementwise import Add, Clamp, Mul, Sub
 from archsim.workloads.operators.functions import FUNCTIONS, Function

@@ -5,7 +5,7 @@ import numpy as np
 from archsim.workloads.builder import GraphBuilder
 from archsim.workloads.dtypes import DType
 from archsim.workloads.graph import Operator, TensorType
-from archsim.workloads.operators import evaluate
+from archsim.workloads.interpreter import evaluate
 from archsim.workloads.operators.products import FullyConnected
 from archsim_compiler.calibration import observe
 from archsim_compiler.passes import GRAPH_PASSES, fold_affine

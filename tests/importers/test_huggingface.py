@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 import archsim
 from archsim import InputError
 from archsim.api.models import load_model
-from archsim.workloads.operators import evaluate
+from archsim.workloads.interpreter import evaluate
 from huggingface_models import BERT, CONFIGS, FOLDER, LLAMA, MISTRAL, QWEN2, TOKENS, save_model
 
 EXPECTED = dict(np.load(FOLDER / "expected.npz"))

@@ -9,7 +9,7 @@ from PIL import Image
 import archsim
 from archsim.api.models import load_model
 from archsim.api.quantising import samples
-from archsim.workloads.operators import evaluate
+from archsim.workloads.interpreter import evaluate
 from huggingface_models import FOLDER, PREPROCESSORS, VIT, VITS, photo, save_model, vit_images
 
 EXPECTED = dict(np.load(FOLDER / "expected_vit.npz"))

@@ -9,7 +9,7 @@ import archsim
 from archsim import InputError
 from archsim.api.quantising import folded
 from archsim.workloads.importers.onnx import read_onnx
-from archsim.workloads.operators import evaluate
+from archsim.workloads.interpreter import evaluate
 from models import cosine
 from onnx_models import Step, model_of, on_onnxruntime, step, whole
 

@@ -9,7 +9,7 @@ from onnx import numpy_helper
 import archsim
 from archsim import InputError
 from archsim.workloads.importers.onnx import read_onnx
-from archsim.workloads.operators import evaluate
+from archsim.workloads.interpreter import evaluate
 from onnx_models import RandomChain
 
 SEEDS = st.integers(0, 2**32)

@@ -6,7 +6,7 @@ import pytest
 import archsim
 from archsim.api import models, quantising
 from archsim.workloads.dtypes import DType
-from archsim.workloads.operators import every_value
+from archsim.workloads.interpreter import every_value
 from archsim.workloads.operators.conversions import Rescale
 from models import cosine
 from reference import FULL, needs_full_data

@@ -8,7 +8,7 @@ import archsim
 from archsim import InputError
 from archsim.api.models import load_model
 from archsim.config.loader import load_machine
-from archsim.workloads.operators import macs
+from archsim.workloads.graph import macs
 from reference import FULL, needs_full_data
 
 FOLDER = FULL / "scalesim"

@@ -5,7 +5,7 @@ import pytest
 
 from archsim import InputError
 from archsim.api.models import load_model
-from archsim.workloads.operators import evaluate
+from archsim.workloads.interpreter import evaluate
 from tflite_models import integers, model, tensor
 
 RNG = np.random.default_rng(0)

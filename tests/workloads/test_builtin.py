@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 
-from archsim.workloads.operators import evaluate, every_value, macs
+from archsim.workloads.graph import macs
+from archsim.workloads.interpreter import evaluate, every_value
 from archsim.workloads.operators.elementwise import Clamp
 from archsim_compiler.quantiser import quantise
 from models import built, quantised

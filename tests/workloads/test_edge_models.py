@@ -7,7 +7,8 @@ import pytest
 
 import archsim
 from archsim.api import models, quantising
-from archsim.workloads.operators import every_value, macs
+from archsim.workloads.graph import macs
+from archsim.workloads.interpreter import every_value
 from archsim.workloads.operators.products import Weighted
 from archsim_compiler.calibration import seeded_sample
 from models import built

@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 import archsim
 from archsim import InputError
 from archsim._files import write_files
+from archsim.workloads.interpreter import evaluate
 from archsim.workloads.kgraph import kgraph_files, read_kgraph
-from archsim.workloads.operators import evaluate
 from archsim.workloads.resize import resized
 from models import quantised
 from random_graphs import RandomGraph

@@ -5,7 +5,8 @@ import pytest
 
 import archsim
 from archsim.api.models import load_model
-from archsim.workloads.operators import evaluate, every_value, macs
+from archsim.workloads.graph import macs
+from archsim.workloads.interpreter import evaluate, every_value
 from huggingface_models import CONFIGS, FOLDER, TOKENS, save_model
 from models import built
 

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from archsim import InputError
 from archsim.workloads.builder import GraphBuilder
 from archsim.workloads.dtypes import DType
+from archsim.workloads.interpreter import evaluate
 from archsim.workloads.kgraph import read_kgraph
-from archsim.workloads.operators import evaluate
 from archsim.workloads.operators.pools import MaxPool2d
 from archsim.workloads.operators.products import Conv2d, DepthwiseConv2d, FullyConnected
 from archsim.workloads.scaling import apply_scale, split_factor

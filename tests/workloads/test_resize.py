@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 from archsim import InputError
 from archsim._files import write_files
 from archsim.api.models import load_model
+from archsim.workloads.interpreter import evaluate
 from archsim.workloads.kgraph import kgraph_files
-from archsim.workloads.operators import evaluate
 from archsim.workloads.resize import carried_shape
 from tflite_models import integers, model, network, on_tflite_micro, step, tensor
 

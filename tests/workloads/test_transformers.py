@@ -7,7 +7,8 @@ from safetensors.numpy import save_file
 import archsim
 from archsim import InputError
 from archsim.api.models import load_model
-from archsim.workloads.operators import evaluate, macs
+from archsim.workloads.graph import macs
+from archsim.workloads.interpreter import evaluate
 from llama_reference import forward, last_step, random_model
 from models import built
 

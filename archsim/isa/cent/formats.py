@@ -17,6 +17,7 @@ from archsim.isa.cent.records import EOC
 from archsim.isa.cent.skeleton import Skeleton
 from archsim.isa.cent.trace import Trace
 from archsim.isa.program import Endpoint
+from archsim.workloads.dtypes import DType
 
 SUFFIXES = (".cent", ".trace", ".gz")
 BUFFERS = "shared_buffer"
@@ -40,7 +41,7 @@ def bind(program: AnyProgram, machine: Cent) -> AnyProgram:
     if not isinstance(program, SystemProgram):
         return program
     devices = 1 + max(max(stage.devices) for stage in program.stages)
-    ends = (Endpoint(BUFFERS, (devices, machine.device.shared_buffer_slots, machine.device.banks), "float32"),)
+    ends = (Endpoint(BUFFERS, (devices, machine.device.shared_buffer_slots, machine.device.banks), DType.FLOAT32),)
     return replace(program, inputs=ends, outputs=ends)
 
 

@@ -1,6 +1,6 @@
 """Programs: of one device, and of a whole system."""
 
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
@@ -14,7 +14,7 @@ from archsim.isa.cent.instructions import CentInstruction
 from archsim.isa.cent.operands import require_type
 from archsim.isa.cent.routines import Constants
 from archsim.isa.cent.state import Preload, Values
-from archsim.isa.program import Endpoint
+from archsim.isa.program import Endpoint, Metadata
 
 RowReader = Callable[[int, int, int], np.ndarray]
 """From a device, a channel and a row to the values of all banks."""
@@ -111,7 +111,7 @@ class SystemProgram:
         return f"{self.origin}:{stream.lines[pc]}" if stream.lines else f"{self.origin}, device {device}, pc {pc}"
 
     @property
-    def metadata(self) -> Mapping[str, object]:
+    def metadata(self) -> Metadata:
         return {}
 
     def region_names(self) -> list[str]:

@@ -3,13 +3,13 @@
 from functools import cached_property
 from itertools import combinations
 from math import prod
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 
-import numpy as np
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 from archsim.errors import suggestion
 from archsim.isa.program import Endpoint
+from archsim.workloads.dtypes import DType
 
 DTYPES = ("int8", "uint8", "int4", "int32", "fp32", "int16", "bfloat16", "float8_e4m3fn", "int64", "float16")
 """A .keaf holds a place in this list. Only the general vector unit uses the last four."""
@@ -24,9 +24,9 @@ _Lower = BeforeValidator(lambda text: text.lower() if isinstance(text, str) else
 _Upper = BeforeValidator(lambda text: text.upper() if isinstance(text, str) else text)
 
 
-def stored_name(dtype: str) -> str:
+def stored_name(dtype: DType) -> str:
     """What a map calls a format."""
-    return "fp32" if dtype == "float32" else str(dtype)
+    return "fp32" if dtype is DType.FLOAT32 else dtype.value
 
 
 class _Entry(BaseModel):
@@ -86,22 +86,17 @@ class DramTensor(_Entry):
         if len(self.name.encode()) > MOST_NAME_BYTES:
             raise ValueError(f"the name {self.name} is longer than {MOST_NAME_BYTES} characters. Shorten it")
         endpoint = self.endpoint
-        if prod(endpoint.shape) * _element_bytes(endpoint.dtype) > self.size_bytes:
+        if endpoint.dtype.nbytes(prod(endpoint.shape)) > self.size_bytes:
             raise ValueError(f"the shape of {self.name} needs more than its {self.size_bytes} bytes")
         return self
 
     @property
     def endpoint(self) -> Endpoint:
         """int4 tensors cross the boundary as their packed bytes."""
-        dtype = {"fp32": "float32", "int4": "uint8"}.get(self.dtype, self.dtype)
-        flat = (self.size_bytes // _element_bytes(dtype),)
+        dtype = DType.of({"fp32": "float32", "int4": "uint8"}.get(self.dtype, self.dtype))
+        flat = (self.size_bytes // dtype.nbytes(1),)
         shape = self.shape if self.shape and self.dtype != "int4" else flat
         return Endpoint(self.name, shape, dtype, self.scale, self.zero_point)
-
-
-def _element_bytes(dtype: str) -> int:
-    """NumPy knows the narrow floats only once ml_dtypes is loaded."""
-    return {"bfloat16": 2, "float8_e4m3fn": 1}.get(dtype) or np.dtype(dtype).itemsize
 
 
 class SpmEntry(_Entry):
@@ -121,7 +116,7 @@ class MemoryMap(_Entry):
     symbols: tuple[Symbol, ...] = ()
     tensors: tuple[DramTensor, ...] = ()
     spm_map: tuple[SpmEntry, ...] = ()
-    metadata: dict[str, Any] = {}
+    metadata: dict[str, object] = {}
 
     @model_validator(mode="after")
     def _symbols_are_inside(self) -> Self:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import Annotated, Literal, NamedTuple, cast
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt
@@ -14,7 +14,7 @@ from archsim.isa.kea1.code import Code
 from archsim.isa.kea1.control import BEGIN, MARKER, TRACE
 from archsim.isa.kea1.memory_map import DramTensor, MemoryMap
 from archsim.isa.kea1.op import Unit
-from archsim.isa.program import Endpoint
+from archsim.isa.program import Endpoint, Metadata
 from archsim.kernel.timeline import NO_LAYER
 
 
@@ -26,7 +26,7 @@ class _Annotations(BaseModel):
     array: tuple[int, int] | None = None
     cores: Annotated[int, Field(ge=1, le=255)] | None = None
     long_names: dict[str, str] | None = None
-    layers: list[Any] | None = None
+    layers: list[object] | None = None
     layer_runs: list[tuple[Annotated[int, Field(ge=NO_LAYER, lt=2**31)], NonNegativeInt]] | None = None
 
 
@@ -73,7 +73,7 @@ class Kea1Program:
         return self.metadata.get("cores", 1)
 
     @cached_property
-    def metadata(self) -> Mapping[str, Any]:
+    def metadata(self) -> Metadata:
         """What our compiler noted. The layer table lapses if the code was edited since."""
         if "archsim" not in self.map.metadata:
             return {}
@@ -81,9 +81,10 @@ class Kea1Program:
         current = notes.code_crc32 == self.code.checksum
         if current and notes.layer_runs and sum(length for _, length in notes.layer_runs) != len(self):
             raise InputError(f"{self.origin}: its layer_runs do not cover the code. Compile it again.")
-        return notes.model_dump(exclude_none=True, exclude=set() if current else {"layers", "layer_runs"})
+        lapsed = set() if current else {"layers", "layer_runs"}
+        return cast(Metadata, notes.model_dump(exclude_none=True, exclude=lapsed))
 
-    def annotated(self, **metadata: Any) -> "Kea1Program":
+    def annotated(self, **metadata: object) -> "Kea1Program":
         ours = {**self.metadata, **metadata, "version": 1, "code_crc32": self.code.checksum}
         return replace(self, map=self.map.model_copy(update={"metadata": {**self.map.metadata, "archsim": ours}}))
 

@@ -33,8 +33,10 @@ def execute(program: AnyProgram, machine: Cent, timeline: Timeline, values: Valu
     devices = defaultdict[int, DeviceState](lambda: DeviceState(hardware, program.constants, values))
     for number, slots in enumerate(values.get(BUFFERS, ())):
         devices[number].slots[:] = to_bf16(slots)
+    senders_by_stage = timeline.order
+    assert isinstance(senders_by_stage, list)
     with np.errstate(all="ignore"):  # the hardware overflows in silence too
-        for stage, senders in zip(program.stages, timeline.order, strict=True):
+        for stage, senders in zip(program.stages, senders_by_stage, strict=True):
             code = stage.build()
             _run_stage(dict(zip(stage.devices, code.streams, strict=True)), devices, senders, machine, values)
             outputs |= code.collect(lambda number, channel, row: devices[number].dram.read(channel, row))

@@ -73,12 +73,13 @@ def _run(code: Code, order: np.ndarray, storage: Storage) -> None:
 
 def _order(program: Kea1Program, timeline: Timeline) -> np.ndarray:
     """The pcs as they take effect: by cycle, and within one as the hardware takes them."""
-    assert timeline.order is not None
+    start_cycles = timeline.order
+    assert isinstance(start_cycles, np.ndarray)
     units, pcs = program.code.units, np.arange(program.entry_pc, len(program))
     phase = np.full(len(program), _OTHER_STARTS)
     phase[program.code.of(SIGNAL).pcs] = _SIGNALS
     phase[units == Unit.CTRL] = _DISPATCH
-    return pcs[np.lexsort((units[pcs], phase[pcs], timeline.order[pcs]))]  # the last key counts most
+    return pcs[np.lexsort((units[pcs], phase[pcs], start_cycles[pcs]))]  # the last key counts most
 
 
 def _first_few(findings: Iterator[str], what: str) -> list[str]:

@@ -19,8 +19,7 @@ from archsim.config.kea1 import Kea1
 from archsim.errors import CompileError
 from archsim.isa.program import Program
 from archsim.plan import Compiled, CompileOptions, HostStep, Progress, endpoints
-from archsim.workloads.graph import Graph
-from archsim.workloads.operators import macs
+from archsim.workloads.graph import Graph, macs
 from archsim_compiler.kea1 import dram, refine, search
 from archsim_compiler.kea1.cores import share_of_each
 from archsim_compiler.kea1.formats import Params
@@ -56,7 +55,7 @@ def compile_graph(
         from archsim_compiler.kea1.general.steps import compile_steps
 
         steps, layers = compile_steps(share, one_core, copies, options, progress)
-        notes = []
+        notes: list[str] = []
     else:
         for rewrite in GRAPH_PASSES:
             share = rewrite(share)

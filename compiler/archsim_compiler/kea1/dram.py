@@ -100,4 +100,4 @@ def _most_live_bytes(compiled: Compiled) -> int:
 
 
 def _nbytes(end: Endpoint) -> int:
-    return DType.of(end.dtype).nbytes(prod(end.shape))
+    return end.dtype.nbytes(prod(end.shape))

@@ -14,8 +14,7 @@ from archsim.isa.kea1.arithmetic import ceil_div
 from archsim.isa.kea1.memory_map import MOST_RANK
 from archsim.plan import HostStep, Layer
 from archsim.workloads.dtypes import DType
-from archsim.workloads.graph import Graph, Node
-from archsim.workloads.operators import macs
+from archsim.workloads.graph import Graph, Node, macs
 from archsim.workloads.operators.conversions import Rescale
 from archsim.workloads.operators.elementwise import Add, Clamp
 from archsim.workloads.operators.layout import Pad, Reshape

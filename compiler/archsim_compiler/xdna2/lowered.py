@@ -5,8 +5,7 @@ from dataclasses import dataclass, field
 from archsim.isa.xdna2 import Dispatch
 from archsim.isa.xdna2_ops import Kind, Op
 from archsim.plan import Layer
-from archsim.workloads import operators
-from archsim.workloads.graph import Graph, Node, Operator
+from archsim.workloads.graph import Graph, Node, Operator, macs
 from archsim.workloads.operators.conversions import Dequantize, FlipSign, Quantize, Rescale
 from archsim.workloads.operators.elementwise import Add, Clamp, Mul, Table
 from archsim.workloads.operators.functions import Function
@@ -35,7 +34,7 @@ class Lowered:
 
     def op(self, node: Node, kind: Kind, **keys: object) -> Op:
         """An op of the node's layer. The layer's family is the kind of its first op."""
-        self.layers.setdefault(node.output, Layer(node.output, kind, operators.macs(self.graph, node)))
+        self.layers.setdefault(node.output, Layer(node.output, kind, macs(self.graph, node)))
         return Op.model_validate({"kind": kind, "name": node.output, **keys})
 
 

@@ -11,7 +11,7 @@ from archsim.workloads.importers.common import UnsupportedError
 from archsim.workloads.importers.onnx.composer import Composer
 from archsim.workloads.importers.onnx.nodes import FileNode
 from archsim.workloads.importers.onnx.values import Constant, Value, offset_of
-from archsim.workloads.operators import evaluate
+from archsim.workloads.interpreter import evaluate
 
 _RANDOM = ("Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike")
 _NEVER_EVALUATED = (*_RANDOM, "LpPool")

@@ -8,8 +8,7 @@ from math import prod
 import numpy as np
 
 from archsim.workloads.dtypes import DType
-from archsim.workloads.graph import Graph, Node, Tensor
-from archsim.workloads.operators import macs
+from archsim.workloads.graph import Graph, Node, Tensor, macs
 from archsim.workloads.operators.conversions import Cast
 from archsim.workloads.operators.layout import Concat, Gather, Pad, Reshape, Slice, Transpose
 from archsim_compiler.kea1.general import placement

@@ -4,8 +4,7 @@ from dataclasses import replace
 from itertools import groupby
 
 from archsim.plan import HostStep, Layer
-from archsim.workloads.graph import Graph, Node
-from archsim.workloads.operators import macs
+from archsim.workloads.graph import Graph, Node, macs
 from archsim.workloads.operators.conversions import Unpack
 from archsim.workloads.operators.products import Convolution, DepthwiseConv2d
 from archsim_compiler.kea1.general.fusing import fuse
