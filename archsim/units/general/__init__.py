@@ -6,4 +6,9 @@ from archsim.units.general.moves import VMOVE, VTRANSPOSE
 from archsim.units.general.mxu import GEMM
 from archsim.units.general.vpu import VAFFINE, VCONVERT, VFUNC, VLOOKUP, VMAP, VRESCALE
 
+__all__ = [
+    "DEPTHWISE", "DMA_GATHER", "GEMM", "GENERAL_OPS", "VAFFINE", "VCONVERT", "VFUNC", "VLOOKUP", "VMAP", "VMOVE",
+    "VRESCALE", "VTRANSPOSE",
+]  # fmt: skip
+
 GENERAL_OPS = (DMA_GATHER, GEMM, DEPTHWISE, VMAP, VFUNC, VCONVERT, VRESCALE, VAFFINE, VLOOKUP, VMOVE, VTRANSPOSE)

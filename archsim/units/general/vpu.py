@@ -110,7 +110,9 @@ class Pass(GeneralOp):
             touches.append(self.reads(operands, f"{name}_addr", run, *_rows(operands, name)))
         row = self.writes(operands, "row_addr", nbytes(1, operands["row_type"]), *_rows(operands, "row"))
         out = self.writes(operands, "out_addr", nbytes(operands["n0"], operands["out_type"]), *_rows(operands, "out"))
-        return [*touches, out._replace(writes=operands["stores"]), row._replace(writes=operands["reduce"] > 0)]
+        touches.append(out._replace(writes=operands["stores"]))
+        touches.append(row._replace(writes=operands["reduce"] > 0))
+        return touches
 
     def picojoules(self, operands: Operands[np.ndarray], macs: np.ndarray, table: EnergyTable) -> np.ndarray:
         reducing = _add_pj(operands["row_type"], table) * (operands["reduce"] > 0)
@@ -264,11 +266,11 @@ class _Scale(Pass):
         raise NotImplementedError
 
     def footprint(self, operands: Operands[Ints], machine: Kea1) -> list[Touch[Ints]]:
-        return [
+        constants = [
             self.reads(operands, "record_addr", RECORD_BYTES * either(operands["per_channel"], operands["n0"], 1)),
             self.reads(operands, "table_addr", nbytes(TABLE_ENTRIES, operands["out_type"]), when=operands["looks_up"]),
-            *self._streams(operands),
         ]
+        return constants + self._streams(operands)
 
     def pj_an_element(self, operands: Operands[np.ndarray], table: EnergyTable) -> np.ndarray:
         return _multiply_pj(operands["type"], table) + _add_pj(operands["type"], table)
@@ -321,8 +323,8 @@ class _Lookup(Pass):
     fields = _pass_fields(fields.address("table_addr", Space.SPM_W))
 
     def footprint(self, operands: Operands[Ints], machine: Kea1) -> list[Touch[Ints]]:
-        table = self.reads(operands, "table_addr", nbytes(TABLE_ENTRIES, operands["out_type"]))
-        return [table, *self._streams(operands)]
+        table = [self.reads(operands, "table_addr", nbytes(TABLE_ENTRIES, operands["out_type"]))]
+        return table + self._streams(operands)
 
     def pj_an_element(self, operands: Operands[np.ndarray], table: EnergyTable) -> float:
         return table.add.pj

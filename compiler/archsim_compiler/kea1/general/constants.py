@@ -105,7 +105,7 @@ def _records(each: Pass, channels: range) -> bytes:
         scaling = each.operator.scaling
         columns = [bias.astype(np.int64) - scaling.input_zp, scaling.multiplier, scaling.shift]
         return np.stack([words(column, np.int32) for column in columns], axis=1).tobytes()
-    gain, offset = [tensor.value for tensor in each.parameters] or [1.0, 0.0]
+    gain, offset = [tensor.value for tensor in each.parameters] or [np.ones(1), np.zeros(1)]
     return np.stack(
         [words(bias, bias.dtype.type), words(gain, np.float32), words(offset, np.float32)], axis=1
     ).tobytes()

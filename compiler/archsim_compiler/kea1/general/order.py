@@ -96,7 +96,7 @@ class _Run:
         self._order: list[Step] = []
         self._done: set[tuple[int, int]] = set()
         self._unwritten: dict[Array, dict[tuple[int, int], list[Extent]]] = defaultdict(lambda: defaultdict(list))
-        self._sinks = []
+        self._sinks: list[int] = []
         read_later: set[Array] = set()
         for index, mapping in reversed(list(enumerate(mappings))):
             read_targets = [view for view in mapping.kernel.targets if view.array in read_later]

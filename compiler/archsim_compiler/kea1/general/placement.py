@@ -88,8 +88,9 @@ def place(graph: Graph, outputs: dict[str, View]) -> dict[str, View]:
         operator, source = node.operator, graph.operands(node)[0]
         if node.output not in placed and (isinstance(operator, Concat | Pad) or node.output in stuck):
             placed[node.output] = dense(graph, node.output)
-        if (view := placed.get(node.output)) is None:
+        if node.output not in placed:
             continue
+        view = placed[node.output]
         if isinstance(operator, Concat | Pad):
             for name, part in parts_of(graph, node, view):
                 offer(name, part)
