@@ -115,9 +115,10 @@ def _lost_cycles(fusion: Fusion, trial: Trial) -> list[float]:
     """For each chain, how long the busiest unit stands still before its jobs, and a little for its neighbours."""
     jobs = [job for each in trial.schedules for job in sorted(each.jobs, key=lambda job: job.start)]
     busiest = max(COMPUTE_UNITS, key=lambda unit: sum(job.cycles for job in jobs if job.unit is unit))
+    chain_of_layer = {kernel.layer: fusion.chain_of[kernel.output] for kernel in fusion.segment.kernels}
     lost, end = [1.0] * len(fusion.chains), 0
     for job in (job for job in jobs if job.unit is busiest):
-        lost[fusion.chain_of[job.kernel.output]] += max(job.start - end, 0)
+        lost[chain_of_layer[job.kernel.layer]] += max(job.start - end, 0)
         end = job.end
     lost[-1] += max(trial.schedules[-1].jobs[-1].end - end, 0)
     return [own + sum(lost[max(index - 1, 0) : index + 2]) / 4 for index, own in enumerate(lost)]

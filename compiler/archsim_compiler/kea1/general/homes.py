@@ -141,6 +141,8 @@ class Homes:
 
     def dram_operand(self, view: View, box: Box) -> Operand:
         array, size = view.array, view.dtype.nbytes(1)
+        if self.layouts[array].is_banded:
+            return self._along_diagonals(view, box)
         if array not in self.in_dram:
             constant = array.constant
             make_data = (lambda: constant.value.tobytes()) if constant else None
@@ -148,9 +150,30 @@ class Homes:
         strides = tuple(stride * size for stride in view.strides)
         return Operand(self.in_dram[array], view.origin(box) * size, strides, view.dtype)
 
+    def _along_diagonals(self, view: View, box: Box) -> Operand:
+        """A row down is one element back."""
+        array, size, layout = view.array, view.dtype.nbytes(1), self.layouts[view.array]
+        period, width = layout.row_cuts[1], layout.width
+        if array not in self.in_dram:
+
+            def make_data() -> bytes:
+                assert array.constant
+                band = array.constant.value.reshape(-1, width)[:period]
+                return band[:0:-1, 0].tobytes() + band[0].tobytes()
+
+            self.in_dram[array] = Buffer(Space.DRAM, (period - 1 + width) * size, array.name, make_data=make_data)
+        row, column = divmod(view.origin(box), width)
+        strides = tuple(size * (each if each % width else -(each // width)) for each in view.strides)
+        return Operand(self.in_dram[array], (period - 1 - row % period + column) * size, strides, view.dtype)
+
     def _fetched(self, kernel: Kernel, dram: Operand, sizes: Sequence[int], space: Space) -> Operand:
         staged, (_, low, high) = _staging(dram, sizes, space), dram.access(sizes)
-        load = staged.buffer.load = self.tasks.job(kernel, _transfer(isa.DMA_LD, sizes, dram, staged), (), ())
+        if high - low < staged.buffer.size:  # its elements repeat, so it is fetched as it lies
+            staged = dram._replace(buffer=Buffer(space, high - low), offset=dram.offset - low)
+            drafts = moves.transfer(isa.DMA_LD, (dram.buffer, low), (staged.buffer, 0), high - low)
+        else:
+            drafts = _transfer(isa.DMA_LD, sizes, dram, staged)
+        load = staged.buffer.load = self.tasks.job(kernel, drafts, (), ())
         load.after = [store for store, start, stop in dram.buffer.writers if start < high and low < stop]
         return staged
 

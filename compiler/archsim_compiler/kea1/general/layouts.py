@@ -8,6 +8,8 @@ from itertools import pairwise
 from math import lcm
 from typing import NamedTuple
 
+import numpy as np
+
 from archsim.config.kea1 import Kea1
 from archsim.isa.kea1.arithmetic import ceil_div
 from archsim_compiler.kea1.general.kernels import Lookup, Segment
@@ -38,6 +40,11 @@ class Layout:
     width: int
     row_cuts: tuple[int, ...]
     chunk: int
+    is_banded: bool = False
+    """For a constant, such as a causal mask, whose bands of rows are all alike and the same along each diagonal.
+
+    DRAM holds only the first column and row of one band.
+    """
 
     def extent(self, view: View, box: Box) -> Extent:
         width = self.width
@@ -55,7 +62,7 @@ class Layout:
 
     def pieces(self, view: View, box: Box) -> list[Box]:
         """The box, cut so that each part lies in one block."""
-        if self.in_dram or (len(self.row_cuts) == 2 and self.chunk >= self.width):
+        if len(self.row_cuts) == 2 and self.chunk >= self.width:
             return [box]
         found, waiting = [], [box]
         while waiting:
@@ -120,7 +127,10 @@ def _layout(
     if not all(_is_regular(view, width) for view in views):
         return Layout(in_dram or array.nbytes > most_bytes, array.size, (0, 1), array.size)
     if in_dram:
-        return Layout(True, width, (0, array.size // width), width)
+        may_be_mask = by_whole_rows and array.constant and array.nbytes > most_bytes
+        period = _period_of_diagonals(array.constant.value.reshape(-1, width)) if may_be_mask and array.constant else 0
+        rows = array.size // width
+        return Layout(True, width, tuple(range(0, rows + 1, period or rows)), width, is_banded=bool(period))
     row_bytes, tile_width = array.dtype.nbytes(width), lcm(machine.mxu.rows, machine.mxu.cols)
     rows = max(settings.band_rows(machine), most_bytes // 2 // row_bytes)
     narrowest = row_bytes if by_whole_rows else array.dtype.nbytes(min(width, tile_width))
@@ -134,6 +144,15 @@ def _layout(
     step = tile_width if fitting >= tile_width else 1
     chunks = ceil_div(width, fitting // step * step)
     return Layout(False, width, tuple(cuts), round_up(ceil_div(width, chunks), step))
+
+
+def _period_of_diagonals(matrix: np.ndarray) -> int:
+    """After how many rows the matrix repeats itself, if each row till then is the one before, moved along. Else 0."""
+    follows = (matrix[1:, 1:] == matrix[:-1, :-1]).all(axis=1)
+    period = len(matrix) if follows.all() else int(follows.argmin()) + 1
+    if period == 1 or len(matrix) % period:
+        return 0
+    return period if (matrix.reshape(-1, period, matrix.shape[1]) == matrix[:period]).all() else 0
 
 
 def _is_regular(view: View, width: int) -> bool:

@@ -1,6 +1,7 @@
 """How each kernel runs. This is all that lowering reads beside the kernels and the layouts."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 from archsim.config.kea1 import Kea1
@@ -23,9 +24,14 @@ class Mapping:
     shares_weights: bool = True
     """Whether the tiles of a step share one load of them."""
 
+    @cached_property
+    def bands(self) -> int:
+        """How many times its steps move on to other rows."""
+        return len({step[0][:-1] for step in self.steps})
+
     def __str__(self) -> str:
         tile, count = "x".join(map(str, sizes_of(self.steps[0][0]))), sum(map(len, self.steps))
-        kept = ", weights kept" if self.keeps_weights and len(self.steps) > 1 else ""
+        kept = ", weights kept" if self.keeps_weights and self.bands > 1 else ""
         return f"{self.kernel.name}: {count} tiles of {tile} in {len(self.steps)} steps{kept}"
 
 

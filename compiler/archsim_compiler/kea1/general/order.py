@@ -3,15 +3,15 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from itertools import accumulate, product
-from math import inf, prod
+from math import inf
 
 from archsim.config.kea1 import Kea1
-from archsim_compiler.kea1.general.kernels import Product, Weights
+from archsim_compiler.kea1.general.kernels import Copy, Product, Weights
 from archsim_compiler.kea1.general.layouts import Extent, Layouts
 from archsim_compiler.kea1.general.mappings import Mapping, Step
 from archsim_compiler.kea1.general.reach import reads_of
 from archsim_compiler.kea1.general.settings import Settings
-from archsim_compiler.kea1.general.views import Array, Box, View, sizes_of
+from archsim_compiler.kea1.general.views import Array, Box, View
 
 _LONGEST_RUN = 24
 _SCORES_WEIGHT = 100
@@ -20,7 +20,7 @@ _SCORES_WEIGHT = 100
 
 def runs_of(mappings: Sequence[Mapping], layouts: Layouts, machine: Kea1, settings: Settings) -> list[range]:
     """By dynamic programming over the bytes that would go through DRAM: at the cuts, and where a run is too large."""
-    lives = _lives(mappings, layouts)
+    lives, in_flight = _lives(mappings, layouts), _bytes_in_flight(mappings, layouts)
     room_a, room_w = (each.size * settings.room * settings.working_set for each in (machine.spm_a, machine.spm_w))
     changes = [0] * (len(mappings) + 1)
     for array, (first, last) in lives.items():
@@ -33,13 +33,10 @@ def runs_of(mappings: Sequence[Mapping], layouts: Layouts, machine: Kea1, settin
         choice, passed, weights, steps = (inf, 0), 0.0, 0, 1
         for start in reversed(range(max(stop - _LONGEST_RUN, 0), stop)):
             mapping = mappings[start]
-            passed += sum(
-                _bytes_in_flight(mapping, view, layouts)
-                for view in mapping.kernel.targets
-                if view.array in lives and lives[view.array][1] < stop
-            )
+            born = (view.array for view in mapping.kernel.targets if lives.get(view.array, (-1, 0))[0] == start)
+            passed += sum(in_flight[array] for array in born if lives[array][1] < stop)
             weights += _kept_bytes(mapping)
-            steps = max(steps, len(mapping.steps))
+            steps = max(steps, mapping.bands)
             overflow = (max(passed - room_a, 0) + max(weights - room_w, 0)) * (steps - 1)
             at_cut = max(live_at_cut[start] - room_a / 2, 0) + 1
             choice = min(choice, (best[start][0] + at_cut + overflow, start))
@@ -69,23 +66,62 @@ def _is_scores(writer: Mapping, reader: Mapping) -> bool:
     return of_activations and (writer.kernel.reduces or reader.kernel.reduces)
 
 
-def _bytes_in_flight(mapping: Mapping, view: View, layouts: Layouts) -> float:
-    """Two steps' worth, or two bands of blocks: one that is being written, and one that is being read."""
-    layout, array = layouts[view.array], view.array
-    share_of_band = 1 / (len(layout.row_cuts) - 1)
-    share_of_step = sum(prod(sizes_of(tile)) for tile in mapping.steps[0]) / prod(mapping.kernel.shape)
-    own_bytes = view.dtype.nbytes(prod(size for size, stride in zip(view.shape, view.strides, strict=True) if stride))
-    return min(own_bytes, array.nbytes) * min(2 * max(share_of_band, share_of_step), 1)
+def _bytes_in_flight(mappings: Sequence[Mapping], layouts: Layouts) -> dict[Array, int]:
+    """For each array that is passed along a run: what a step reads of it, and what is being written meanwhile."""
+    read: dict[Array, int] = defaultdict(int)
+    written: dict[Array, int] = defaultdict(int)
+    for mapping in mappings:
+        box = _around(mapping.steps[len(mapping.steps) // 2])
+        for view, part in reads_of(mapping.kernel, box):
+            read[view.array] = max(read[view.array], _block_bytes(view, part, layouts))
+        for view in mapping.kernel.targets:
+            written[view.array] = max(written[view.array], _block_bytes(view, box, layouts))
+    return {array: min(read[array] + size, array.nbytes) for array, size in written.items()}
+
+
+def _block_bytes(view: View, box: Box, layouts: Layouts) -> int:
+    """Of the blocks that the box touches."""
+    layout = layouts[view.array]
+    if layout.in_dram or not all(box):
+        return 0
+    top, bottom, left, right = layout.extent(view, box)
+    rows = layout.row_cuts[layout.band_of(bottom) + 1] - layout.row_cuts[layout.band_of(top)]
+    chunks = right // layout.chunk - left // layout.chunk + 1
+    return view.dtype.nbytes(rows * min(chunks * layout.chunk, layout.width))
 
 
 def _kept_bytes(mapping: Mapping) -> int:
     head = mapping.kernel.head
-    is_kept = mapping.keeps_weights and len(mapping.steps) > 1
+    is_kept = mapping.keeps_weights and mapping.bands > 1
     return head.weights.nbytes if is_kept and isinstance(head, Product) and isinstance(head.weights, Weights) else 0
 
 
 def ordered(mappings: Sequence[Mapping], runs: Sequence[range], layouts: Layouts) -> list[Step]:
-    return [step for run in runs for step in _Run([mappings[index] for index in run], layouts).steps()]
+    steps = [step for run in runs for step in _Run([mappings[index] for index in run], layouts).steps()]
+    return _with_early_outputs(steps, layouts)
+
+
+def _with_early_outputs(steps: Sequence[Step], layouts: Layouts) -> list[Step]:
+    """A copy to an output moves up to just after what it reads, which then need not wait on chip."""
+
+    def is_output(step: Step) -> bool:
+        head = step.mapping.kernel.head
+        return isinstance(head, Copy) and head.target.array.is_end
+
+    sources = {view.array for step in steps if is_output(step) for view in step.mapping.kernel.sources}
+    written: dict[Array, list[tuple[Extent, int]]] = defaultdict(list)
+    places = []
+    for place, step in enumerate(steps):
+        kernel, box = step.mapping.kernel, _around(step.tiles)
+        for view in kernel.targets:
+            if view.array in sources:
+                written[view.array].append((layouts[view.array].extent(view, box), place))
+        if is_output(step):
+            [view] = kernel.sources
+            extent = layouts[view.array].extent(view, box)
+            place = max((at for other, at in written[view.array] if other.meets(extent)), default=place)
+        places.append(place)
+    return [steps[index] for index in sorted(range(len(steps)), key=places.__getitem__)]
 
 
 class _Run:

@@ -35,7 +35,7 @@ _ALTERNATIVES = (
 """Changes to the best settings so far, the most promising first."""
 TRIALS = {1: 0, 2: len(_ALTERNATIVES), 3: 2 * len(_ALTERNATIVES)}
 """By effort."""
-_DISAPPOINTING, _SPARE_JOBS = 1.1, 25_000
+_DISAPPOINTING, _SPARE_JOBS = 1.1, int(__import__("os").environ.get("SJ", 12_000))
 """At effort 1, a program this much longer than its busiest unit gets alternatives, for so many jobs in all."""
 
 
@@ -86,5 +86,11 @@ def _attempt(segment: Segment, machine: Kea1, options: CompileOptions, settings:
     mapped = map_segment(segment, machine, settings, options.fusion)
     port = machine.port_bytes_per_cycle * (machine.dram.timing.available if machine.dram.timing else 1)
     return Trial(
-        settings, fit(partial(lower, mapped), machine, options, scheduling.Settings(port_bytes_per_cycle=port))
+        settings,
+        fit(
+            partial(lower, mapped),
+            machine,
+            options,
+            scheduling.Settings(shares_engines=True, port_bytes_per_cycle=port),
+        ),
     )

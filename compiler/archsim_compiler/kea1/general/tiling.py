@@ -1,6 +1,7 @@
 """Chooses each kernel's tiles. For a product, that is the cheapest of a few shapes by a model of its time."""
 
 from collections.abc import Iterator
+from itertools import chain
 from math import prod
 from typing import NamedTuple
 
@@ -19,6 +20,8 @@ _RESIDENT = 0.4
 """The share of a scratchpad for what one kernel uses again and again."""
 _SIDE_COST = 0.1
 """What a cycle costs on a unit that is not the busiest, since a neighbouring kernel may want it."""
+_SCORES_WEIGHT = 100
+"""How much worse than other traffic it is to spill a product of two activations."""
 
 
 class _Shape(NamedTuple):
@@ -60,7 +63,8 @@ class Tiler:
         return max(self._block_bytes // row_bytes, 1)
 
     def _is_staged(self, view: View) -> bool:
-        return self._layouts[view.array].in_dram and any(view.strides[:-1]) and view.strides[-1] != 0
+        layout = self._layouts[view.array]
+        return layout.in_dram and not layout.is_banded and any(view.strides[:-1]) and view.strides[-1] != 0
 
     def _vector(self, kernel: Kernel) -> Mapping:
         widest = kernel.shape[-1]
@@ -113,7 +117,9 @@ class Tiler:
         steps = []
         for first in range(0, len(best.bands), best.bands_a_step):
             by_band = [columns(band, best.width) for band in best.bands[first : first + best.bands_a_step]]
-            steps.append(tuple(tile for column in zip(*by_band, strict=True) for tile in column))
+            by_column = list(zip(*by_band, strict=True))
+            shares_source = head.window or self._layouts[head.source.array].in_dram
+            steps += [tuple(chain.from_iterable(by_column))] if shares_source else by_column
         return Mapping(
             kernel,
             tuple(steps),
@@ -140,9 +146,10 @@ class Tiler:
             cut = bands(whole_box(kernel.shape), rows, first_axis=int(is_batched))
             tallest = max(cut, key=rows_in)
             fitting = [
-                _Shape(cut, width, depth, self._bands_a_step(kernel, head, tallest, width))
+                _Shape(cut, width, depth, together)
                 for width in self._widths(outputs, rows_in(tallest))
                 if (depth := self._depth(head, tallest, width))
+                for together in sorted({1, min(self._bands_a_step(kernel, head, tallest, width), len(cut))})
             ]
             yield from fitting
             found += bool(fitting)
@@ -184,26 +191,36 @@ class Tiler:
         return max(int(1.5 * self._resident_a // self._band_bytes(kernel, head, band, width)), 1)
 
     def _cost(self, kernel: Kernel, head: Product, shape: _Shape) -> float:
-        machine, band, count = self._machine, max(shape.bands, key=rows_in), len(shape.bands)
-        outputs, across = kernel.shape[-1], ceil_div(kernel.shape[-1], shape.width)
-        tiles = count * across
-        tile_cycles = self._array_cycles(head, rows_in(band), shape.width, shape.depth)
-        array = count * self._array_cycles(head, rows_in(band), outputs, shape.depth)
-        array += tiles * (machine.mxu.pipeline_depth + 2 * self._array_cycles(head, 1, 1, 1, terms=1))
-        a_pass = machine.vpu.setup_cycles + rows_in(band) * shape.width / machine.vpu.lanes
+        """In cycles."""
+        machine, count = self._machine, len(shape.bands)
+        rows, tiles = ceil_div(prod(kernel.shape[:-1]), count), count * ceil_div(kernel.shape[-1], shape.width)
+        array = count * self._array_cycles(head, rows, kernel.shape[-1], shape.depth)
+        array += tiles * (
+            machine.mxu.pipeline_depth + self._array_cycles(head, 1, 1, machine.mxu.rows, machine.mxu.rows)
+        )
+        a_pass = machine.vpu.setup_cycles + rows * shape.width / machine.vpu.lanes
         emptying = len(kernel.passes) * a_pass + machine.vpu.pipeline_depth
         vector = tiles * emptying
         if head.window:
-            window_bytes = head.source.dtype.nbytes(_window_pixels(head.window, band) * head.source.shape[-1])
+            window_bytes = head.source.dtype.nbytes(_window_pixels(head.window, shape.bands[0]) * head.source.shape[-1])
             vector += count * window_bytes / machine.vpu.copy_bytes_per_cycle
-
-        loads = 1 if self._keeps_weights(head) else ceil_div(count, shape.bands_a_step)
-        traffic = loads * head.weight_type.nbytes(head.terms * outputs) * isinstance(head.weights, Weights)
-        if (held := self._band_bytes(kernel, head, band, shape.width)) > 2 * self._resident_a:
-            traffic += count * held * (across - 1)
-        port = traffic / machine.roofs.dram_bytes_per_cycle
-        unhidden = min(tile_cycles, emptying)  # the first tile's sums, or the last one's passes
+        port = self._traffic(kernel, head, shape) / machine.roofs.dram_bytes_per_cycle
+        unhidden = min(array / tiles, emptying)  # the first tile's sums, or the last one's passes
         return max(array, vector, port) + _SIDE_COST * (array + vector + port) + unhidden
+
+    def _traffic(self, kernel: Kernel, head: Product, shape: _Shape) -> float:
+        """The bytes of weights, and of activations that do not stay on chip because of this shape."""
+        count, band, outputs = len(shape.bands), max(shape.bands, key=rows_in), kernel.shape[-1]
+        held = self._band_bytes(kernel, head, band, shape.width)
+        if isinstance(head.weights, View):  # the next kernel reads one band of these while this makes another
+            return count * held * (held > 0.65 * self._resident_a) * _SCORES_WEIGHT
+        steps = ceil_div(count, shape.bands_a_step)
+        traffic = head.weight_type.nbytes(head.terms * outputs) * (1 if self._keeps_weights(head) else steps)
+        if held > 2 * self._resident_a:
+            traffic += count * held * (ceil_div(outputs, shape.width) - 1)
+        on_chip = (view for view in kernel.writes.values() if not self._layouts[view.array].in_dram)
+        made = sum(view.dtype.nbytes(shape.bands_a_step * rows_in(band) * outputs) for view in on_chip)
+        return traffic + 2 * steps * max(made - self._resident_a, 0) * (shape.bands_a_step > 1)
 
     def _array_cycles(self, head: Product, rows: int, outputs: int, depth: int, terms: int = 0) -> int:
         """For one band. The taps along a row of a window are one run of terms, if all channels are."""

@@ -60,6 +60,8 @@ class Settings(NamedTuple):
     streams: bool = True
     """Whether a row times a matrix may hold its ACC tile open while its inputs are being made."""
     engines: int = 2
+    shares_engines: bool = False
+    """Whether a transfer may take either engine, so that one sets up while the other moves bytes."""
     port_bytes_per_cycle: float = 0
     """What the scheduler expects of DRAM. 0 stands for the width of the port."""
 
