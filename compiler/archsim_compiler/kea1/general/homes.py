@@ -126,6 +126,8 @@ class Homes:
             return self._in_block(view, box)
         dram = self.dram_operand(view, box)
         sizes = tuple(len(part) if stride else 1 for part, stride in zip(box, view.strides, strict=True))
+        if space is Space.SPM_A and self.layouts[view.array].is_kept:
+            return self.tasks.once((kernel, dram, sizes), lambda: self._fetched(kernel, dram, sizes, Space.SPM_W))
         return self.for_this_step((dram, sizes, space), lambda: self._fetched(kernel, dram, sizes, space))
 
     def write(self, kernel: Kernel, view: View, box: Box) -> tuple[Operand, list[Job]]:

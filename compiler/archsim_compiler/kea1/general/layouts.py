@@ -3,9 +3,9 @@
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
-from math import lcm
+from math import lcm, prod
 from typing import NamedTuple
 
 import numpy as np
@@ -45,6 +45,8 @@ class Layout:
 
     DRAM holds only the first column and row of one band.
     """
+    is_kept: bool = False
+    """For a small constant that passes read many times over: it stays in SPM_W for as long as each kernel runs."""
 
     def extent(self, view: View, box: Box) -> Extent:
         width = self.width
@@ -113,10 +115,14 @@ def lay_out(segment: Segment, machine: Kea1, settings: Settings, on_chip: bool) 
                 by_whole_rows.add(view.array)
         if isinstance(kernel.head, Lookup):
             tables.add(kernel.head.table.array)
+    of_heads = {view.array for kernel in segment.kernels for view in kernel.head_sources}
     layouts = {}
     for array, own in views.items():
         in_dram = array.is_end or array.constant is not None or array in tables or not on_chip
-        layouts[array] = _layout(array, own, in_dram, array in by_whole_rows, machine, settings)
+        layout = layouts[array] = _layout(array, own, in_dram, array in by_whole_rows, machine, settings)
+        is_small = array.constant and array.nbytes <= 2 * settings.load_bytes(machine)
+        if is_small and array not in of_heads and all(prod(view.shape) > array.size for view in own):
+            layouts[array] = replace(layout, is_kept=True)
     return layouts
 
 
@@ -132,7 +138,7 @@ def _layout(
         rows = array.size // width
         return Layout(True, width, tuple(range(0, rows + 1, period or rows)), width, is_banded=bool(period))
     row_bytes, tile_width = array.dtype.nbytes(width), lcm(machine.mxu.rows, machine.mxu.cols)
-    rows = max(settings.band_rows(machine), most_bytes // 2 // row_bytes)
+    rows = max(settings.band_rows(machine), most_bytes // 4 // row_bytes)
     narrowest = row_bytes if by_whole_rows else array.dtype.nbytes(min(width, tile_width))
     cuts = [0]
     for band in bands(whole_box(array.shape), max(min(rows, most_bytes // narrowest), 1)):

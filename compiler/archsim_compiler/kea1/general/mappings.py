@@ -23,6 +23,8 @@ class Mapping:
     """Whether its weights stay on chip from one step to the next."""
     shares_weights: bool = True
     """Whether the tiles of a step share one load of them."""
+    sum_cycles: float = 0
+    """About how long its head holds the array or the depthwise unit."""
 
     @cached_property
     def bands(self) -> int:

@@ -3,10 +3,11 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from itertools import accumulate, product
-from math import inf
+from math import inf, log2, prod
 
 from archsim.config.kea1 import Kea1
-from archsim_compiler.kea1.general.kernels import Copy, Product, Weights
+from archsim.workloads.operators.functions import Function
+from archsim_compiler.kea1.general.kernels import Copy, Kernel, Product, Weights
 from archsim_compiler.kea1.general.layouts import Extent, Layouts
 from archsim_compiler.kea1.general.mappings import Mapping, Step
 from archsim_compiler.kea1.general.reach import reads_of
@@ -14,12 +15,16 @@ from archsim_compiler.kea1.general.settings import Settings
 from archsim_compiler.kea1.general.views import Array, Box, View
 
 _LONGEST_RUN = 24
+_SPILL_WEIGHT = 0.5
+"""Of the time of a spill, what the other units do not hide."""
 _SCORES_WEIGHT = 100
 """How much worse than another tensor it is to hold attention's scores whole."""
 
 
 def runs_of(mappings: Sequence[Mapping], layouts: Layouts, machine: Kea1, settings: Settings) -> list[range]:
-    """By dynamic programming over the bytes that would go through DRAM: at the cuts, and where a run is too large."""
+    """By dynamic programming. A run takes as long as its busier unit, and pays for what its cut or its size spills."""
+    vector_cycles = [_vector_cycles(mapping.kernel, machine) for mapping in mappings]
+    cycles_a_byte = 2 / machine.roofs.dram_bytes_per_cycle  # out and back
     lives, in_flight = _lives(mappings, layouts), _bytes_in_flight(mappings, layouts)
     room_a, room_w = (each.size * settings.room * settings.working_set for each in (machine.spm_a, machine.spm_w))
     changes = [0] * (len(mappings) + 1)
@@ -31,6 +36,7 @@ def runs_of(mappings: Sequence[Mapping], layouts: Layouts, machine: Kea1, settin
     best: list[tuple[float, int]] = [(0, 0)]  # for the first so many kernels: the cost, and where the last run starts
     for stop in range(1, len(mappings) + 1):
         choice, passed, weights, steps = (inf, 0), 0.0, 0, 1
+        summing = passing = 0.0
         for start in reversed(range(max(stop - _LONGEST_RUN, 0), stop)):
             mapping = mappings[start]
             born = (view.array for view in mapping.kernel.targets if lives.get(view.array, (-1, 0))[0] == start)
@@ -39,13 +45,25 @@ def runs_of(mappings: Sequence[Mapping], layouts: Layouts, machine: Kea1, settin
             steps = max(steps, mapping.bands)
             overflow = (max(passed - room_a, 0) + max(weights - room_w, 0)) * (steps - 1)
             at_cut = max(live_at_cut[start] - room_a / 2, 0) + 1
-            choice = min(choice, (best[start][0] + at_cut + overflow, start))
+            summing, passing = summing + mapping.sum_cycles, passing + vector_cycles[start]
+            cost = max(summing, passing) + _SPILL_WEIGHT * (at_cut + overflow) * cycles_a_byte
+            choice = min(choice, (best[start][0] + cost, start))
         best.append(choice)
     runs, stop = [], len(mappings)
     while stop:
         runs.append(range(best[stop][1], stop))
         stop = runs[-1].start
     return runs[::-1]
+
+
+def _vector_cycles(kernel: Kernel, machine: Kea1) -> float:
+    """Roughly."""
+    vpu, rows, cycles = machine.vpu, prod(kernel.shape[:-1]), 0.0
+    for each in kernel.passes:
+        elements = rows * min(each.result.shape[-1], kernel.shape[-1])
+        cycles += elements / (vpu.special_lanes if isinstance(each.operator, Function) else vpu.lanes)
+        cycles += rows * log2(vpu.lanes) if each.reduction else 0
+    return cycles
 
 
 def _lives(mappings: Sequence[Mapping], layouts: Layouts) -> dict[Array, tuple[int, int]]:

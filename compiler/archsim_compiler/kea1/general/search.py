@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
+from math import lcm
 from typing import NamedTuple
 
 from archsim.config.kea1 import Kea1
@@ -13,6 +14,7 @@ from archsim_compiler.kea1.general.layouts import lay_out
 from archsim_compiler.kea1.general.limits import require_few_jobs
 from archsim_compiler.kea1.general.lower import lower
 from archsim_compiler.kea1.general.mappings import MappedSegment
+from archsim_compiler.kea1.general.masks import skip_hidden_scores
 from archsim_compiler.kea1.general.order import ordered, runs_of
 from archsim_compiler.kea1.general.settings import Settings
 from archsim_compiler.kea1.general.tiling import Tiler
@@ -23,8 +25,8 @@ from archsim_compiler.kea1.shortage import NoRoomError
 _ROOMS = (1, 1 / 2, 1 / 4, 1 / 16)
 """Each is tried if the one before does not fit."""
 _ALTERNATIVES = (
-    {"band": 1 / 8},
-    {"block": 1 / 16},
+    {"band": 1 / 4},
+    {"block": 1 / 8},
     {"working_set": 1.5},
     {"band": 1 / 16},
     {"working_set": 0.4},
@@ -35,8 +37,10 @@ _ALTERNATIVES = (
 """Changes to the best settings so far, the most promising first."""
 TRIALS = {1: 0, 2: len(_ALTERNATIVES), 3: 2 * len(_ALTERNATIVES)}
 """By effort."""
-_DISAPPOINTING, _SPARE_JOBS = 1.1, int(__import__("os").environ.get("SJ", 12_000))
+_DISAPPOINTING, _SPARE_JOBS = 1.1, 12_000
 """At effort 1, a program this much longer than its busiest unit gets alternatives, for so many jobs in all."""
+_RUN_AHEAD = 0.3
+"""The share of a scratchpad for tasks that run early, so that the array works while the vector unit does."""
 
 
 class Trial(NamedTuple):
@@ -45,6 +49,9 @@ class Trial(NamedTuple):
 
 
 def map_segment(segment: Segment, machine: Kea1, settings: Settings, fusion: bool = True) -> MappedSegment:
+    segment = skip_hidden_scores(
+        segment, max(settings.band_rows(machine) // 2, 1), lcm(machine.mxu.rows, machine.mxu.cols)
+    )
     require_few_jobs(segment, machine, settings)
     layouts = lay_out(segment, machine, settings, on_chip=fusion)
     tiler = Tiler(machine, settings, layouts)
@@ -91,6 +98,6 @@ def _attempt(segment: Segment, machine: Kea1, options: CompileOptions, settings:
             partial(lower, mapped),
             machine,
             options,
-            scheduling.Settings(shares_engines=True, port_bytes_per_cycle=port),
+            scheduling.Settings(run_ahead_reserve=_RUN_AHEAD, shares_engines=True, port_bytes_per_cycle=port),
         ),
     )

@@ -1,4 +1,4 @@
-"""The free choices behind a segment's mappings, which the search turns."""
+"""The free choices behind a segment's mappings, which the search turns. Defaults were fitted on the built-in models."""
 
 from typing import NamedTuple
 
@@ -8,9 +8,9 @@ from archsim.config.kea1 import Kea1
 class Settings(NamedTuple):
     room: float = 1.0
     """The share of each memory that blocks, tiles and loads are sized for."""
-    band: float = 1 / 4
+    band: float = 1 / 8
     """The share of ACC that one band of rows fills, an array wide. Smaller bands overlap more, and cost more set-up."""
-    block: float = 1 / 8
+    block: float = 1 / 16
     """The share of SPM_A for one block of a tensor."""
     working_set: float = 0.75
     """The share of SPM_A for the bands that a run of kernels passes along."""

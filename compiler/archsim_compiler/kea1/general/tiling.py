@@ -127,6 +127,7 @@ class Tiler:
             best.depth,
             keeps_weights=self._keeps_weights(head),
             shares_weights=self._panel_fits(head, best.width),
+            sum_cycles=self._all_bands_cycles(kernel, head, best),
         )
 
     def _keeps_weights(self, head: Product) -> bool:
@@ -194,7 +195,7 @@ class Tiler:
         """In cycles."""
         machine, count = self._machine, len(shape.bands)
         rows, tiles = ceil_div(prod(kernel.shape[:-1]), count), count * ceil_div(kernel.shape[-1], shape.width)
-        array = count * self._array_cycles(head, rows, kernel.shape[-1], shape.depth)
+        array = self._all_bands_cycles(kernel, head, shape)
         array += tiles * (
             machine.mxu.pipeline_depth + self._array_cycles(head, 1, 1, machine.mxu.rows, machine.mxu.rows)
         )
@@ -207,6 +208,10 @@ class Tiler:
         port = self._traffic(kernel, head, shape) / machine.roofs.dram_bytes_per_cycle
         unhidden = min(array / tiles, emptying)  # the first tile's sums, or the last one's passes
         return max(array, vector, port) + _SIDE_COST * (array + vector + port) + unhidden
+
+    def _all_bands_cycles(self, kernel: Kernel, head: Product, shape: _Shape) -> int:
+        rows = ceil_div(prod(kernel.shape[:-1]), len(shape.bands))
+        return len(shape.bands) * self._array_cycles(head, rows, kernel.shape[-1], shape.depth)
 
     def _traffic(self, kernel: Kernel, head: Product, shape: _Shape) -> float:
         """The bytes of weights, and of activations that do not stay on chip because of this shape."""

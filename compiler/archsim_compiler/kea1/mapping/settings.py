@@ -55,6 +55,8 @@ class Settings(NamedTuple):
     """Tasks that the scheduler may run ahead of the oldest."""
     run_ahead_fill: float = 0.9
     """How full a scratchpad may get through running ahead."""
+    run_ahead_reserve: float = 0
+    """The share of a scratchpad that running ahead may always take, even if other buffers must then spill."""
     vpu_backlog: float = 2.0
     """The scheduler picks MXU tasks that keep this many tiles waiting for the VPU. 0 turns that off."""
     streams: bool = True

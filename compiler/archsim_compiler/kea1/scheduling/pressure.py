@@ -14,7 +14,7 @@ _SCRATCHPADS = (Space.SPM_A, Space.SPM_W)
 class Pressure:
     """The live bytes of each scratchpad at each task, if those not yet scheduled run in order."""
 
-    def __init__(self, tasks: Sequence[Task], machine: Kea1, fill: float) -> None:
+    def __init__(self, tasks: Sequence[Task], machine: Kea1, fill: float, reserve: float) -> None:
         self._limits = [fill * space.size(machine) for space in _SCRATCHPADS]
         self._buffers = [
             list(dict.fromkeys(each for job in task.jobs for each in job.buffers if each.space is not Space.ACC))
@@ -25,6 +25,9 @@ class Pressure:
             changes[buffer.space][buffer.users[0].index] += buffer.size
             changes[buffer.space][buffer.users[-1].index + 1] -= buffer.size
         self._live = list(np.cumsum(changes, axis=1))
+        if reserve:  # what does not fit beside it is taken to be spilled
+            spaces = zip(self._live, self._limits, _SCRATCHPADS, strict=True)
+            self._live = [np.minimum(live, int(limit - reserve * space.size(machine))) for live, limit, space in spaces]
 
     def allows(self, task: Task, oldest: int) -> bool:
         added = [0, 0]

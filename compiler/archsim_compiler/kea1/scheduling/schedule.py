@@ -38,7 +38,7 @@ class Schedule:
     @cached_property
     def length(self) -> int:
         """In instructions, with two TRACEs for each layer, and the HALT."""
-        traced = {job.kernel for job in self.jobs if not job.is_transfer}
+        traced = {job.kernel.layer for job in self.jobs if not job.is_transfer}
         return sum(job.count for job in self.jobs) + 2 * len(self.pairs) + 2 * len(traced) + 1
 
     @cached_property
@@ -76,7 +76,7 @@ class _Scheduler:
     ) -> None:
         self._tasks, self._machine, self._budget = tasks, machine, budget
         self._options, self._settings = options, settings
-        self._pressure = Pressure(tasks, machine, settings.run_ahead_fill)
+        self._pressure = Pressure(tasks, machine, settings.run_ahead_fill, settings.run_ahead_reserve)
         self._ready: list[list[Task]] = [[] for _ in COMPUTE_UNITS]
         self._program = -1
         self._open_until = -1
