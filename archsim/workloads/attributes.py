@@ -9,7 +9,7 @@ from archsim.workloads.graph import Operator
 from archsim.workloads.operators import operator_classes
 from archsim.workloads.operators.checks import require
 from archsim.workloads.operators.conversions import Rescale
-from archsim.workloads.operators.pools import Pool
+from archsim.workloads.operators.pools import AvgPool2d, GlobalAvgPool
 from archsim.workloads.scaling import Scaling
 
 Attributes = Mapping[str, object]
@@ -27,20 +27,23 @@ def to_attributes(operator: Operator) -> dict[str, object]:
     return attributes
 
 
+def attribute_names(operator: Operator) -> set[str]:
+    """All that `from_attributes` read to make it."""
+    scaling = vars(operator).get("scaling")
+    return {*vars(operator), *(vars(scaling) if scaling else ())} - {"scaling"}
+
+
 def from_attributes(kind: str, attributes: Attributes, needed: Collection[str] = ()) -> Operator:
     """`needed` names fields that may not be left at their defaults. Values are checked when the node is added."""
     operator_class = operator_classes()[kind]
     given = {key: _as_tuples(value) for key, value in attributes.items()}
-    if issubclass(operator_class, Pool):
-        require(given.get("dilation", (1, 1)) == (1, 1), "has a dilation, which a pool does not take")
+    given["scaling"] = None
     if operator_class is Rescale:
         has_several = isinstance(given.get("multiplier"), tuple) and len(given["multiplier"]) > 1
         require(given.get("per_channel") or not has_several, "needs per_channel for more than one multiplier")
         given["scaling"] = _scaling(given)
-    elif "multiplier" in given and "shift" in given:
+    elif operator_class in (AvgPool2d, GlobalAvgPool) and "multiplier" in given and "shift" in given:
         given["scaling"] = _scaling(given | {"multiplier": (given["multiplier"],), "shift": (given["shift"],)})
-    else:
-        given["scaling"] = None
     return operator_class(**_arguments(operator_class, given, needed))
 
 
@@ -51,7 +54,6 @@ def _scaling(given: Attributes) -> Scaling:
 
 
 def _arguments(dataclass: type, given: Attributes, needed: Collection[str] = ()) -> dict[str, Any]:
-    """Other keys are passed over, because other tools write some of their own."""
     arguments = {}
     for field in fields(dataclass):
         if field.name in given:

@@ -4,7 +4,7 @@ import io
 import zipfile
 import zlib
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field
@@ -12,7 +12,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from archsim._files import json_bytes, read_bytes, read_json
 from archsim.config.validation import validated
 from archsim.errors import InputError, suggestion
-from archsim.workloads.attributes import from_attributes, to_attributes
+from archsim.workloads.attributes import attribute_names, from_attributes, to_attributes
 from archsim.workloads.builder import GraphBuilder
 from archsim.workloads.dtypes import DType, Quant
 from archsim.workloads.graph import Graph, Operator, Tensor
@@ -22,6 +22,22 @@ SUFFIX = ".kgraph.json"
 _VERSION = "1.0"
 _NEEDED_FOR_INTEGERS = ("input_zp", "a_zp", "b_zp", "pad_const", "offset")
 """Attributes that a float operator does without, and that a file must give for an integer one."""
+_IDLE_KEYS = ("double_round", "per_channel", "channel_axis", "eps", "comment", "description", "doc", "note", "source")
+"""Attributes that cannot change the result of an operator which has no use for them."""
+_IDLE_VALUES: dict[str, tuple[object, ...]] = {
+    **dict.fromkeys(("input_zp", "weight_zp", "output_zp", "a_zp", "b_zp"), (0,)),
+    **dict.fromkeys(("input_unsigned", "output_unsigned"), (False,)),
+    "scale32": (True,),
+    "local_bound": (False, True),
+    "acc_type": ("i32",),
+    "pad": ([0, 0, 0, 0],),
+    "stride": ([1, 1],),
+    "dilation": ([1, 1],),
+    "groups": (1,),
+    "layout": ("NHWC",),
+    "activation": ("none", "NONE"),
+}
+"""Attributes that change nothing at these values. Older files have some on operators that do not take them."""
 
 
 class _Entry(BaseModel):
@@ -43,8 +59,11 @@ class _Tensor(_Entry):
 
     @property
     def quantisation(self) -> Quant | None:
-        per_tensor = self.quant and len(self.quant.scale) == len(self.quant.zero_point) == 1
-        return Quant(self.quant.scale[0], self.quant.zero_point[0]) if self.quant and per_tensor else None
+        """None for scales by channel, which only weights have: the nodes carry the integers that they need."""
+        match self.quant:
+            case _Quant(scale=[scale], zero_point=[zero_point]):
+                return Quant(scale, zero_point)
+        return None
 
 
 class _Node(_Entry):
@@ -52,7 +71,7 @@ class _Node(_Entry):
     name: str
     inputs: list[str]
     outputs: tuple[str]
-    attrs: dict[str, Any] = {}
+    attrs: dict[str, object] = {}
 
 
 class _Requant(_Entry):
@@ -67,8 +86,8 @@ class _Metadata(_Entry):
 class _File(_Entry):
     kgraph_version: Literal["1.0"]
     name: str = ""
-    producer: Any = None
-    metadata: Any = {}
+    producer: object = None
+    metadata: object = {}
     weights_file: str | None = None
     requant: _Requant | None = None
     inputs: list[str]
@@ -93,12 +112,13 @@ def read_kgraph(path: Path) -> Graph:
     _add_constants(builder, file, path)
     double_round = file.requant.double_round if file.requant else True
     for node in file.nodes:
-        operator = _operator(node, declared[node.outputs[0]], double_round, path)
-        made = builder.tensors[builder.node(operator, node.outputs[0], node.inputs, node.name)]
-        _check_declared(made.shape, made.dtype, declared[made.name], f"{path}: node {node.name} gives")
-        builder.describe(made.name, declared[made.name].quantisation)
-    ours = file.producer == "archsim" and file.metadata
-    notes = validated(_Metadata, file.metadata, f"{path}: metadata").notes if ours else ()
+        result = declared[node.outputs[0]]
+        builder.node(_operator(node, result, double_round, path), result.name, node.inputs, node.name)
+        made = builder.tensors[result.name]
+        _check_declared(made.shape, made.dtype, result, f"{path}: node {node.name} gives")
+        builder.describe(result.name, result.quantisation)
+    has_our_metadata = file.producer == "archsim" and file.metadata  # another tool's may have any form
+    notes = validated(_Metadata, file.metadata, f"{path}: metadata").notes if has_our_metadata else ()
     return builder.finish(file.outputs, notes, quantised=True)
 
 
@@ -108,9 +128,24 @@ def _operator(node: _Node, result: _Tensor, double_round: bool, path: Path) -> O
         raise InputError(f"{place} has the unknown operator {node.op}. {suggestion(node.op, operator_classes())}")
     needed = () if DType.of(result.dtype).is_float else _NEEDED_FOR_INTEGERS
     try:
-        return from_attributes(node.op, {"double_round": double_round, **node.attrs}, needed)
+        operator = from_attributes(node.op, {"double_round": double_round, **node.attrs}, needed)
     except ValueError as error:
         raise InputError(f"{place} ({node.op}) {error}. Correct the model or its parameters.") from None
+    taken = attribute_names(operator)
+    for key, value in node.attrs.items():
+        if key not in taken and not _is_idle(key, value, result):
+            raise InputError(
+                f"{place} ({node.op}) has the attribute {key}, which this operator does not take and which could "
+                "change its result. Correct the name, or remove it and do its work in another node."
+            )
+    return operator
+
+
+def _is_idle(key: str, value: object, result: _Tensor) -> bool:
+    """Whether an attribute that the operator does not take is safe to pass over."""
+    if key == "out_dtype":
+        return value == result.dtype
+    return value is None or key.startswith("_") or key in _IDLE_KEYS or value in _IDLE_VALUES.get(key, ())
 
 
 def _check_declared(shape: tuple[int, ...], dtype: str, declared: _Tensor, source: str) -> None:
@@ -135,7 +170,8 @@ def _add_constants(builder: GraphBuilder, file: _File, path: Path) -> None:
     except (ValueError, TypeError, OSError, EOFError, zipfile.BadZipFile, zlib.error, NotImplementedError):
         raise InputError(f"{weights}: this is not a whole .npz file. Copy or export it again.") from None
     for tensor in constants:
-        if (key := tensor.const_key or tensor.name) not in arrays:
+        key = tensor.const_key or tensor.name
+        if key not in arrays:
             raise InputError(f"{weights}: has no array {key}. Use the weights that belong to {path.name}.")
         _check_declared(arrays[key].shape, arrays[key].dtype.name, tensor, f"{weights}: {key} is")
         builder.constant(tensor.name, tensor.shape, DType.of(tensor.dtype), arrays[key].view)
@@ -152,8 +188,12 @@ def kgraph_files(graph: Graph, path: Path) -> dict[Path, bytes]:
             with members.open(zipfile.ZipInfo(f"{keys[tensor.name]}.npy"), "w") as member:
                 np.save(member, tensor.value)
 
-    def entry(tensor: Tensor) -> dict[str, Any]:
-        kind = "const" if tensor.is_constant else "input" if tensor.name in graph.inputs else "activation"
+    def entry(tensor: Tensor) -> dict[str, object]:
+        kind = "activation"
+        if tensor.is_constant:
+            kind = "const"
+        elif tensor.name in graph.inputs:
+            kind = "input"
         quant = None
         if tensor.quantisation:
             scale, zero_point = tensor.quantisation

@@ -45,6 +45,12 @@ def test_a_graph_survives_writing_and_reading(seed, tmp_path):
         (lambda file: file["nodes"].reverse(), "which no earlier node writes"),
         (lambda file: file["nodes"][0]["attrs"].update(stride=[2, 2]), "gives int32 [1, 3, 3, 4], but"),
         (lambda file: file["nodes"][0]["attrs"].pop("input_zp"), "lacks the attribute input_zp"),
+        (lambda file: file["nodes"][0]["attrs"].update(activation="relu"), "(conv2d) has the attribute activation"),
+        (lambda file: file["nodes"][0]["attrs"].update(dilations=[2, 2]), "has the attribute dilations"),
+        (lambda file: file["nodes"][0]["attrs"].update(multiplier=2**30, shift=31), "has the attribute multiplier"),
+        (lambda file: file["nodes"][0]["attrs"].update(output_zp=3), "has the attribute output_zp"),
+        (lambda file: file["nodes"][0]["attrs"].update(out_dtype="int8"), "has the attribute out_dtype"),
+        (lambda file: file["nodes"][1]["attrs"].update(input_unsigned=True), "has the attribute input_unsigned"),
         (
             lambda file: file["nodes"][1]["attrs"].update(shift=[70] * 4),
             "needs shift to be 4 whole numbers from 2 to 62",
@@ -59,6 +65,17 @@ def test_a_fault_is_named(path, change, message):
 
     with pytest.raises(InputError, match=re.escape(message)):
         read_kgraph(path)
+
+
+def test_attributes_that_change_nothing_are_passed_over(path):
+    """The first release left the last five on the operators of a TOSA model."""
+    file, plain = json.loads(path.read_text()), read_kgraph(path)
+    idle = {"comment": "stem", "_id": 7, "activation": None}
+    idle |= {"a_zp": 0, "output_zp": 0, "out_dtype": "int32", "channel_axis": -1, "acc_type": "i32"}
+    file["nodes"][0]["attrs"] |= idle
+    path.write_text(json.dumps(file))
+
+    assert read_kgraph(path).nodes == plain.nodes
 
 
 def slots(value):
