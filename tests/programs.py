@@ -1,6 +1,7 @@
 """Short KEA-1 programs for tests, with every field that a test does not name at a harmless value."""
 
 import struct
+from math import inf
 
 from archsim.isa.kea1.code import Code
 from archsim.isa.kea1.memory_map import DramLayout, DramTensor, MemoryMap
@@ -9,17 +10,31 @@ from archsim.isa.kea1.program import Kea1Program
 from archsim.machines.kea1.system import simulate
 from archsim.machines.kea1.values import execute
 from archsim.units import instruction_set as isa
+from archsim.units.general import VFUNC
 
 OUTPUT_AT = 4096
 UNSCALED = struct.pack("<3i", 0, 2**30, -1)
 """A VQUANT record that changes nothing: no bias, and times two, times a half."""
 _DEFAULTS = {"inc": 1, "threshold": 1, "k_rows": 16, "n_cols": 16, "channels": 16, "clamp_lo": -128, "clamp_hi": 127}
+_GENERAL_DEFAULTS = {"stores": "yes", "scale": 1.0, "clamp_lo": -inf, "clamp_hi": inf}
 
 
 def instruction(op, unit=None, **given):
     assert set(given) <= set(op.field)
     defaults = {field.name: _DEFAULTS.get(field.name, field.least or 0) for field in op.fields}
     return op.units[0] if unit is None else unit, op, defaults | given
+
+
+def general(op, **given):
+    """For an instruction of the general unit. A choice may be given by its spelling, and a real number as itself."""
+    word = "float32" if op is VFUNC else "int32"
+    usual = dict.fromkeys(("type", "out_type", "row_type", "a_type", "b_type"), word) | _GENERAL_DEFAULTS
+    usual |= {} if "type" in op.field else {"a_type": "int8", "w_type": "int8"}
+    operands = {name: value for name, value in usual.items() if name in op.field} | given
+    for name, value in operands.items():
+        if isinstance(value, str | float):
+            operands[name] = op.field[name].parse(str(value), {}, None)
+    return instruction(op, **operands)
 
 
 def signal(unit, event=0, **given):

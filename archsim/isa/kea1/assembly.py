@@ -9,13 +9,14 @@ from archsim.errors import InputError, suggestion
 from archsim.isa.kea1.code import Code, Instruction
 from archsim.isa.kea1.fields import parse_integer
 from archsim.isa.kea1.memory_map import MemoryMap
-from archsim.isa.kea1.op import ARCH, ISA_REVISION, Op, Unit
+from archsim.isa.kea1.op import ARCH, ISA_REVISION, GeneralOp, Op, Unit
 from archsim.isa.kea1.program import Kea1Program
+from archsim.isa.kea1.words import overflows
 
 _BEFORE_COMMENT = re.compile(r'(?:[^;#"]+|"(?:[^"\\]|\\.)*"?)*')
 _LABEL = re.compile(r"([A-Za-z_.][\w./]*):\s*")
 _NUMBER_AND_NAME = re.compile(r'(?P<number>\S+?)\s*,\s*(?P<quoted>".*")')
-_DIRECTIVES = (".arch", ".isa_revision", ".entry", ".event", ".region")
+_DIRECTIVES = (".arch", ".isa_revision", ".entry", ".event", ".region", ".wide")
 
 
 @dataclass
@@ -26,6 +27,8 @@ class _Listing:
     events: dict[int, str] = field(default_factory=dict)
     regions: dict[int, str] = field(default_factory=dict)
     entry: tuple[int, str] | None = None  # line, text
+    is_wide: bool = False
+    """Whether KEA-1's own instructions may have operands that their words cannot hold."""
 
 
 def assemble(
@@ -80,7 +83,7 @@ def _add(listing: _Listing, line: int, statement: str, ops: Mapping[str, Op], me
     if statement.startswith("."):
         _directive(listing, line, statement)
     elif statement:
-        listing.instructions.append(_instruction(statement, ops, memory_map))
+        listing.instructions.append(_instruction(statement, ops, memory_map, listing.is_wide))
         listing.lines.append(line)
 
 
@@ -93,6 +96,10 @@ def _directive(listing: _Listing, line: int, statement: str) -> None:
         case ".isa_revision":
             if _number(name, rest) != ISA_REVISION:
                 raise ValueError(f"ISA revision {rest} is not known. Write for revision {ISA_REVISION}.")
+        case ".wide":
+            if rest:
+                raise ValueError(".wide takes nothing after it. Remove the rest of the line.")
+            listing.is_wide = True
         case ".entry":
             listing.entry = line, rest
         case ".event":
@@ -140,7 +147,7 @@ def _entry_pc(text: str, labels: dict[str, int]) -> int:
     return _number(".entry", text)
 
 
-def _instruction(statement: str, ops: Mapping[str, Op], memory_map: MemoryMap) -> Instruction:
+def _instruction(statement: str, ops: Mapping[str, Op], memory_map: MemoryMap, is_wide: bool) -> Instruction:
     unit_name, rest = _first_word(statement)
     mnemonic, rest = _first_word(rest)
     if (unit := Unit.__members__.get(unit_name.upper())) is None:
@@ -164,8 +171,9 @@ def _instruction(statement: str, ops: Mapping[str, Op], memory_map: MemoryMap) -
             raise ValueError(f"{op.name} lacks {', '.join(each for each in op.field if each not in texts)}. Add it.")
         try:
             operands[name] = kind.parse(texts[name], operands, memory_map)
-            if operands[name] not in kind.range:
-                raise ValueError(f"does not fit the field. Use {kind.range[0]} to {kind.range[-1]}.")
+            allowed = kind.wide_range if is_wide or isinstance(op, GeneralOp) else kind.range
+            if operands[name] not in allowed:
+                raise ValueError(f"does not fit the field. Use {allowed[0]} to {allowed[-1]}.")
         except ValueError as error:
             raise ValueError(f"{op.name} {name}={texts[name]} {error}") from None
     return Instruction(unit, op, operands)
@@ -173,7 +181,8 @@ def _instruction(statement: str, ops: Mapping[str, Op], memory_map: MemoryMap) -
 
 def disassemble(program: Kea1Program) -> str:
     """The canonical text."""
-    lines = [f'.arch "{ARCH}"', f".isa_revision {ISA_REVISION}", f".entry {program.entry_pc}", ""]
+    lines = [f'.arch "{ARCH}"', f".isa_revision {ISA_REVISION}", f".entry {program.entry_pc}"]
+    lines += [".wide", ""] if overflows(program.code.columns) else [""]
     for directive, names in ((".event", program.events), (".region", program.regions)):
         lines += [f"{directive} {key}, {json.dumps(names[key], ensure_ascii=False)}" for key in sorted(names)]
     if program.events or program.regions:

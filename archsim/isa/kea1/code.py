@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from archsim.isa.kea1 import wide, words
 from archsim.isa.kea1.fields import Operands
 from archsim.isa.kea1.op import Columns, GeneralOp, Op, Unit
-from archsim.isa.kea1.words import encode
 
 
 class Instruction(NamedTuple):
@@ -70,17 +70,15 @@ class Code:
             by_pc |= {pc: Instruction(units[pc], op, operands) for pc, operands in columns.rows()}
         return [by_pc[pc] for pc in range(len(self))]
 
+    @cached_property
+    def fits_words(self) -> bool:
+        return not (any(isinstance(op, GeneralOp) for op in self.columns) or words.overflows(self.columns))
+
     def to_bytes(self) -> bytes:
         """As 32-byte words."""
-        return encode(self.units, self.columns).tobytes()
+        return words.encode(self.units, self.columns).tobytes()
 
     @cached_property
     def checksum(self) -> int:
         """What a program's metadata keeps, to tell whether the code was edited since."""
-        if not any(isinstance(op, GeneralOp) for op in self.columns):
-            return zlib.crc32(self.to_bytes())
-        crc = zlib.crc32(self.units.tobytes())
-        for op in sorted(self.columns, key=lambda op: op.opcode):
-            pcs, operands = self.columns[op]
-            crc = zlib.crc32(np.array([pcs, *(operands[name] for name in op.field)], "<i8").tobytes(), crc)
-        return crc
+        return zlib.crc32(self.to_bytes() if self.fits_words else wide.encode(self.units, self.columns))

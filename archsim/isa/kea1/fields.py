@@ -1,5 +1,6 @@
 """The kinds of operand. Each knows its place in the instruction word, its spelling and its limits."""
 
+import builtins
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass
@@ -18,6 +19,8 @@ Operands = Mapping[str, Ints]
 
 U8, I8, U16, U32, I32, I64 = map(np.dtype, ("u1", "i1", "<u2", "<u4", "<i4", "<i8"))
 _FLAGS_AT = 2
+_MOST_WIDE = 2**48
+"""For counts, strides and addresses outside a word. Sums of many of them stay within 64 bits."""
 _INTEGER = re.compile(r"[+-]?(0[xX][0-9a-fA-F]{1,16}|[0-9]{1,20})")
 _SYMBOL_AND_OFFSET = re.compile(r"@([\w./]+)\s*(?:([+-])\s*(\w+))?")
 
@@ -70,8 +73,13 @@ class Number:
 
     @cached_property
     def range(self) -> range:
-        """What the encoding can hold."""
+        """What a word can hold."""
         return range(int(np.iinfo(self.type).min), int(np.iinfo(self.type).max) + 1)
+
+    @property
+    def wide_range(self) -> builtins.range:
+        """What a program that is not stored as words can hold."""
+        return range(-_MOST_WIDE if self.range.start < 0 else 0, _MOST_WIDE)
 
     def read(self, words: np.ndarray) -> np.ndarray:
         return self._column(words).astype(np.int64)
@@ -147,6 +155,10 @@ class Choice(Number):
     @cached_property
     def range(self) -> range:
         return range(len(self.spellings))
+
+    @property
+    def wide_range(self) -> builtins.range:
+        return self.range
 
     def parse(self, text: str, earlier: Operands[int], symbols: Symbols) -> int:
         for value, spelling in enumerate(self.spellings):

@@ -40,9 +40,7 @@ class Footprints:
     @cached_property
     def _reaches(self) -> tuple[np.ndarray, np.ndarray]:
         """From the first run to the last in each dimension, clipped far outside any memory so that sums cannot wrap."""
-        inner = (self.inner_count - 1) * self.inner_stride
-        outer = (self.outer_count - 1) * self.outer_stride
-        return inner.clip(-(2**60), 2**60), outer.clip(-(2**60), 2**60)
+        return _reach(self.inner_count, self.inner_stride), _reach(self.outer_count, self.outer_stride)
 
     @property
     def run_count(self) -> np.ndarray:
@@ -71,6 +69,11 @@ class Footprints:
         inner = steps(self.inner_count[row], self.inner_stride[row])
         outer = steps(self.outer_count[row], self.outer_stride[row])
         return (self.base[row] + outer[:, None] + inner).ravel()
+
+
+def _reach(count: np.ndarray, stride: np.ndarray) -> np.ndarray:
+    most_steps = 2**60 // np.maximum(np.abs(stride), 1)
+    return np.minimum(count - 1, most_steps) * stride
 
 
 _COLUMNS = [column.name for column in fields(Footprints)]

@@ -12,11 +12,13 @@ from archsim.isa.program import Endpoint
 from archsim.workloads.dtypes import DType
 
 DTYPES = ("int8", "uint8", "int4", "int32", "fp32", "int16", "bfloat16", "float8_e4m3fn", "int64", "float16")
-"""A .keaf holds a place in this list. Only the general vector unit uses the last four."""
+"""A .keaf of version 1 holds a place in this list. The last four need version 2."""
 KINDS = ("input", "output", "const", "scratch")
 LAYOUTS = ("NHWC", "NCHW", "FLAT")
 SPACES = ("SPM_A", "SPM_W", "ACC")
 MOST_NAME_BYTES, MOST_RANK = 47, 6
+"""Only a .keaf of version 1 limits the rank so."""
+_NUMPY_RANK = 32
 
 _Extent = Annotated[int, Field(ge=0, le=2**32)]
 _U32 = Annotated[int, Field(ge=0, lt=2**32)]
@@ -75,7 +77,7 @@ class DramTensor(_Entry):
         Literal["int8", "uint8", "int4", "int32", "fp32", "int16", "bfloat16", "float8_e4m3fn", "int64", "float16"],
         _Lower,
     ]
-    shape: Annotated[tuple[Annotated[int, Field(ge=0, lt=2**31)], ...], Field(max_length=MOST_RANK)] = ()
+    shape: Annotated[tuple[_Extent, ...], Field(max_length=_NUMPY_RANK)] = ()
     layout: Annotated[Literal["NHWC", "NCHW", "FLAT"], _Upper] = "FLAT"
     scale: Annotated[float, Field(ge=0, le=1e38)] = 1.0
     zero_point: Annotated[int, Field(ge=-(2**31), lt=2**31)] = 0

@@ -14,6 +14,8 @@ from archsim.isa.kea1.op import Columns, Fault, GeneralOp, Op, Unit, queued_unit
 from archsim.isa.kea1.program import Kea1Program
 
 _MOST_FAULTS = 8
+_MOST_WORK = 2**52
+"""For the product of an instruction's counts, so that its cycles, bytes and MACs stay within 64 bits."""
 
 
 def validate(program: Kea1Program, machine: Kea1) -> None:
@@ -26,6 +28,8 @@ def validate(program: Kea1Program, machine: Kea1) -> None:
             continue
         faults += _unit_faults(op, columns, program, machine)
         faults += op.faults(columns, machine)
+        if not program.code.fits_words:
+            faults += _work_faults(op, columns)
         for field in op.fields:
             faults += _field_faults(field, columns, program, machine)
     if not faults:  # footprints mean little while counts are wrong
@@ -73,6 +77,12 @@ def _unit_faults(op: Op, columns: Columns, program: Kea1Program, machine: Kea1) 
         yield Fault(int(misplaced[0]), f"cannot run there. Use {' or '.join(unit.name for unit in allowed)}.")
 
 
+def _work_faults(op: Op, columns: Columns) -> Iterator[Fault]:
+    counts = [columns.operands[field.name] for field in op.fields if field.least == 1]
+    for index in np.flatnonzero(np.prod(counts, axis=0, dtype=np.float64) > _MOST_WORK)[:1]:
+        yield Fault(int(columns.pcs[index]), f"has counts whose product is over {_MOST_WORK:,}. Split it.")
+
+
 def _field_faults(field: Number, columns: Columns, program: Kea1Program, machine: Kea1) -> Iterator[Fault]:
     name, values = field.name, columns.operands[field.name]
     if field.least is not None:
@@ -104,3 +114,6 @@ def _memory_faults(program: Kea1Program, machine: Kea1) -> Iterator[Fault]:
             f"touches {space.name} from {touched.low[row]} to {touched.high[row] - 1}, but {machine.name} has "
             f"0 to {sizes[row] - 1}. Move the operand, or raise {space.name.lower()}.size with --set.",
         )
+    elif not program.code.fits_words:  # no field limits how often runs land on each other
+        for row in np.flatnonzero(touched.writes & (touched.run * touched.run_count.astype(np.float64) > sizes))[:1]:
+            yield Fault(int(touched.pc[row]), f"writes more than {Space(touched.space[row]).name} holds. Split it.")

@@ -1,4 +1,4 @@
-"""KEA-1's 32-byte instruction words: the form of the code in a .keaf. Nothing is timed or executed from them."""
+"""KEA-1's 32-byte instruction words: the form of the code in a .keaf of version 1. Nothing runs from them."""
 
 from collections.abc import Iterable, Mapping
 
@@ -6,19 +6,30 @@ import numpy as np
 
 from archsim.config.kea1 import INSTRUCTION_BYTES
 from archsim.errors import InputError
-from archsim.isa.kea1.op import ARCH, Columns, Op, Unit
+from archsim.isa.kea1.op import ARCH, Columns, GeneralOp, Op, Unit
 
 _OPCODE_AT, _UNIT_AT = 0, 1
+
+
+def overflows(columns: Mapping[Op, Columns]) -> bool:
+    """Whether an operand of one of KEA-1's own instructions is too large for its field."""
+    return any(_overflow(op, own) for op, own in columns.items() if not isinstance(op, GeneralOp))
+
+
+def _overflow(op: Op, columns: Columns) -> str | None:
+    for field in op.fields:
+        values = columns.operands[field.name]
+        if values.min() < field.range.start or values.max() >= field.range.stop:
+            return f"{op.name} cannot encode {field.name}={max(values.tolist(), key=abs)}"
+    return None
 
 
 def encode(units: np.ndarray, columns: Mapping[Op, Columns]) -> np.ndarray:
     """A row of bytes for each instruction."""
     words = np.zeros((len(units), INSTRUCTION_BYTES), np.uint8)
     for op, (pcs, operands) in columns.items():
-        for field in op.fields:
-            values = operands[field.name]
-            if values.min() < field.range.start or values.max() >= field.range.stop:
-                raise OverflowError(f"{op.name} cannot encode {field.name}={max(values.tolist(), key=abs)}")
+        if cause := _overflow(op, columns[op]):
+            raise OverflowError(cause)
         words[pcs] = _words_of(op, units[pcs], operands)
     return words
 
@@ -29,7 +40,7 @@ def decode(words: np.ndarray, ops: Iterable[Op], origin: str) -> tuple[np.ndarra
     is_sound = np.zeros(len(words), bool)
     for op in ops:
         pcs = np.flatnonzero(words[:, _OPCODE_AT] == op.opcode)
-        if not len(pcs):
+        if not len(pcs) or isinstance(op, GeneralOp):
             continue
         own = words[pcs]
         operands = {field.name: field.read(own) for field in op.fields}

@@ -2,7 +2,6 @@
 
 import struct
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from math import isnan
 
 import numpy as np
@@ -24,19 +23,14 @@ TYPES = (
 CODE_OF = {dtype: code for code, dtype in enumerate(TYPES)}
 _BITS = [dtype.bits for dtype in TYPES]
 _IS_FLOAT = [int(dtype.is_float) for dtype in TYPES]
-_MOST = 2**40
-"""For counts, strides and addresses, so that no product of two overflows 64 bits unseen."""
-
-
-@dataclass(frozen=True)
-class Whole(Number):
-    @property
-    def range(self) -> range:
-        return range(-_MOST, _MOST)
 
 
 class Real(Number):
     """A float64, held as its bits."""
+
+    @property
+    def wide_range(self) -> range:
+        return self.range
 
     def parse(self, text: str, earlier: Operands[int], symbols: Symbols) -> int:
         try:
@@ -59,7 +53,7 @@ def real_of(bits: int) -> float:
 
 
 def number(name: str, least: int | None = None, at_most: str = "") -> Number:
-    return Whole(name, I64, least=least, at_most=at_most)
+    return Number(name, I64, least=least, at_most=at_most)
 
 
 def count(name: str) -> Number:

@@ -30,6 +30,8 @@ RECORD_BYTES, TABLE_ENTRIES = RESCALE_RECORD.itemsize, 256
 
 _WHOLE_BYTES = [dtype for dtype in TYPES if dtype is not DType.INT4]
 _ARITHMETIC = (DType.INT32, DType.INT64, DType.FLOAT32)
+_MOST_UNSTORED = 2**26
+"""No memory limits the elements of a pass that broadcasts its inputs and only reduces."""
 _CLAMP = fields.real("clamp_lo"), fields.real("clamp_hi")
 _TABLE = fields.switch("looks_up"), fields.address("table_addr", Space.SPM_W)
 
@@ -94,6 +96,9 @@ class Pass(GeneralOp):
         for name in ("type", "out_type", *(f"{name}_type" for name in self.inputs)):
             yield from fields.other_types(columns, name, _WHOLE_BYTES)
         yield from fields.other_types(columns, "row_type", _ARITHMETIC)
+        sizes = np.prod([columns.operands[name] for name in ("n0", "n1", "n2")], axis=0, dtype=np.float64)
+        most = max(machine.spm_a.size, _MOST_UNSTORED)
+        yield from columns.first_fault("n0", sizes > most, f"a pass takes at most {most:,} elements. Split it.")
         for name in self.inputs:
             in_acc = columns.operands[f"{name}_space"] == Space.ACC
             is_not_word = nbytes(1, columns.operands[f"{name}_type"]) != WORD_BYTES
