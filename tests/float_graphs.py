@@ -5,6 +5,7 @@ from math import inf, prod, sqrt
 import numpy as np
 
 from archsim.workloads.builder import GraphBuilder
+from archsim.workloads.dtypes import DType
 from archsim.workloads.operators.elementwise import Add, Clamp, Maximum, Mul, Sub
 from archsim.workloads.operators.functions import Function
 from archsim.workloads.operators.layout import Concat, Gather, Pad, Reshape, Slice, Transpose
@@ -21,7 +22,7 @@ class Net(GraphBuilder):
 
     def given(self, shape=None, values=None):
         values = self.random.normal(size=shape).astype(np.float32) if values is None else values
-        name = self.input(self.fresh("x"), values.shape, values.dtype.name)
+        name = self.input(self.fresh("x"), values.shape, DType.of(values.dtype))
         self.values[name] = values
         return name
 

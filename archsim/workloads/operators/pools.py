@@ -79,7 +79,7 @@ class MaxPool2d(Pool):
     def reference(self, inputs: Sequence[np.ndarray]) -> np.ndarray:
         (x,) = inputs
         values, border = (x, -128) if x.dtype == np.int8 else (x.astype(np.float32, copy=False), -np.inf)
-        return reduce(np.maximum, (seen for _, _, seen in self._window.taps(values, border))).astype(x.dtype)
+        return DType.of(x.dtype).cast(reduce(np.maximum, (seen for _, _, seen in self._window.taps(values, border))))
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -117,6 +117,16 @@ class DepthwiseConv2d(Convolution):
 
 
 @dataclass(frozen=True, kw_only=True)
+class WindowSum(DepthwiseConv2d):
+    """How a compiler adds up the windows of an average pool. Its weights are ones, so it has no MACs."""
+
+    kind = "window_sum"
+
+    def macs(self, inputs: Sequence[Tensor], result: Tensor) -> int:
+        return 0
+
+
+@dataclass(frozen=True, kw_only=True)
 class FullyConnected(Weighted):
     """Over the last axis. Weights are [outputs, inputs]."""
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from archsim.workloads.graph import Graph, Node, Tensor
 from archsim.workloads.operators.conversions import Cast, Unpack
-from archsim.workloads.operators.products import Conv2d, FullyConnected, Matmul, Weighted
+from archsim.workloads.operators.products import Conv2d, DepthwiseConv2d, FullyConnected, Matmul, Weighted
 
 
 def fold_constants(graph: Graph) -> Graph:
@@ -51,5 +51,6 @@ def _widens_on_load(graph: Graph, name: str, reader: Node, position: int) -> boo
         case Unpack():
             return isinstance(reader.operator, Conv2d | FullyConnected)
         case Cast():
-            return graph.tensors[writer.inputs[0]].dtype.bits < graph.tensors[name].dtype.bits
+            is_on_array = not isinstance(reader.operator, DepthwiseConv2d)
+            return is_on_array and graph.tensors[writer.inputs[0]].dtype.bits < graph.tensors[name].dtype.bits
     return False

@@ -11,7 +11,7 @@ from archsim.workloads.operators.conversions import Cast, Rescale
 from archsim.workloads.operators.elementwise import Add, Maximum, Mul
 from archsim.workloads.operators.layout import Gather, Pad
 from archsim.workloads.operators.pools import FRACTION_BITS, MaxPool2d, PaddedAvgPool2d, Resize
-from archsim.workloads.operators.products import DepthwiseConv2d
+from archsim.workloads.operators.products import WindowSum
 from archsim.workloads.operators.reductions import PixelSum
 from archsim.workloads.scaling import Scaling
 from archsim_compiler.expansion.rewriter import Rewriter
@@ -73,7 +73,7 @@ def _window_sums(out: Rewriter, x: str, kernel: Shape, stride: Shape, pad: Shape
         return out.add(PixelSum(zero_point), x)
     ones = out.constant(np.ones((*kernel, channels, 1)), DType.INT8)
     no_bias = out.constant(np.zeros(channels), DType.INT32)
-    return out.add(DepthwiseConv2d(input_zp=zero_point, pad=pad, stride=stride), x, ones, no_bias)
+    return out.add(WindowSum(input_zp=zero_point, pad=pad, stride=stride), x, ones, no_bias)
 
 
 def _divided(out: Rewriter, total: str, divisors: np.ndarray, zero_point: int) -> str:

@@ -8,7 +8,7 @@ from archsim.workloads.dtypes import DType
 from archsim.workloads.operators.elementwise import Add
 from archsim.workloads.operators.layout import Gather, Reshape
 from archsim.workloads.operators.pools import GlobalAvgPool, Resize
-from archsim.workloads.operators.products import DepthwiseConv2d
+from archsim.workloads.operators.products import WindowSum
 from archsim.workloads.operators.reductions import PixelSum, RowSum
 from archsim.workloads.operators.sums import Window
 from archsim_compiler.precision.reals import BFLOAT16, FLOAT32, Emitter, Real
@@ -31,9 +31,7 @@ def average(emit: Emitter, pool: Average, x: Real) -> Real:
     shape = (*pool.kernel, channels, 1)
     ones = emit.constant("ones", shape, dtype, lambda: np.ones(shape, dtype.numpy))
     no_bias = emit.zeros(channels, DType.FLOAT32 if dtype.is_float else DType.INT32)
-    sums = Real(
-        emit.node(DepthwiseConv2d(input_zp=zero_point, pad=pool.pad, stride=pool.stride), x.tensor, ones, no_bias)
-    )
+    sums = Real(emit.node(WindowSum(input_zp=zero_point, pad=pool.pad, stride=pool.stride), x.tensor, ones, no_bias))
     if not any(pool.pad):
         return emit.scaled(sums, scale / prod(pool.kernel))
     taps = Window(pool.kernel, pool.pad, pool.stride).taps(np.ones((1, height, width, 1), np.float32))

@@ -17,6 +17,7 @@ FAMILIES = {
     "fully_connected": "fully connected",
     "matmul": "matmul",
     "pixel_sum": "pool",
+    "window_sum": "pool",
 }
 
 

@@ -28,6 +28,15 @@ class Owner(Protocol):
         """Its row in the reports."""
 
 
+class Runs(NamedTuple):
+    """Bytes of a buffer."""
+
+    start: int
+    length: int
+    repeats: tuple[tuple[int, int], ...] = ()
+    """A count and a stride for each dimension, from the innermost out."""
+
+
 @dataclass(slots=True, eq=False)
 class Buffer:
     space: Space
@@ -43,7 +52,7 @@ class Buffer:
     users: list["Task"] = field(default_factory=list)
     uses_left: int = 0
     spill: "Buffer | None" = None
-    spilled: list[tuple[int, int]] = field(default_factory=list)
+    spilled: list[Runs] = field(default_factory=list)
     """Its place in DRAM once it has been evicted, and the parts that had been written by then."""
 
 

@@ -10,6 +10,7 @@ from archsim.units import instruction_set as isa
 from archsim_compiler.kea1.lowering import moves
 from archsim_compiler.kea1.lowering.tasks import Buffer, Job, TaskList
 from archsim_compiler.kea1.scheduling.arena import Arena, Victim
+from archsim_compiler.kea1.scheduling.spills import written_runs
 from archsim_compiler.kea1.scheduling.timing import Timing
 from archsim_compiler.kea1.shortage import NoRoomError
 
@@ -189,7 +190,7 @@ class Residency:
         tenancy = self._tenants[buffer.space].pop(buffer)
         if tenancy.last_write:
             buffer.spill = buffer.spill or Buffer(Space.DRAM, buffer.size, "spill")
-            buffer.spilled = _union((low, high) for writer, low, high in buffer.writers if writer.program >= 0)
+            buffer.spilled = written_runs(buffer, self._drafter.machine)
             store = self._stores[buffer] = self._spill_job(isa.DMA_ST, buffer, next(iter(tenancy.last_write.values())))
             store.after = list(tenancy.last_write.values())
             self._transfer(store, buffer, tenancy)
@@ -198,11 +199,10 @@ class Residency:
 
     def _spill_job(self, op: Op, buffer: Buffer, cause: Job) -> Job:
         assert buffer.spill
-        drafts = [
-            draft
-            for low, high in buffer.spilled
-            for draft in moves.transfer(op, (buffer.spill, low), (buffer, low), high - low)
-        ]
+        drafts = []
+        for start, length, repeats in buffer.spilled:
+            alike_on_both_sides = (moves.Repeat(times, stride, stride) for times, stride in repeats)
+            drafts += moves.transfer(op, (buffer.spill, start), (buffer, start), length, *alike_on_both_sides)
         return self._drafter.job(cause.kernel, drafts, (), ())
 
     def _transfer(self, job: Job, buffer: Buffer, tenancy: _Tenancy) -> None:
@@ -210,13 +210,3 @@ class Residency:
         self._timing.place_transfer(job, buffer.space)
         tenancy.last_use[job.unit] = max(job, tenancy.last_use.get(job.unit, job), key=lambda each: each.end)
         self._commit(job)
-
-
-def _union(spans: Iterable[tuple[int, int]]) -> list[tuple[int, int]]:
-    merged: list[tuple[int, int]] = []
-    for low, high in sorted(spans):
-        if merged and low <= merged[-1][1]:
-            merged[-1] = merged[-1][0], max(high, merged[-1][1])
-        else:
-            merged.append((low, high))
-    return merged

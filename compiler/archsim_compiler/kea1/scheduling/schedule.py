@@ -10,7 +10,7 @@ from archsim.config.kea1 import INSTRUCTION_BYTES, Kea1
 from archsim.isa.kea1.fields import Space
 from archsim.isa.kea1.op import Unit
 from archsim.plan import CompileOptions
-from archsim_compiler.kea1.lowering.tasks import COMPUTE_UNITS, Buffer, Job, Task, TaskList
+from archsim_compiler.kea1.lowering.tasks import COMPUTE_UNITS, Buffer, Job, Runs, Task, TaskList
 from archsim_compiler.kea1.mapping.settings import Settings
 from archsim_compiler.kea1.scheduling.pressure import Pressure
 from archsim_compiler.kea1.scheduling.residency import Residency
@@ -61,7 +61,7 @@ def rehearse(tasks: Sequence[Task], machine: Kea1, options: CompileOptions, sett
     """Raises NoRoomError unless each of a sample of tasks fits a program of its own. Its inputs come from DRAM."""
     for buffer in {buffer for task in tasks for job in task.jobs for buffer in job.buffers}:
         if not (buffer.load or buffer.writers):
-            buffer.spill, buffer.spilled = Buffer(Space.DRAM, buffer.size), [(0, buffer.size)]
+            buffer.spill, buffer.spilled = Buffer(Space.DRAM, buffer.size), [Runs(0, buffer.size)]
     for _ in schedule(tasks, machine, options, settings, budget=1):
         pass
 
