@@ -94,7 +94,8 @@ def test_the_width_of_a_field_limits_only_the_words(kea1):
     validate(program(wide), kea1)
     assert held_and_retired(kea1, wide) == (4 + 20, 4 + 20 + 8)
     with pytest.raises(OverflowError, match="VNEG cannot encode rows=320"):
-        write_keaf(program(wide))
+        program(wide).code.to_bytes()
+    assert read_keaf(write_keaf(program(wide)), [*OPS, VNEG], "f.keaf").code.instructions()[0] == wide
 
 
 def test_every_instruction_has_its_own_opcode_and_survives_a_pickle():
