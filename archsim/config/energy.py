@@ -50,6 +50,7 @@ class DramEnergy(Section):
     ideal: NotNegative
     lpddr4: NotNegative
     lpddr5: NotNegative
+    hbm: NotNegative = 4
 
 
 class Floats(Section):

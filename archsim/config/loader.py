@@ -12,6 +12,8 @@ from archsim.config.yaml_file import place_of, read_yaml
 from archsim.errors import InputError, UnavailableError, suggestion
 
 _MOST_BASES = 8
+_DISPLACED = {"gb_s": ("bytes_per_cycle",), "bytes_per_cycle": ("gb_s",), "spm": ("spm_a", "spm_w", "acc")}
+"""Keys that say the same in another way, which a key replaces if they come from a base or before a --set."""
 
 _Block = dict[str, object]
 _Places = dict[str, str]
@@ -78,7 +80,8 @@ def _read(source: str | Path, folder: Path, places: _Places, bases: int = 0) -> 
 
 
 def _merged(base: _Block, changes: _Block) -> _Block:
-    merged = dict(base)
+    displaced = {other for key, value in changes.items() if value is not None for other in _DISPLACED.get(key, ())}
+    merged = {key: value for key, value in base.items() if key not in displaced}
     for key, value in changes.items():
         old = base.get(key)
         merged[key] = _merged(old, value) if isinstance(old, dict) and isinstance(value, dict) else value
@@ -108,6 +111,11 @@ def _find(source: str | Path, folder: Path, builtins: Mapping[str, Path], what: 
     return builtins[name]
 
 
+def _displace(block: _Block, key: str) -> None:
+    for other in _DISPLACED.get(key, ()):
+        block.pop(other, None)
+
+
 def _override(data: _Block, key: str, value: object, places: _Places) -> None:
     *parents, last = key.split(".")
     place = f"--set {key}={value}"
@@ -117,6 +125,9 @@ def _override(data: _Block, key: str, value: object, places: _Places) -> None:
             places[".".join(parents[:depth])] = place
         if not isinstance(block := data[parent], dict):
             raise InputError(f"{place}: {parent} is a value and has no keys. Set {parent} itself.")
+        _displace(data, parent)
         data = block
+    if value is not None:
+        _displace(data, last)
     data[last] = value
     places[key] = place

@@ -52,7 +52,7 @@ class _Bank:
 class _Transfer:
     to_ask: deque[_Visit]
     unserved: int
-    bytes_per_cycle: int
+    bytes_per_cycle: float
     writes: bool
     done: Event
     taken_by: int = 0
@@ -97,7 +97,7 @@ class LpddrPort:
         self._row_misses = self._turnarounds = self._refreshes = 0
         self._log: list[tuple[int, ...]] = []
 
-    def transfer(self, size: int, *, rank: int, limit: int, writes: bool, runs: Runs) -> Event:
+    def transfer(self, size: int, *, rank: int, limit: float, writes: bool, runs: Runs) -> Event:
         """Fires when the last byte has moved, at no more than `limit` a cycle."""
         visits, cycle = deque(_visits(*runs(), self._timing)), now(self._env)
         transfer = _Transfer(visits, len(visits), limit, writes, self._env.event())

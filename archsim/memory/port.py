@@ -10,6 +10,9 @@ from simpy import Environment, Event
 from archsim.kernel.events import now
 from archsim.kernel.timeline import NO_LAYER, from_rows
 
+_PARTS = 2**20
+"""Of a byte, in which a port counts unless its rates are whole bytes."""
+
 Runs = Callable[[], tuple[np.ndarray, int]]
 """Gives where each contiguous run of a transfer starts, and their length. Only a port with rows asks."""
 
@@ -31,17 +34,18 @@ class SharedPort:
     tick is lost.
     """
 
-    def __init__(self, env: Environment, bytes_per_tick: int) -> None:
+    def __init__(self, env: Environment, bytes_per_tick: float, whole_bytes: bool = True) -> None:
         self._env = env
-        self._width = bytes_per_tick
+        self._parts = 1 if whole_bytes else _PARTS
+        self._width = max(round(bytes_per_tick * self._parts), 1)
         self._transfers: list[_Transfer] = []
         self._since = 0
         self._alarm: Event | None = None
         self._log: list[tuple[int, ...]] = []
 
-    def transfer(self, size: int, *, rank: int, limit: int, writes: bool, runs: Runs | None = None) -> Event:
+    def transfer(self, size: int, *, rank: int, limit: float, writes: bool, runs: Runs | None = None) -> Event:
         """Fires in the tick after the last of `size` bytes has moved, at no more than `limit` a tick."""
-        transfer = _Transfer(rank, limit, writes, size, self._env.event())
+        transfer = _Transfer(rank, max(round(limit * self._parts), 1), writes, size * self._parts, self._env.event())
         self._advance()
         self._transfers.append(transfer)
         self._transfers.sort(key=lambda each: each.rank)
@@ -61,12 +65,13 @@ class SharedPort:
             return
         read = written = 0
         for transfer in self._transfers:
-            amount = min(transfer.left, transfer.rate * (self._since - since))
+            left = max(transfer.left - transfer.rate * (self._since - since), 0)
+            amount = transfer.left // self._parts - left // self._parts
             if transfer.writes:
                 written += amount
             else:
                 read += amount
-            transfer.left -= amount
+            transfer.left = left
             if not transfer.left:
                 transfer.done.succeed()
         self._log.append((since, self._since, NO_LAYER, read, written))

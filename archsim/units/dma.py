@@ -6,15 +6,16 @@
 An engine has no pipeline, and no energy of its own: DRAM and the scratchpads are charged for the bytes.
 """
 
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterator, Mapping
 from functools import partial
+from math import ceil
 from typing import NamedTuple
 
 import numpy as np
 from simpy import Event
 
 from archsim.config.kea1 import Kea1
-from archsim.isa.kea1.arithmetic import Ints, ceil_div
+from archsim.isa.kea1.arithmetic import Ints
 from archsim.isa.kea1.fields import I32, U8, U16, U32, Address, Bytes, Count, Operands, Space
 from archsim.isa.kea1.op import Action, Columns, Fault, Op, Unit
 from archsim.isa.kea1.storage import Dimension, Storage, Touch
@@ -23,7 +24,7 @@ from archsim.memory.lpddr import LpddrPort
 from archsim.memory.port import SharedPort
 from archsim.units.operands import scratchpad
 from archsim.units.queue import Queue
-from archsim.units.steps import GIVE, NOT_YET, TAKE, TRANSFER, WORK
+from archsim.units.steps import GIVE, NOT_YET, TAKE, TRANSFER, WORK, Route
 from archsim.units.unit import QueuedUnit, Shared
 
 
@@ -31,7 +32,7 @@ def transfer_bytes(operands: Operands[Ints]) -> Ints:
     return operands["len0"] * operands["n1"] * operands["n2"]
 
 
-class _Transfer(Op):
+class Transfer(Op):
     """Moves `n2` by `n1` runs of `len0` bytes. Each of its sides, `dram` and `spm`, has an address and two strides."""
 
     units = (Unit.DMA0, Unit.DMA1)
@@ -59,7 +60,7 @@ class _Transfer(Op):
             yield from columns.first_fault(stride, on_itself, "its runs would land on each other. Give it a stride.")
 
     def cycles(self, operands: Operands[Ints], machine: Kea1) -> Ints:
-        return machine.dma.setup_cycles + machine.dma.cycles_per_run * operands["n1"] * operands["n2"]
+        return machine.transfer_setup_cycles + machine.dma.cycles_per_run * operands["n1"] * operands["n2"]
 
     def footprint(self, operands: Operands[Ints], machine: Kea1) -> list[Touch[Ints]]:
         source, destination, run = self._source, self._destination, operands["len0"]
@@ -77,8 +78,8 @@ def _dimensions(operands: Operands[Ints], side: str) -> tuple[Dimension[Ints], D
     return (operands["n1"], operands[f"{side}_s1"]), (operands["n2"], operands[f"{side}_s2"])
 
 
-DMA_LD = _Transfer("DMA_LD", opcode=0x10, source="dram", destination="spm")
-DMA_ST = _Transfer("DMA_ST", opcode=0x11, source="spm", destination="dram")
+DMA_LD = Transfer("DMA_LD", opcode=0x10, source="dram", destination="spm")
+DMA_ST = Transfer("DMA_ST", opcode=0x11, source="spm", destination="dram")
 
 
 class DramLink(NamedTuple):
@@ -89,6 +90,9 @@ class DramLink(NamedTuple):
     """For a pc: where each run of its transfer starts, and their length."""
     first_rank: int
     """At the port, the core's engines rank by their unit ids from here."""
+    shared_port: SharedPort | None = None
+    arrivals: Mapping[int, Event] = {}
+    """By pc, and for all cores: when the bytes of a broadcast are in the shared memory."""
 
 
 class DmaEngine(QueuedUnit):
@@ -99,10 +103,10 @@ class DmaEngine(QueuedUnit):
     def __init__(self, unit: Unit, queue: Queue, shared: Shared, link: DramLink) -> None:
         super().__init__(unit, queue, shared)
         self._link = link
-        self._limit = self.machine.dma.bytes_per_cycle
+        self._limit = self.machine.engine_bytes_per_cycle
 
     @property
-    def width(self) -> int:
+    def width(self) -> float:
         return self._limit
 
     def run(self) -> Process:
@@ -143,14 +147,18 @@ class DmaEngine(QueuedUnit):
         yield env.timeout(data_from - now(env))
         scratchpad_done = data_from
         if self.banks:
-            scratchpad_done += self.banks.claim(pc, data_from, ceil_div(size, self._limit))
-        yield link.port.transfer(
-            size,
-            rank=link.first_rank + self.rank,
-            limit=self._limit,
-            writes=self.steps.writes_dram[pc],
-            runs=partial(link.runs, pc),
-        )
+            scratchpad_done += self.banks.claim(pc, data_from, ceil(size / self._limit))
+        route, rank = self.steps.route[pc], link.first_rank + self.rank
+        if route == Route.DRAM or (route == Route.BROADCAST and not link.first_rank):
+            writes = self.steps.writes_dram[pc]
+            yield link.port.transfer(size, rank=rank, limit=self._limit, writes=writes, runs=partial(link.runs, pc))
+            if route:
+                link.arrivals[pc].succeed()
+        elif route != Route.PRELOADED:
+            assert link.shared_port
+            if route == Route.BROADCAST:
+                yield link.arrivals[pc]
+            yield link.shared_port.transfer(size, rank=rank, limit=self._limit, writes=False)
         if scratchpad_done > now(env):
             yield env.timeout(scratchpad_done - now(env))
         self.log.free[pc] = now(env)

@@ -99,5 +99,5 @@ class Dwu(ComputeUnit):
     instructions = (DWCONV,)
 
     @property
-    def width(self) -> int:
-        return self.machine.dwu.lanes * self.machine.dwu.macs_per_lane
+    def width(self) -> float:
+        return self.machine.dwu.lanes * self.machine.dwu.macs_per_lane * max(self.machine.mxu.rates.values())

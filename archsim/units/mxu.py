@@ -137,8 +137,8 @@ class Mxu(ComputeUnit):
     instructions = (LOAD_W, MATMUL)
 
     @property
-    def width(self) -> int:
-        return self.machine.mxu.rows * self.machine.mxu.cols
+    def width(self) -> float:
+        return self.machine.mxu.cells * max(self.machine.mxu.rates.values())
 
 
 def weights_in_bank(code: Code, machine: Kea1, entry_pc: int) -> np.ndarray:

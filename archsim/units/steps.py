@@ -4,6 +4,7 @@ Both are plain lists by pc, because building an object for each instruction woul
 """
 
 from dataclasses import dataclass
+from enum import IntEnum
 from typing import Final
 
 import numpy as np
@@ -20,6 +21,22 @@ WORK, TRANSFER, GIVE, TAKE = Action.WORK, Action.TRANSFER, Action.GIVE, Action.T
 NOT_YET: Final = -1
 
 
+class Route(IntEnum):
+    """Where a transfer finds its bytes."""
+
+    DRAM = 0
+    BROADCAST = 1
+    """The first core reads DRAM, and leaves a copy in the shared memory, which the others read."""
+    SHARED = 2
+    """They were put into the shared memory before the program started."""
+    PRELOADED = 3
+    """They were put where the transfer would put them before the program started, so it takes no time."""
+
+
+def routes(code: Code) -> np.ndarray:
+    return code.by_pc(lambda op, operands: operands.get("route", 0))
+
+
 @dataclass(frozen=True)
 class Steps:
     """What the definitions say of each instruction of a program, on one machine."""
@@ -33,6 +50,7 @@ class Steps:
     amount: list[int]
     dram_bytes: list[int]
     writes_dram: list[bool]
+    route: list[int]
 
     @staticmethod
     def of(code: Code, machine: Kea1) -> "Steps":
@@ -51,6 +69,7 @@ class Steps:
             amount=amounts.tolist(),
             dram_bytes=(read_bytes + written_bytes).tolist(),
             writes_dram=(written_bytes > 0).tolist(),
+            route=routes(code).tolist(),
         )
 
 

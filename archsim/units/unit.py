@@ -41,7 +41,7 @@ class QueuedUnit(ABC):
 
     @property
     @abstractmethod
-    def width(self) -> int:
+    def width(self) -> float:
         """Its peak, in MACs, elements or bytes a cycle."""
 
     @abstractmethod

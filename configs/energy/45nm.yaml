@@ -32,3 +32,4 @@ dram_pj_per_bit:                    # by dram.model
   ideal: 8                          # [P] as LPDDR4
   lpddr4: 8                         # [P]
   lpddr5: 7                         # [L]
+  hbm: 4                            # assumed

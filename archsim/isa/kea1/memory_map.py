@@ -7,6 +7,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
+from archsim.config.kea1 import MOST_DRAM_BYTES
 from archsim.errors import suggestion
 from archsim.isa.program import Endpoint
 from archsim.workloads.dtypes import DType
@@ -20,7 +21,7 @@ MOST_NAME_BYTES, MOST_RANK = 47, 6
 """Only a .keaf of version 1 limits the rank so."""
 _NUMPY_RANK = 32
 
-_Extent = Annotated[int, Field(ge=0, le=2**32)]
+_Extent = Annotated[int, Field(ge=0, le=MOST_DRAM_BYTES)]
 _U32 = Annotated[int, Field(ge=0, lt=2**32)]
 _Lower = BeforeValidator(lambda text: text.lower() if isinstance(text, str) else text)
 _Upper = BeforeValidator(lambda text: text.upper() if isinstance(text, str) else text)

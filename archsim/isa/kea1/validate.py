@@ -5,11 +5,11 @@ from operator import attrgetter
 
 import numpy as np
 
-from archsim.config.kea1 import Kea1
+from archsim.config.kea1 import WORD_BYTES, Kea1
 from archsim.errors import InputError
 from archsim.isa.kea1.control import HALT
-from archsim.isa.kea1.fields import Address, Number, Space
-from archsim.isa.kea1.footprints import footprints
+from archsim.isa.kea1.fields import ON_CHIP, Address, Number, Space
+from archsim.isa.kea1.footprints import Footprints, footprints
 from archsim.isa.kea1.op import Columns, Fault, GeneralOp, Op, Unit, queued_units
 from archsim.isa.kea1.program import Kea1Program
 
@@ -102,8 +102,19 @@ def _field_faults(field: Number, columns: Columns, program: Kea1Program, machine
         yield from columns.first_fault(name, values > total, f"the map has {total} bytes. Raise total_bytes.")
 
 
+def _sharing_faults(touched: Footprints, size: int) -> Iterator[Fault]:
+    """In a single memory the three spaces lie one after another, each as long as the program makes it."""
+    ends = touched.high * np.where(touched.space == Space.ACC, WORD_BYTES, 1) * (touched.space != Space.DRAM)
+    needed = sum(int(ends[touched.space == space].max(initial=0)) for space in ON_CHIP)
+    if needed > size:
+        text = f"brings SPM_A, SPM_W and ACC to {needed:,} bytes together, but spm has {size:,}. Raise spm.size."
+        yield Fault(int(touched.pc[ends.argmax()]), text)
+
+
 def _memory_faults(program: Kea1Program, machine: Kea1) -> Iterator[Fault]:
     touched = footprints(program.code, machine)
+    if machine.spm:
+        yield from _sharing_faults(touched, machine.spm.size)
     sizes = np.array([space.size(machine) for space in Space])[touched.space]
     outside = (touched.low < 0) | (touched.high > sizes)
     if outside.any():

@@ -8,12 +8,13 @@ moment pc, and its dispatch is moment n + pc.
 import numpy as np
 
 from archsim.config.kea1 import Kea1
-from archsim.isa.kea1.arithmetic import ceil_div
 from archsim.isa.kea1.code import Code
 from archsim.isa.kea1.op import Unit, queued_units
 from archsim.kernel.timeline import spans
 from archsim.machines.kea1.times import Times
 from archsim.units.dma import DmaEngine, transfer_bytes
+from archsim.units.general import DMA_READ, DMA_WRITE
+from archsim.units.steps import Route
 
 NO_MOMENT = -1
 _NEVER = np.iinfo(np.int64).max
@@ -100,11 +101,12 @@ def _starting_as_one_ends(
 
 def _port_from(code: Code, machine: Kea1, times: Times) -> np.ndarray:
     """By pc: the cycle from which a transfer waits on the port, unless its own engine is the limit."""
-    found, limit = np.full(len(code), _NEVER), machine.dma.bytes_per_cycle
-    for op in DmaEngine.instructions:
+    found, limit = np.full(len(code), _NEVER), machine.engine_bytes_per_cycle
+    for op in (*DmaEngine.instructions, DMA_READ, DMA_WRITE):
         pcs, operands = code.of(op)
         data_from = times.start[pcs] + op.cycles(operands, machine)
-        slowed = times.free[pcs] - data_from > ceil_div(transfer_bytes(operands), limit)
-        on_port = slowed | (limit >= machine.port_bytes_per_cycle)
+        slowed = times.free[pcs] - data_from > np.ceil(transfer_bytes(operands) / limit)
+        on_port = slowed | (limit >= machine.sustained_bytes_per_cycle)
+        on_port &= operands.get("route", 0) < Route.SHARED
         found[pcs[on_port]] = data_from[on_port]
     return found

@@ -18,7 +18,7 @@ from archsim.machines.kea1.live_data import live_shares
 from archsim.machines.kea1.regions import regions, unmatched_traces
 from archsim.machines.kea1.times import Times
 from archsim.units.semaphore import MOST_COUNT, SIGNAL, WAIT, events_and_amounts
-from archsim.units.steps import NOT_YET
+from archsim.units.steps import NOT_YET, Route, routes
 
 # What an instruction may wait for, besides one unit.
 _NOTHING, _SEVERAL_UNITS = -1, len(Unit)
@@ -27,9 +27,10 @@ _NOTHING, _SEVERAL_UNITS = -1, len(Unit)
 class Record:
     """Of one core's run. It keeps nothing of the simulation, so a result that holds it can be pickled."""
 
-    def __init__(self, program: Kea1Program, machine: Kea1, core: Core, suffix: str) -> None:
+    def __init__(self, program: Kea1Program, machine: Kea1, core: Core, suffix: str, is_first: bool = True) -> None:
         """`suffix` tells its units from those of other cores."""
         self._program, self._code, self._machine, self._suffix = program, program.code, machine, suffix
+        self._dram_routes = [Route.DRAM, Route.BROADCAST] if is_first else [Route.DRAM]
         self._times = Times.of(core.log, program.code, machine)
         self._widths = {unit: part.width for unit, part in core.units.items()}
         self._counters = {"dispatch_stall": core.dispatcher.stall_cycles}
@@ -48,7 +49,7 @@ class Record:
             self._times.free,
             layer=self._program.layers(),
             macs=code.by_pc(lambda op, operands: op.macs(code, machine, entry_pc)),
-            read_bytes=read_bytes,
+            read_bytes=read_bytes * np.isin(routes(code), self._dram_routes),
             written_bytes=written_bytes,
         )
 

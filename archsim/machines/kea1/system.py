@@ -17,7 +17,8 @@ from archsim.isa.kea1.footprints import footprints
 from archsim.isa.kea1.op import Unit
 from archsim.isa.kea1.program import Kea1Program
 from archsim.kernel.events import now
-from archsim.kernel.timeline import BUSY, Resource, Timeline
+from archsim.kernel.sequence import in_sequence
+from archsim.kernel.timeline import BUSY, Resource, Timeline, spans
 from archsim.machines.kea1.bank_loads import bank_loads
 from archsim.machines.kea1.core import Core
 from archsim.machines.kea1.energy import energy
@@ -27,7 +28,7 @@ from archsim.memory.port import SharedPort
 from archsim.memory.scratchpad import Banks
 from archsim.units import bus_client
 from archsim.units.dma import DramLink
-from archsim.units.steps import NOT_YET, Steps
+from archsim.units.steps import NOT_YET, Route, Steps
 
 _MOST_RUNS, _MOST_REQUESTS = 2 * 10**7, 10**7
 _FIRST_CLIENT_RANK = 2**16
@@ -36,12 +37,23 @@ _FIRST_CLIENT_RANK = 2**16
 
 def simulate(program: Kea1Program, machine: Kea1) -> Timeline:
     """Every core that the program was compiled for runs it, on its own part of the batch."""
-    env, timing = Environment(), machine.dram.timing
-    port = (
-        LpddrPort(env, timing, machine.port_bytes_per_cycle, machine.clock)
-        if timing
-        else SharedPort(env, machine.dram.bytes_per_cycle)
-    )
+    run = _run(program, machine)
+    if not machine.launch_cycles:
+        return run
+    launch = Timeline(machine.launch_cycles, {}, critical={"launch": spans([0], [machine.launch_cycles])})
+    return replace(in_sequence([launch, run]), order=run.order)
+
+
+def _dram_port(env: Environment, machine: Kea1) -> SharedPort | LpddrPort:
+    if timing := machine.dram.timing:
+        return LpddrPort(env, timing, machine.port_bytes_per_cycle, machine.clock)
+    rates = machine.sustained_bytes_per_cycle, machine.engine_bytes_per_cycle
+    return SharedPort(env, rates[0], whole_bytes=all(isinstance(rate, int) for rate in rates))
+
+
+def _run(program: Kea1Program, machine: Kea1) -> Timeline:
+    env = Environment()
+    port = _dram_port(env, machine)
     steps = Steps.of(program.code, machine)
     cores = _cores(env, port, steps, program, machine)
     if machine.has_background:
@@ -50,7 +62,9 @@ def simulate(program: Kea1Program, machine: Kea1) -> Timeline:
         env.run()
 
     suffixes = [f".{number}" for number in range(len(cores))] if len(cores) > 1 else [""]
-    records = [Record(program, machine, core, suffix) for core, suffix in zip(cores, suffixes, strict=True)]
+    records = [
+        Record(program, machine, core, suffix, core is cores[0]) for core, suffix in zip(cores, suffixes, strict=True)
+    ]
     timelines = [record.timeline() for record in records]
     # The run is that of a core that failed, or else of the last to end.
     last = max(range(len(cores)), key=lambda number: (timelines[number].status != "ok", timelines[number].ticks))
@@ -66,7 +80,7 @@ def simulate(program: Kea1Program, machine: Kea1) -> Timeline:
     whole = replace(whole, spans=tables, counters=dict(counters), views=tuple((0, record) for record in records))
     if whole.status != "ok":
         return whole
-    joules = energy(program.code, machine, records[0].work, len(cores))
+    joules = energy(program.code, machine, [record.work for record in records])
     return replace(whole, critical=records[last].critical_path(), energy=joules)
 
 
@@ -83,10 +97,13 @@ def _cores(
         row = row_of_pc[pc]
         return offset + touched.run_starts(row, repeats=True), int(touched.run[row])
 
+    shared = machine.shared_memory
+    shared_port = SharedPort(env, shared.gb_s * 1e9 / machine.clock, whole_bytes=False) if shared else None
+    arrivals = {pc: env.event() for pc, route in enumerate(steps.route) if route == Route.BROADCAST}
     cores = []
     for number in range(program.cores):
         own_dram = number * program.map.dram.total_bytes  # each core has a copy of the map, one after another
-        link = DramLink(port, partial(dram_runs, own_dram), first_rank=number * len(Unit))
+        link = DramLink(port, partial(dram_runs, own_dram), number * len(Unit), shared_port, arrivals)
         cores.append(Core(env, program, machine, steps, link, Banks(loads) if loads else None))
     return cores
 

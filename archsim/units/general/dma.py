@@ -1,4 +1,6 @@
-"""DMA_GATHER: a DMA engine fetches the rows of a table that indices on the chip name."""
+"""Transfers of any size, and DMA_GATHER, which fetches the rows of a table that indices on the chip name."""
+
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -6,10 +8,40 @@ from archsim.config.kea1 import Kea1
 from archsim.errors import InputError
 from archsim.isa.kea1.arithmetic import Ints
 from archsim.isa.kea1.fields import Operands, Space
-from archsim.isa.kea1.op import Action, GeneralOp, Unit
+from archsim.isa.kea1.op import Action, Columns, Fault, GeneralOp, Unit
 from archsim.isa.kea1.storage import Storage, Touch, strided
+from archsim.units.dma import Transfer
 from archsim.units.general import operands as fields
+from archsim.units.steps import Route
 from archsim.workloads.dtypes import DType
+
+
+class _WideTransfer(GeneralOp, Transfer):
+    """As DMA_LD or DMA_ST. Its `route` says where the bytes behind its DRAM addresses are to be found."""
+
+    fields = (
+        *fields.place("spm", Space.SPM_A, Space.SPM_W), fields.address("dram_addr", Space.DRAM),
+        *map(fields.count, ("len0", "n1", "n2")), *map(fields.number, ("dram_s1", "dram_s2", "spm_s1", "spm_s2")),
+        fields.choice("route", *(route.name.lower() for route in Route)),
+    )  # fmt: skip
+
+    def faults(self, columns: Columns, machine: Kea1) -> Iterator[Fault]:
+        yield from super().faults(columns, machine)
+        route = columns.operands["route"]
+        if self is DMA_WRITE:
+            yield from columns.first_fault("route", route != Route.DRAM, "only reads have another. Write route=dram.")
+        elif not machine.shared_memory:
+            is_shared = (route == Route.SHARED) | (route == Route.BROADCAST)
+            yield from columns.first_fault("route", is_shared, "there is no such memory. Set shared_memory.")
+
+    def cycles(self, operands: Operands[Ints], machine: Kea1) -> Ints:
+        from_dram = super().cycles(operands, machine)
+        latency = machine.transfer_setup_cycles - machine.dma.setup_cycles
+        return (from_dram - latency * (operands["route"] == Route.SHARED)) * (operands["route"] != Route.PRELOADED)
+
+
+DMA_READ = _WideTransfer("DMA_READ", opcode=0x19, source="dram", destination="spm")
+DMA_WRITE = _WideTransfer("DMA_WRITE", opcode=0x1A, source="spm", destination="dram")
 
 
 class _Gather(GeneralOp):
@@ -27,7 +59,7 @@ class _Gather(GeneralOp):
     action = Action.TRANSFER
 
     def cycles(self, operands: Operands[Ints], machine: Kea1) -> Ints:
-        return machine.dma.setup_cycles + machine.dma.cycles_per_run * operands["n1"] * operands["n2"]
+        return machine.transfer_setup_cycles + machine.dma.cycles_per_run * operands["n1"] * operands["n2"]
 
     def footprint(self, operands: Operands[Ints], machine: Kea1) -> list[Touch[Ints]]:
         """Timing never sees values, so the rows are taken to be spread evenly over the table."""

@@ -68,19 +68,27 @@ class _Gemm(GeneralOp):
         """A first tile has nothing to load under, unless this goes on from the product before it."""
         mxu, k, weight_type = machine.mxu, operands["k"], operands["w_type"]
         rows = operands["m_inner"] * operands["m_outer"]
-        streaming = mxu.setup_cycles + fields.slowed(rows, operands["a_type"], machine)
 
-        def one_tile(k_rows: Ints) -> Ints:
+        def one_tile(k_rows: Ints, own_rows: Ints) -> Ints:
+            streaming = mxu.setup_cycles + fields.slowed(own_rows, operands["a_type"], machine)
             loading = tile_load_cycles(k_rows, weight_type, machine)
             return fields.larger(loading, streaming) if mxu.banks > 1 else loading + streaming
 
         whole_tiles = (k - 1) // mxu.rows
         last_rows = k - whole_tiles * mxu.rows
         all_rows = last_rows * 0 + mxu.rows
-        down_k = whole_tiles * one_tile(all_rows) + one_tile(last_rows)
-        first_load = tile_load_cycles(either(whole_tiles > 0, all_rows, last_rows), weight_type, machine)
+        first_rows = either(whole_tiles > 0, all_rows, last_rows)
+        first_load = tile_load_cycles(first_rows, weight_type, machine)
         exposed = either(operands["acc_mode"], 0, first_load) if mxu.banks > 1 else 0
-        return exposed + ceil_div(operands["n"], mxu.cols) * down_k
+        across = ceil_div(operands["n"], mxu.cols)
+        on_one_array = across * (whole_tiles * one_tile(all_rows, rows) + one_tile(last_rows, rows))
+        if mxu.arrays == 1:
+            return exposed + on_one_array
+        # The arrays take a tile each, round after round. They share out the rows of the tiles that are left over.
+        tiles = across * (whole_tiles + 1)
+        left_over = tiles % mxu.arrays
+        rounds = ceil_div(on_one_array, tiles) * (tiles // mxu.arrays)
+        return exposed + rounds + (left_over > 0) * one_tile(first_rows, ceil_div(rows * left_over, mxu.arrays))
 
     def depth(self, machine: Kea1) -> int:
         return machine.mxu.pipeline_depth

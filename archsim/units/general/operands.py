@@ -111,7 +111,7 @@ def other_types(columns: Columns, field: str, allowed: Sequence[str], remedy: st
 
 def slowed(cycles: Ints, type_code: Ints, machine: Kea1) -> Ints:
     """The cycles of work on the array or the depthwise unit, from those that it takes at one row a cycle."""
-    thousandths = [max(round(1000 * machine.mxu.rates.get(each, 1)), 1) for each in TYPES]
+    thousandths = [max(round(1000 * machine.mxu.efficiency * machine.mxu.rates.get(each, 1)), 1) for each in TYPES]
     return -(-1000 * cycles // chosen(thousandths, type_code))
 
 

@@ -86,7 +86,8 @@ class Pass(GeneralOp):
 
     def cycles(self, operands: Operands[Ints], machine: Kea1) -> Ints:
         """A reduction runs beside the function. Only joining the lanes' shares of each row takes more."""
-        joining = (machine.vpu.lanes - 1).bit_length() * operands["n1"] * operands["n2"] * (operands["reduce"] > 0)
+        steps = (ceil_div(machine.vpu.lanes, machine.vpu.sublanes) - 1).bit_length()
+        joining = steps * ceil_div(operands["n1"] * operands["n2"], machine.vpu.sublanes) * (operands["reduce"] > 0)
         return machine.vpu.setup_cycles + ceil_div(_element_count(operands), self.lanes(operands, machine)) + joining
 
     def depth(self, machine: Kea1) -> int:

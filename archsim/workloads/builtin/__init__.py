@@ -33,5 +33,7 @@ BUILTINS = {
     "llama3_8b": Builtin(llama.Llama, llama.llama3_8b),
     "llama3_70b": Builtin(llama.Llama, llama.llama3_70b),
     "gemm": Builtin(single.Gemm, single.gemm),
+    "mlp": Builtin(single.Mlp, single.mlp),
+    "attention": Builtin(single.Attention, single.attention),
     "conv": Builtin(single.Conv, single.conv),
 }

@@ -120,16 +120,17 @@ class Blocks:
             scaled = self.node(Add(), f"{name}.masked", scaled, mask)
         return self.node(Function("softmax"), name, scaled)
 
-    def causal_mask(self, tokens: int, window: int, copies: int = 1) -> str:
-        """Lets each token see `window` tokens, up to itself. The copies lie one below the other."""
+    def causal_mask(self, tokens: int, window: int, copies: int = 1, earlier: int = 0) -> str:
+        """Lets each token see `window` tokens up to itself, with `earlier` before the first. Copies lie in a column."""
 
         def make() -> np.ndarray:
-            is_seen = np.tri(tokens, dtype=bool) & ~np.tri(tokens, k=-window, dtype=bool)
+            is_seen = np.tri(tokens, keys, earlier, dtype=bool) & ~np.tri(tokens, keys, earlier - window, dtype=bool)
             return np.tile(np.where(is_seen, np.float32(0), np.float32(_HIDDEN_SCORE)), (copies, 1))
 
-        name = "causal_mask" if window >= tokens else "window_mask"
+        keys = earlier + tokens
+        name = "causal_mask" if window >= keys else "window_mask"
         if name not in self.builder.tensors:
-            self.builder.constant(name, (copies * tokens, tokens), DType.FLOAT32, make)
+            self.builder.constant(name, (copies * tokens, keys), DType.FLOAT32, make)
         return name
 
     def attention(self, name: str, q: str, k: str, v: str) -> str:

@@ -54,7 +54,7 @@ def compile_graph(
     if machine.vpu.general:
         from archsim_compiler.kea1.general.steps import compile_steps
 
-        steps, layers = compile_steps(share, one_core, copies, options, progress)
+        steps, layers = compile_steps(share, one_core, copies, options, progress, bool(params and params.on_chip))
         notes: list[str] = []
     else:
         for rewrite in GRAPH_PASSES:
@@ -64,7 +64,7 @@ def compile_graph(
         dram.check_parts(share, fused, copies, machine)
         steps = _steps(fused, copies, options, progress)
     if copies > 1 and all(isinstance(step, HostStep) for step in steps):  # the host takes the whole batch
-        return replace(compile_graph(graph, one_core, options, progress), machine=machine)
+        return replace(compile_graph(graph, one_core, options, progress, params), machine=machine)
 
     batch, items = (each.tensors[each.outputs[0]].shape[0] for each in (graph, share))
     layers = [layer._replace(macs=(layer.macs or 0) * batch // items) for layer in layers]

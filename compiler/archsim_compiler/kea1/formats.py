@@ -21,6 +21,8 @@ class Params(Section):
     """By default the machine's own."""
     group: Count = 128
     kv: Annotated[Literal["int8", "fp8", "bf16"], AnyCase] | None = None
+    on_chip: Annotated[Literal["larger"], AnyCase] | None = None
+    """For a model of one product: its larger operand is on the chip when the program starts."""
 
 
 def convert(graph: Graph, machine: Kea1, params: Params, observe: Callable[[], Ranges] | None, bits: int) -> Graph:
@@ -28,6 +30,8 @@ def convert(graph: Graph, machine: Kea1, params: Params, observe: Callable[[], R
     # A model that brings its own integers keeps them, whatever the machine would choose for a float one.
     precision = params.precision or (machine.precision if graph.is_float else "int8")
     if not machine.vpu.general:
+        if params.on_chip:
+            raise CompileError(f"on_chip: {machine.name} starts with its memories empty. Run it on edge or a TPU.")
         if precision != "int8" or params.kv not in (None, "int8"):
             asked = f"precision={precision}" if precision != "int8" else f"kv={params.kv}"
             raise CompileError(
@@ -36,7 +40,7 @@ def convert(graph: Graph, machine: Kea1, params: Params, observe: Callable[[], R
         return quantiser.quantise(graph, observe, bits) if graph.is_float else graph
     from archsim_compiler import precision as precisions
 
-    chosen = {"precision": precision, "group": params.group, "kv": params.kv, "bits": bits}
+    chosen = {"precision": precision, "group": params.group, "kv": params.kv, "bits": bits, "ends": machine.float_ends}
     formats = validated(precisions.Formats, chosen, "--param")
     if formats.activations not in machine.mxu.rates:
         key = _RATE_KEYS[formats.activations]

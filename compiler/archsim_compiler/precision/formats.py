@@ -29,6 +29,8 @@ class Formats(Section):
     """The type of the KV cache. By default it is that of the activations."""
     bits: Annotated[Literal[8, 4], BeforeValidator(lambda bits: {"8": 8, "4": 4}.get(str(bits), bits))] = 8
     """With 4, the weights of int8 are packed as int4, and its activations keep within -8 to 7."""
+    ends: Literal["float32", "bf16"] = "float32"
+    """The type of the inputs and outputs that stay floats."""
 
     @property
     def weights(self) -> DType:

@@ -83,6 +83,7 @@ class ChosenStorage(Storage):
         self._formats, self._observe, self.has_values = formats, observe, observe is not None
         # A float cache holds real values. An int8 one has a fixed scale, so that one run can feed the next.
         self._cache = Form(formats.cache) if formats.cache.is_float else Form.given(CACHE_QUANT)
+        self._end = BFLOAT16 if formats.ends == "bf16" else FLOAT32
         inputs = [graph.tensors[name] for name in graph.inputs]
         takes_integers = all(each.quantisation if each.dtype.is_float else each.dtype is DType.INT32 for each in inputs)
         self._gives_int8 = formats.is_integer and takes_integers and not graph.keeps_types
@@ -91,7 +92,7 @@ class ChosenStorage(Storage):
         family, advised = self.uses.family[name], self.graph.tensors[name].quantisation
         if family.is_cache:
             return self._cache
-        return Form.given(advised) if advised and self._formats.is_integer else FLOAT32
+        return Form.given(advised) if advised and self._formats.is_integer else self._end
 
     def of_result(self, name: str, is_integer: bool, step: float = 0) -> Form | None:
         family, formats = self.uses.family[name], self._formats
@@ -103,6 +104,8 @@ class ChosenStorage(Storage):
             return None
         if Use.FACTOR in family.uses:
             return BFLOAT16 if Use.STREAM in family.uses else self.of_factor(name)
+        if Use.OUTPUT in family.uses and self._end is BFLOAT16:
+            return BFLOAT16
         is_full_stream = formats.activations is DType.BFLOAT16 and family.uses == {Use.STREAM} and not family.is_joined
         if is_full_stream or Use.OUTPUT in family.uses or name in self.uses.scores or self._is_decoding(family):
             return FLOAT32
@@ -115,7 +118,7 @@ class ChosenStorage(Storage):
         family = self.uses.family[name]
         if family.is_cache:
             return self._cache
-        return made if made and made.dtype is DType.INT8 and self._gives_int8 else FLOAT32
+        return made if made and made.dtype is DType.INT8 and self._gives_int8 else self._end
 
     def of_operand(self, name: str) -> Form:
         is_mask = name in self.uses.scores and self.graph.tensors[name].size > 1

@@ -1,12 +1,13 @@
 """The buffers behind arrays, and a box of a view as an instruction's operand."""
 
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from itertools import product
 from typing import NamedTuple
 
 from archsim.isa.kea1.fields import Space
 from archsim.isa.kea1.op import Op
-from archsim.units import instruction_set as isa
+from archsim.units.general import DMA_READ, DMA_WRITE
+from archsim.units.steps import Route
 from archsim.workloads.dtypes import DType
 from archsim_compiler.kea1.general.kernels import Kernel
 from archsim_compiler.kea1.general.layouts import Layouts
@@ -107,8 +108,8 @@ def _transfer(op: Op, sizes: Sequence[int], dram: Operand, spm: Operand) -> list
 class Homes:
     """Each box given here lies in one block. A box in DRAM passes through a buffer of its own."""
 
-    def __init__(self, tasks: TaskList, layouts: Layouts) -> None:
-        self.tasks, self.layouts = tasks, layouts
+    def __init__(self, tasks: TaskList, layouts: Layouts, routes: Mapping[str, Route]) -> None:
+        self.tasks, self.layouts, self._routes = tasks, layouts, routes
         self.in_dram: dict[Array, Buffer] = {}
         self._blocks: dict[tuple[Array, int, int], Buffer] = {}
         self._of_this_step: dict[Hashable, Operand] = {}
@@ -138,8 +139,14 @@ class Homes:
         sizes = [len(part) if stride else 1 for part, stride in zip(box, view.strides, strict=True)]
         staged = _staging(dram, sizes, Space.SPM_A)
         written = [] if view.array.is_end else [dram.access(sizes)]  # nothing reads an output back
-        drafts = _transfer(isa.DMA_ST, sizes, dram, staged)
+        drafts = _transfer(DMA_WRITE, sizes, dram, staged)
         return staged, [self.tasks.job(kernel, drafts, [staged.access(sizes)], written)]
+
+    def preload(self, kernel: Kernel, source: View, target: View, box: Box) -> Job:
+        """From DRAM straight into a block."""
+        block, sizes = self._in_block(target, box), [len(part) for part in box]
+        drafts = _transfer(DMA_READ, sizes, self.dram_operand(source, box), block)
+        return self.tasks.job(kernel, drafts, (), [block.access(sizes)])
 
     def dram_operand(self, view: View, box: Box) -> Operand:
         array, size = view.array, view.dtype.nbytes(1)
@@ -148,7 +155,8 @@ class Homes:
         if array not in self.in_dram:
             constant = array.constant
             make_data = (lambda: constant.value.tobytes()) if constant else None
-            self.in_dram[array] = Buffer(Space.DRAM, array.nbytes, array.name, make_data=make_data)
+            route = self._routes.get(array.name, Route.DRAM)
+            self.in_dram[array] = Buffer(Space.DRAM, array.nbytes, array.name, make_data=make_data, route=route)
         strides = tuple(stride * size for stride in view.strides)
         return Operand(self.in_dram[array], view.origin(box) * size, strides, view.dtype)
 
@@ -172,11 +180,11 @@ class Homes:
         staged, (_, low, high) = _staging(dram, sizes, space), dram.access(sizes)
         if high - low < staged.buffer.size:  # its elements repeat, so it is fetched as it lies
             staged = dram._replace(buffer=Buffer(space, high - low), offset=dram.offset - low)
-            drafts = moves.transfer(isa.DMA_LD, (dram.buffer, low), (staged.buffer, 0), high - low)
+            drafts = moves.transfer(DMA_READ, (dram.buffer, low), (staged.buffer, 0), high - low)
         else:
-            drafts = _transfer(isa.DMA_LD, sizes, dram, staged)
+            drafts = _transfer(DMA_READ, sizes, dram, staged)
         load = staged.buffer.load = self.tasks.job(kernel, drafts, (), ())
-        load.after = [store for store, start, stop in dram.buffer.writers if start < high and low < stop]
+        load.after += [store for store, start, stop in dram.buffer.writers if start < high and low < stop]
         return staged
 
     def _in_block(self, view: View, box: Box) -> Operand:

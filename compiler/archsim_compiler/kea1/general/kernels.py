@@ -5,6 +5,7 @@ from functools import cached_property
 from math import inf
 from typing import NamedTuple
 
+from archsim.units.steps import Route
 from archsim.workloads.dtypes import DType
 from archsim.workloads.graph import Graph, Node, Operator, Shape, Tensor
 from archsim_compiler.kea1.general.views import View
@@ -100,6 +101,8 @@ class PixelTotal(NamedTuple):
 class Copy(NamedTuple):
     source: View
     target: View
+    is_preload: bool = False
+    """Then it is the first kernel, goes from DRAM to the chip by DMA alone, and nothing else starts before it ends."""
 
 
 class Lookup(NamedTuple):
@@ -200,3 +203,5 @@ class Segment:
     kernels: tuple[Kernel, ...]
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
+    routes: dict[str, Route] = field(default_factory=dict)
+    """For the inputs and constants that do not simply come from DRAM."""

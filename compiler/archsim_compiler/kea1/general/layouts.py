@@ -12,7 +12,7 @@ import numpy as np
 
 from archsim.config.kea1 import Kea1
 from archsim.isa.kea1.arithmetic import ceil_div
-from archsim_compiler.kea1.general.kernels import Lookup, Segment
+from archsim_compiler.kea1.general.kernels import Copy, Lookup, Segment
 from archsim_compiler.kea1.general.settings import Settings
 from archsim_compiler.kea1.general.tiles import bands, rows_in
 from archsim_compiler.kea1.general.views import Array, Box, View, replaced, whole_box
@@ -116,9 +116,10 @@ def lay_out(segment: Segment, machine: Kea1, settings: Settings, on_chip: bool) 
         if isinstance(kernel.head, Lookup):
             tables.add(kernel.head.table.array)
     of_heads = {view.array for kernel in segment.kernels for view in kernel.head_sources}
-    layouts = {}
+    layouts, first = {}, segment.kernels[0].head if segment.kernels else None
+    preloaded = first.target.array if isinstance(first, Copy) and first.is_preload else None
     for array, own in views.items():
-        in_dram = array.is_end or array.constant is not None or array in tables or not on_chip
+        in_dram = array.is_end or array.constant is not None or array in tables or not (on_chip or array is preloaded)
         layout = layouts[array] = _layout(array, own, in_dram, array in by_whole_rows, machine, settings)
         is_small = array.constant and array.nbytes <= 2 * settings.load_bytes(machine)
         if is_small and array not in of_heads and all(prod(view.shape) > array.size for view in own):

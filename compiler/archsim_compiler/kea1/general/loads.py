@@ -1,14 +1,15 @@
 """Constants on their way into SPM_W. Each has one place in DRAM, however often it is loaded."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import partial
 from itertools import accumulate
 from typing import NamedTuple
 
 from archsim.isa.kea1.fields import Space
-from archsim.units import instruction_set as isa
+from archsim.units.general import DMA_READ
+from archsim.units.steps import Route
 from archsim_compiler.kea1.general.constants import Entry, joined, parameter_entries
-from archsim_compiler.kea1.general.kernels import Kernel
+from archsim_compiler.kea1.general.kernels import Kernel, Product, Weights
 from archsim_compiler.kea1.lowering import moves
 from archsim_compiler.kea1.lowering.tasks import Buffer, Place, TaskList
 
@@ -23,9 +24,9 @@ class Load(NamedTuple):
 
 
 class Loads:
-    def __init__(self, tasks: TaskList, most_bytes: int) -> None:
+    def __init__(self, tasks: TaskList, most_bytes: int, routes: Mapping[str, Route]) -> None:
         self.most_bytes = most_bytes
-        self._tasks = tasks
+        self._tasks, self._routes = tasks, routes
         self._in_dram: dict[Hashable, Load] = {}
         self._kept: dict[Hashable, Load] = {}
         self._of_this_step: dict[Hashable, Load] = {}
@@ -42,14 +43,20 @@ class Loads:
         if key not in self._in_dram:
             own = entries()
             *offsets, size = accumulate((entry.size for entry in own), initial=0)
-            home = Buffer(Space.DRAM, size, kernel.name, make_data=partial(joined, own))
+            home = Buffer(Space.DRAM, size, kernel.name, make_data=partial(joined, own), route=self._route(kernel))
             self._in_dram[key] = Load(home, dict(zip((entry.key for entry in own), offsets, strict=True)))
         if key not in known:
             home, offsets_by_key = self._in_dram[key]
             copy = Buffer(Space.SPM_W, home.size)
-            copy.load = self._tasks.job(kernel, moves.transfer(isa.DMA_LD, (home, 0), (copy, 0), home.size), (), ())
+            copy.load = self._tasks.job(kernel, moves.transfer(DMA_READ, (home, 0), (copy, 0), home.size), (), ())
             known[key] = Load(copy, offsets_by_key)
         return known[key]
+
+    def _route(self, kernel: Kernel) -> Route:
+        """A product's records lie with its weights."""
+        if isinstance(kernel.head, Product) and isinstance(kernel.head.weights, Weights):
+            return self._routes.get(kernel.head.weights.codes.name, Route.DRAM)
+        return Route.DRAM
 
     def parameters(self, kernel: Kernel, channels: range) -> tuple[Load, range] | None:
         """The load that has the passes' constants for these channels, and the channels that it covers."""

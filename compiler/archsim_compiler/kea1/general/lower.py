@@ -15,7 +15,7 @@ from archsim_compiler.kea1.lowering.tasks import Buffer, Job, Task, TaskList
 def lower(mapped: MappedSegment) -> tuple[list[Task], dict[str, Buffer]]:
     """The tasks, and the segment's inputs and outputs in DRAM."""
     tasks, segment = TaskList(mapped.machine), mapped.segment
-    homes, loads = Homes(tasks, mapped.layouts), Loads(tasks, mapped.load_bytes)
+    homes, loads = Homes(tasks, mapped.layouts, segment.routes), Loads(tasks, mapped.load_bytes, segment.routes)
     for mapping, tiles in mapped.order:
         homes.begin_step()
         loads.begin_step()
@@ -28,6 +28,11 @@ def lower(mapped: MappedSegment) -> tuple[list[Task], dict[str, Buffer]]:
 
 def _lower_tile(homes: Homes, loads: Loads, mapping: Mapping, tile: Box) -> None:
     match head := mapping.kernel.head:
+        case Copy(is_preload=True):
+            job = homes.preload(mapping.kernel, head.source, head.target, tile)
+            job.after.clear()
+            homes.tasks.add([job])
+            homes.tasks.barrier = [*homes.tasks.barrier, job][-homes.tasks.machine.dma.engines :]
         case Copy():
             lower_copy(homes, mapping.kernel, head, tile)
         case Lookup():

@@ -115,6 +115,8 @@ def _kept_bytes(mapping: Mapping) -> int:
 
 
 def ordered(mappings: Sequence[Mapping], runs: Sequence[range], layouts: Layouts) -> list[Step]:
+    if mappings and isinstance(first := mappings[0].kernel.head, Copy) and first.is_preload:
+        runs = [range(1), runs[0][1:], *runs[1:]]
     steps = [step for run in runs for step in _Run([mappings[index] for index in run], layouts).steps()]
     return _with_early_outputs(steps, layouts)
 

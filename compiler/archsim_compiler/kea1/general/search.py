@@ -91,7 +91,7 @@ def _first_that_fits(segment: Segment, machine: Kea1, options: CompileOptions) -
 
 def _attempt(segment: Segment, machine: Kea1, options: CompileOptions, settings: Settings) -> Trial:
     mapped = map_segment(segment, machine, settings, options.fusion)
-    port = machine.port_bytes_per_cycle * (machine.dram.timing.available if machine.dram.timing else 1)
+    port = machine.sustained_bytes_per_cycle * (machine.dram.timing.available if machine.dram.timing else 1)
     return Trial(
         settings,
         fit(

@@ -16,11 +16,15 @@ class Settings(NamedTuple):
     """The share of SPM_A for the bands that a run of kernels passes along."""
 
     def block_bytes(self, machine: Kea1) -> int:
-        return max(int(machine.spm_a.size * self.room * self.block), 1)
+        return max(int(_at_most_a_step(machine.spm_a.size * self.block, machine) * self.room), 1)
 
     def load_bytes(self, machine: Kea1) -> int:
         """The most of SPM_W for one load."""
-        return max(int(machine.spm_w.size * self.room / 8), 1)
+        return max(int(_at_most_a_step(machine.spm_w.size / 8, machine) * self.room), 1)
 
     def band_rows(self, machine: Kea1) -> int:
         return max(min(int(machine.acc_words * self.room * self.band) // machine.mxu.cols, machine.mxu.max_rows), 1)
+
+
+def _at_most_a_step(size: float, machine: Kea1) -> float:
+    return min(size, machine.compiler.step_size or size)

@@ -9,7 +9,7 @@ from archsim.workloads.footprint import Footprint, footprint
 from archsim.workloads.graph import Graph, Tensor
 from archsim_compiler.expansion import expand
 from archsim_compiler.kea1 import dram
-from archsim_compiler.kea1.general import search
+from archsim_compiler.kea1.general import search, staging
 from archsim_compiler.kea1.general.matching import match
 from archsim_compiler.kea1.scheduling.emit import emit
 from archsim_compiler.kea1.scheduling.fitting import collector_paused
@@ -18,12 +18,14 @@ from archsim_compiler.passes import fold_padding
 
 @collector_paused()
 def compile_steps(
-    graph: Graph, machine: Kea1, copies: int, options: CompileOptions, progress: Progress | None
+    graph: Graph, machine: Kea1, copies: int, options: CompileOptions, progress: Progress | None, on_chip: bool = False
 ) -> tuple[list[Program | HostStep], list[Layer]]:
     """For one core, of which `copies` run side by side."""
     graph = expand(fold_padding(graph))
     _check_dram(graph, machine, copies)
     parts, layers = match(graph)
+    if on_chip:
+        staging.require_one_product(parts, graph.name)
     trials, done = search.TRIALS[options.effort] * sum(not isinstance(part, HostStep) for part in parts), count(1)
 
     def on_trial() -> None:
@@ -35,7 +37,8 @@ def compile_steps(
         if isinstance(part, HostStep):
             steps.append(part)
         else:
-            fitted = search.best_of(part, machine, options, on_trial).fitted
+            part, divided = staging.staged(part, machine, copies, on_chip)
+            fitted = search.best_of(part, divided, options, on_trial).fitted
             programs = emit(part, fitted.endpoints, fitted.schedules, machine)
             steps += [program.annotated(cores=copies) for program in programs] if copies > 1 else programs
     return steps, layers

@@ -7,10 +7,14 @@ from typing import NamedTuple
 from archsim.isa.kea1.fields import Space
 from archsim.isa.kea1.op import Op
 from archsim.units import instruction_set as isa
+from archsim.units.general import DMA_READ, DMA_WRITE
 from archsim_compiler.kea1.kernels import Kernel
 from archsim_compiler.kea1.lowering.tasks import Buffer, Draft, Place, TaskList
 
-_MOST_RUN, _MOST_INNER, _MOST_OUTER = (isa.DMA_LD.field[name].range[-1] for name in ("len0", "n1", "n2"))
+_MOST_COUNTS = {
+    op: [op.field[name].range[-1] for name in ("len0", "n1", "n2")]
+    for op in (isa.DMA_LD, isa.DMA_ST, DMA_READ, DMA_WRITE)
+}
 
 
 class Repeat(NamedTuple):
@@ -45,20 +49,21 @@ def _merged(run: int, repeats: tuple[Repeat, ...]) -> tuple[int, Repeat, Repeat]
 def transfer(op: Op, dram: Place, spm: Place, run: int, *repeats: Repeat) -> list[Draft]:
     """A DMA of up to two repeats, in as many instructions as its fields need."""
     run, inner, outer = _merged(run, repeats)
-    if outer.times > max(_MOST_OUTER, inner.times):
+    most_run, most_inner, most_outer = _MOST_COUNTS[op]
+    if outer.times > max(most_outer, inner.times):
         inner, outer = outer, inner
     (dram_buffer, dram_offset), (spm_buffer, spm_offset) = dram, spm
     drafts: list[Draft] = []
     for i2, i1, i0 in product(
-        range(0, outer.times, _MOST_OUTER), range(0, inner.times, _MOST_INNER), range(0, run, _MOST_RUN)
+        range(0, outer.times, most_outer), range(0, inner.times, most_inner), range(0, run, most_run)
     ):
         operands = {
-            "spm_space": spm_buffer.space,
+            "spm_space": spm_buffer.space, "route": dram_buffer.route,
             "dram_addr": (dram_buffer, dram_offset + i2 * outer.first_stride + i1 * inner.first_stride + i0),
             "spm_addr": (spm_buffer, spm_offset + i2 * outer.second_stride + i1 * inner.second_stride + i0),
-            "len0": min(run - i0, _MOST_RUN),
-            "n1": min(inner.times - i1, _MOST_INNER), "dram_s1": inner.first_stride, "spm_s1": inner.second_stride,
-            "n2": min(outer.times - i2, _MOST_OUTER), "dram_s2": outer.first_stride, "spm_s2": outer.second_stride,
+            "len0": min(run - i0, most_run),
+            "n1": min(inner.times - i1, most_inner), "dram_s1": inner.first_stride, "spm_s1": inner.second_stride,
+            "n2": min(outer.times - i2, most_outer), "dram_s2": outer.first_stride, "spm_s2": outer.second_stride,
         }  # fmt: skip
         drafts.append((op, operands))
     return drafts

@@ -9,6 +9,7 @@ from archsim.config.kea1 import Kea1
 from archsim.isa.kea1.fields import Space
 from archsim.isa.kea1.op import Op, Unit
 from archsim.units import instruction_set as isa
+from archsim.units.steps import Route
 
 COMPUTE_UNITS = (Unit.MXU, Unit.DWU, Unit.VPU)
 _Made = TypeVar("_Made")
@@ -46,6 +47,7 @@ class Buffer:
     """Whether it prefers the top of its memory, which keeps long-lived buffers out of the others' way."""
     make_data: Callable[[], bytes] | None = None
     """For a constant in DRAM."""
+    route: Route = Route.DRAM
     load: "Job | None" = None
     """For a copy of something in DRAM: how to fetch it, again if need be."""
     writers: list[tuple["Job", int, int]] = field(default_factory=list)
@@ -160,6 +162,8 @@ class TaskList:
     def __init__(self, machine: Kea1) -> None:
         self.machine = machine
         self.tasks: list[Task] = []
+        self.barrier: list[Job] = []
+        """What every job that is made from now on must follow."""
         self._shared: dict[Hashable, Any] = {}
 
     def once(self, key: Hashable, make: Callable[[], _Made]) -> _Made:
@@ -172,7 +176,7 @@ class TaskList:
         unit = drafts[0][0].units[0]
         cycles = sum(op.cycles(operands, self.machine) for op, operands in drafts)
         moved = sum(isa.transfer_bytes(operands) for _, operands in drafts) if unit == Unit.DMA0 else 0
-        return Job(unit, kernel, cycles, len(drafts), drafts.copy, reads, writes, moved)
+        return Job(unit, kernel, cycles, len(drafts), drafts.copy, reads, writes, moved, after=self.barrier.copy())
 
     def add(self, jobs: list[Job]) -> None:
         task = Task(len(self.tasks), jobs)

@@ -119,7 +119,7 @@ def _program(
     halt = (Unit.CTRL, isa.HALT, {"exit_code": 0})
     if constants.end > MOST_DRAM_BYTES:
         raise CompileError(
-            f"A program needs {constants.end:,} bytes of DRAM, more than KEA-1 can address. Make the model smaller."
+            f"A program needs {constants.end:,} bytes of DRAM, more than a map can hold. Make the model smaller."
         )
     code = Code.from_instructions([*(instruction for _, _, instruction in lines), halt])
 

@@ -7,6 +7,7 @@ from archsim.config.kea1 import WORD_BYTES
 from archsim.isa.kea1.fields import Space
 from archsim.isa.kea1.op import Op, Unit
 from archsim.units import instruction_set as isa
+from archsim.units.general import DMA_READ, DMA_WRITE
 from archsim_compiler.kea1.lowering import moves
 from archsim_compiler.kea1.lowering.tasks import Buffer, Job, TaskList
 from archsim_compiler.kea1.scheduling.arena import Arena, Victim
@@ -52,7 +53,9 @@ class Residency:
         self._tenants: list[dict[Buffer, _Tenancy]] = [{} for _ in _ON_CHIP]
         self._dead: list[Buffer] = []
         self._stores: dict[Buffer, Job] = {}
-        self._acc_written = bytearray(machine.acc_words)
+        self._load, self._store = (DMA_READ, DMA_WRITE) if machine.vpu.general else (isa.DMA_LD, isa.DMA_ST)
+        self._acc_written = bytearray(0 if machine.vpu.general else machine.acc_words)
+        """Only KEA-1's own instructions leave gaps in a tile."""
         self._bytes_per_cycle = machine.roofs.dram_bytes_per_cycle
 
     def arrival(self, buffer: Buffer) -> list[Job]:
@@ -67,7 +70,7 @@ class Residency:
             tenancy = self._tenants[buffer.space][buffer]
             job.addresses[buffer] = address = tenancy.cells.start * self._arenas[buffer.space].cell
             job.after += tenancy.arrival
-            if buffer.space is Space.ACC and not tenancy.last_use:
+            if buffer.space is Space.ACC and self._acc_written and not tenancy.last_use:
                 if job.gap_filler and self._acc_written.find(0, address, address + buffer.size) >= 0:
                     job.drafts = job.gap_filler
                     job.count = len(job.drafts())
@@ -113,7 +116,7 @@ class Residency:
         if buffer.load:
             load = replace(buffer.load, after=[each for each in buffer.load.after if each in job.after], addresses={})
         elif buffer.spill:
-            load = self._spill_job(isa.DMA_LD, buffer, job)
+            load = self._spill_job(self._load, buffer, job)
             load.after = [self._stores[buffer]] if buffer in self._stores else []
         cells = arena.cells_for(buffer.size)
         if lowest:
@@ -191,7 +194,7 @@ class Residency:
         if tenancy.last_write:
             buffer.spill = buffer.spill or Buffer(Space.DRAM, buffer.size, "spill")
             buffer.spilled = written_runs(buffer, self._drafter.machine)
-            store = self._stores[buffer] = self._spill_job(isa.DMA_ST, buffer, next(iter(tenancy.last_write.values())))
+            store = self._stores[buffer] = self._spill_job(self._store, buffer, next(iter(tenancy.last_write.values())))
             store.after = list(tenancy.last_write.values())
             self._transfer(store, buffer, tenancy)
         last_jobs = list(tenancy.last_use.values()) or tenancy.arrival

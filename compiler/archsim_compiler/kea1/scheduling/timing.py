@@ -79,7 +79,7 @@ class Timing:
         self._overlap = options.overlap
         self._engines = queued_units(machine)[Unit.DMA0 :][: settings.engines]
         self._shares_engines = settings.shares_engines
-        self._port_rate = settings.port_bytes_per_cycle or machine.dram.bytes_per_cycle
+        self._port_rate = settings.port_bytes_per_cycle or machine.sustained_bytes_per_cycle
         self._depths = [isa.pipeline_depth(unit, machine) for unit in Unit]
         self._gaps = [_Gaps() for _ in Unit]
         self._port = _Gaps()
@@ -93,7 +93,7 @@ class Timing:
         return self.latest[unit].end if unit in self.latest else 0
 
     def transfer_cycles(self, job: Job) -> int:
-        rate = min(self._machine.dma.bytes_per_cycle, self._port_rate)
+        rate = min(self._machine.engine_bytes_per_cycle, self._port_rate)
         return job.cycles + ceil(job.moved_bytes / rate)
 
     def load_backlog(self, space: Space) -> int:
@@ -130,7 +130,7 @@ class Timing:
 
     def place_transfer(self, job: Job, space: Space) -> None:
         """Each scratchpad has its engine, unless the port is wide enough for two to be faster."""
-        shared = self._port_rate > self._machine.dma.bytes_per_cycle or self._shares_engines
+        shared = self._port_rate > self._machine.engine_bytes_per_cycle or self._shares_engines
         own = self._engines[space % len(self._engines)]
         slots = {unit: self._transfer_slot(job, unit) for unit in (self._engines if shared else [own])}
         job.unit = min(slots, key=lambda unit: (slots[unit], unit is not own))
