@@ -94,7 +94,7 @@ def test_the_limit_on_instructions_counts_all_the_programs_between_host_steps(lo
         ({}, "64MiB", r"needs 1\d\d.\d+ MiB of DRAM.*has 64 MiB.*--set dram.size=256MiB"),  # 135 million weights
         ({}, "128MiB", r"of DRAM.*has 128 MiB.*--set dram.size=256MiB"),
         # 30 layers of keys and values, each of 3 heads of 64, for 64 texts of 8,192 tokens: 5.6 GiB.
-        ({"batch": 64, "context": 8192}, "4GiB", "of DRAM.*GiB of KV cache.*4 GiB at most"),
+        ({"batch": 64, "context": 8192}, "4GiB", "of DRAM.*GiB of KV cache.*dram.size=8GiB"),
     ],
     ids=str,
 )

@@ -11,7 +11,7 @@ from archsim.units.general import DMA_READ, DMA_WRITE
 from archsim_compiler.kea1.kernels import Kernel
 from archsim_compiler.kea1.lowering.tasks import Buffer, Draft, Place, TaskList
 
-_MOST_COUNTS = {
+_MOST_COUNTS: dict[Op, list[int]] = {
     op: [op.field[name].range[-1] for name in ("len0", "n1", "n2")]
     for op in (isa.DMA_LD, isa.DMA_ST, DMA_READ, DMA_WRITE)
 }
