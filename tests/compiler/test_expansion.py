@@ -215,7 +215,7 @@ def test_convolutions(seed, sizes, kernel, window, dtype, form, depthwise, bias_
     for node in of_kind(graph, Conv2d | DepthwiseConv2d):
         _, weights, bias = graph.operands(node)
         assert bias.is_constant
-        if isinstance(node.operator, DepthwiseConv2d):  # only the array widens weights as it loads them
+        if form == "cast" and isinstance(node.operator, DepthwiseConv2d):  # only the array widens as it loads
             assert weights.is_constant
         elif form in ("cast", "unpack"):
             assert graph.operands(graph.writer[weights.name])[0].dtype is DType.INT4

@@ -51,6 +51,7 @@ def _widens_on_load(graph: Graph, name: str, reader: Node, position: int) -> boo
         case Unpack():
             return isinstance(reader.operator, Conv2d | FullyConnected)
         case Cast():
-            is_on_array = not isinstance(reader.operator, DepthwiseConv2d)
-            return is_on_array and graph.tensors[writer.inputs[0]].dtype.bits < graph.tensors[name].dtype.bits
+            weights = graph.tensors[name]
+            is_for_dwu = isinstance(reader.operator, DepthwiseConv2d) and weights.shape[-1] == 1
+            return not is_for_dwu and graph.tensors[writer.inputs[0]].dtype.bits < weights.dtype.bits
     return False
