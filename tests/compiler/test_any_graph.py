@@ -139,6 +139,18 @@ def test_int4_is_exact_and_faster():
     assert narrow.cycles < 0.85 * archsim.run("kea1", "resnet18", params={"resolution": 64}).cycles
 
 
+@pytest.mark.parametrize("rows", [1, 20])
+def test_int4_weights_are_packed_though_the_input_is_int8(rows):
+    def run(bits):
+        return archsim.run("kea1", "gemm", params={"m": rows, "k": 96, "n": 64, "bits": bits}, verify=True).to_dict()
+
+    wide, narrow = run(8), run(4)
+
+    assert (narrow["verified"], narrow["warnings"]) == (True, [])
+    assert narrow["dram_read_bytes"] == 96 * 64 // 2 + rows * 96 + 64 * 12  # weights, input and VQUANT's records
+    assert wide["dram_read_bytes"] >= narrow["dram_read_bytes"] + 96 * 64 // 2
+
+
 @pytest.mark.parametrize("switch", ["fusion", "prefetch", "overlap"])
 def test_each_technique_pays_and_can_be_turned_off(switch):
     params = {"resolution": 64}

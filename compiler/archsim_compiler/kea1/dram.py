@@ -42,7 +42,7 @@ def check_parts(graph: Graph, parts: Sequence[Fusion | HostStep], copies: int, m
             in_dram.update(part.graph.tensors)
         else:
             in_dram.update(part.segment.outputs)
-            on_int4 = {kernel.operators[0] for kernel in part.segment.kernels if kernel.inputs[0] in part.packed}
+            on_int4 = {kernel.operators[0] for kernel in part.segment.kernels if part.weight_type(kernel) is DType.INT4}
             int4_weights.update(name for node in graph.nodes if node.name in on_int4 for name in node.inputs[1:2])
 
     def stored_bytes(tensor: Tensor) -> int:

@@ -89,7 +89,7 @@ def _panels(site: Site, channels: range) -> tuple[list[_Panel], Place]:
     kernel, machine, read, load_bytes = site.kernel, site.machine, site.read, site.mapping.load_bytes
     panels: list[_Panel] = []
     for outputs in chunks(channels, machine.mxu.cols) if kernel.groups > 1 else [channels]:
-        row_bytes, is_first = site.weight_bytes(outputs), True
+        row_bytes, is_first = site.mapping.weight_type.nbytes(site.width(outputs)), True
         a_load = max(load_bytes // (row_bytes * machine.mxu.rows), 1)
         for inputs, taps_a_run in zip(read.chunks, read.taps_a_run, strict=True):
             if wanted := overlap(inputs, kernel.fan_in(outputs)):
@@ -139,13 +139,14 @@ def _panel_data(site: Site, panel: _Panel) -> bytes:
         values = values * (group[:, None] == group_of_output)
     matrix = np.zeros((len(used), site.width(outputs)), np.int8)
     matrix[used, : len(outputs)] = np.choose(plane[used, None], int8_parts(values, kernel.planes))
-    return (pack_int4(matrix) if site.read.dtype is DType.INT4 else matrix).tobytes()
+    return (pack_int4(matrix) if site.mapping.weight_type is DType.INT4 else matrix).tobytes()
 
 
 def _job(site: Site, panel: _Panel, band: Box, tile: Box, acc: Buffer) -> Job:
     kernel, machine, source = site.kernel, site.machine, site.sources[0]
     down, across, cols = kernel.down, kernel.across, machine.mxu.cols
     nbytes, int4 = site.read.dtype.nbytes, site.read.dtype is DType.INT4
+    weight_type = site.mapping.weight_type
     if site.read.in_strips:
         assert isinstance(source, Fetched)
         view = source.strips(tile)
@@ -180,8 +181,9 @@ def _job(site: Site, panel: _Panel, band: Box, tile: Box, acc: Buffer) -> Job:
             rows["acc_mode"] = index > 0 or not panel.is_first
             for n in range(0, len(panel.outputs), cols):
                 load = {
-                    "w_addr": (weights, offset + nbytes(n)), "w_row_stride": panel.row_bytes, "k_rows": each.k_rows,
-                    "n_cols": min(cols, len(panel.outputs) - n), "dtype": int4,
+                    "w_addr": (weights, offset + weight_type.nbytes(n)), "w_row_stride": panel.row_bytes,
+                    "k_rows": each.k_rows, "n_cols": min(cols, len(panel.outputs) - n),
+                    "dtype": weight_type is DType.INT4,
                 }  # fmt: skip
                 made += (isa.LOAD_W, load), (isa.MATMUL, {**rows, "acc_addr": (acc, first_word + n)})
             offset += each.k_rows * panel.row_bytes
@@ -190,7 +192,7 @@ def _job(site: Site, panel: _Panel, band: Box, tile: Box, acc: Buffer) -> Job:
     passes = len(panel.slices) * ceil_div(len(panel.outputs), cols)
     row_cycles = outer.pixels * ceil_div(inner.pixels, machine.mxu.int4_speedup if int4 else 1)
     # Narrow weights load as fast as fewer rows of int8 would.
-    cycles = passes * pass_cycles(row_cycles, nbytes(panel.slices[0].k_rows), machine)
+    cycles = passes * pass_cycles(row_cycles, weight_type.nbytes(panel.slices[0].k_rows), machine)
     return Job(Unit.MXU, kernel, cycles, 2 * passes, drafts, [whole(weights), read], [whole(acc)])
 
 

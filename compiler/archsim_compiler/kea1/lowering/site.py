@@ -46,8 +46,8 @@ class Site:
         return round_up(len(channels), self.machine.granule)
 
     def weight_bytes(self, channels: range) -> int:
-        """From one input to a chunk of outputs. Weights are as wide as the inputs that they meet."""
-        return self.read.dtype.nbytes(self.width(channels))
+        """From one input to a chunk of outputs, as int8."""
+        return DType.INT8.nbytes(self.width(channels))
 
     def record_bytes(self, channels: range) -> int:
         return isa.QUANT_RECORD_BYTES * self.width(channels)

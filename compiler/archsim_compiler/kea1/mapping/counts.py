@@ -47,7 +47,7 @@ def _least_a_tile(mapping: Mapping, chunk: Chunk, machine: Kea1) -> int:
             )
         passes *= kernel.planes * ceil_div(len(chunk.channels), machine.mxu.cols)
         width = round_up(len(chunk.channels), machine.granule)
-        weights = read.dtype.nbytes(kernel.taps * kernel.source.channels // kernel.groups * width)
+        weights = mapping.weight_type.nbytes(kernel.taps * kernel.source.channels // kernel.groups * width)
         largest_load = max(mapping.load_bytes, width * machine.mxu.rows)
         reloads = max(weights - machine.spm_w.size, 0) // largest_load
         return 2 * passes + reloads + 1

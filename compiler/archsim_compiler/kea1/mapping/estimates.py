@@ -123,13 +123,13 @@ def _add_work(cost: Estimate, fusion: Fusion, kernel: Kernel, tiling: Tiling, ro
     if method.unit is Unit.VPU:
         return
     cost.weights += isa.QUANT_RECORD_BYTES * padded
-    weight_bytes = kernel.source.dtype.nbytes(padded)  # from one input to all outputs
+    weight_bytes = fusion.weight_type(kernel).nbytes(padded)  # from one input to all outputs
     if method.unit is Unit.MXU:
         inputs = len(kernel.fan_in(range(min(machine.mxu.cols, result.channels))))
         repeats = kernel.planes + sum(zero != 0 for zero in kernel.operand_zeros)
         slices = repeats * unit_costs.fewest_passes(kernel, inputs, machine)
         passes = slices * _chunked(result.channels, tiling.width, machine.mxu.cols)
-        a_pass = unit_costs.pass_cycles(pixels, machine.mxu.rows, machine)
+        a_pass = unit_costs.pass_cycles(pixels, fusion.weight_type(kernel).nbytes(machine.mxu.rows), machine)
         cost.mxu += tiles * passes * a_pass + tasks * (machine.mxu.pipeline_depth + 2)
         cost.instructions += 2 * tiles * passes
         cost.weights += weight_bytes * kernel.taps * inputs

@@ -27,7 +27,19 @@ class Fusion:
 
     @cached_property
     def method(self) -> dict[Kernel, Method]:
-        return {kernel: best_method(kernel, self.machine) for kernel in self.segment.kernels}
+        return {kernel: best_method(kernel, self.machine, kernel in self._fit_int4) for kernel in self.segment.kernels}
+
+    @cached_property
+    def _fit_int4(self) -> set[Kernel]:
+        """Kernels whose weights do. Only a model with 4-bit activations is looked at, since looking builds them."""
+        kernels = self.segment.kernels
+        if self.machine.granule % 2 or not any(_is_int4(*kernel.clamp) for kernel in kernels):
+            return set()
+        return {each for each in kernels if each.make_weights and _is_int4(each.weights.min(), each.weights.max())}
+
+    def weight_type(self, kernel: Kernel) -> DType:
+        """LOAD_W has an int4 form, whatever the rows that it meets. The DWU has none."""
+        return DType.INT4 if kernel in self._fit_int4 and self.method[kernel] is Method.CONVOLUTION else DType.INT8
 
     def on_chip(self, reader: Kernel, tensor: str) -> bool:
         """Otherwise it comes through DRAM, which is also how a tensor changes shape."""
@@ -53,8 +65,7 @@ class Fusion:
             return set()
 
         def takes_int4(reader: Kernel) -> bool:
-            is_plain = self.method[reader] is Method.CONVOLUTION and reader.groups == 1
-            return is_plain and _is_int4(reader.pad_value, reader.weights.min(), reader.weights.max())
+            return self.weight_type(reader) is DType.INT4 and reader.groups == 1 and _is_int4(reader.pad_value)
 
         requantised = (kernel for kernel in self.segment.kernels if self.method[kernel].unit is not Unit.VPU)
         narrow = (kernel.output for kernel in requantised if _is_int4(*kernel.clamp))

@@ -54,6 +54,7 @@ class _Mapper:
             inputs=tuple(self._input(kernel, name) for name in kernel.inputs),
             output=self._output(kernel),
             load_bytes=self._piece_bytes if is_vector else self._load_bytes,  # a vector's weights go to SPM_A
+            weight_type=self._fusion.weight_type(kernel),
             spread_inputs=GROUP * groups_a_load if is_vector else 0,
         )
 

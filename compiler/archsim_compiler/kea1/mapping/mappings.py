@@ -110,6 +110,8 @@ class Mapping:
     output: Output
     load_bytes: int
     """The most weights in one load."""
+    weight_type: DType
+    """Of the weights that the MXU loads."""
     spread_inputs: int = 0
     """For a row times a matrix: the most inputs that are spread over the DWU's lanes at once."""
 

@@ -17,10 +17,11 @@ _USUAL_METHOD = {
 }
 
 
-def best_method(kernel: Kernel, machine: Kea1) -> Method:
+def best_method(kernel: Kernel, machine: Kea1, fits_int4: bool) -> Method:
+    """A row times a matrix waits for its weights, so one whose weights can be packed stays with the MXU."""
     if kernel.kind is Kind.CONVOLUTION and _depthwise_pays(kernel, machine):
         return Method.DEPTHWISE
-    if kernel.is_plain_matrix and kernel.result.pixels == 1 and _vector_pays(kernel, machine):
+    if kernel.is_plain_matrix and kernel.result.pixels == 1 and not fits_int4 and _vector_pays(kernel, machine):
         return Method.VECTOR
     return _USUAL_METHOD[kernel.kind]
 
