@@ -201,7 +201,7 @@ _RULES = {
     "vary": _Rule(_settings, "a dict of lists by key, such as {'mxu.rows': [16, 32]}"),
     "keys": _Rule(_keys, "a list of machine keys"),
     "inputs": _Rule(_inputs, "an array of numbers, a path, or a dict of those by name"),
-    **dict.fromkeys(("verify", "values", "fresh"), _Rule(_switch, "True or False")),
+    **dict.fromkeys(("verify", "values", "fresh", "unroll"), _Rule(_switch, "True or False")),
     **dict.fromkeys(("sample", "workers"), _Rule(_whole, "a whole number")),
     "seed": _Rule(_seed, "a whole number"),
     "period_seconds": _Rule(_positive, "a number above 0"),

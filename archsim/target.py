@@ -12,6 +12,7 @@ from archsim.config.machine import Machine, Section
 from archsim.isa.program import Program
 from archsim.kernel.timeline import Timeline
 from archsim.plan import Compiled, CompileOptions, Progress
+from archsim.workloads.footprint import Footprint
 from archsim.workloads.graph import Graph
 
 MachineT = TypeVar("MachineT", bound=Machine)
@@ -19,6 +20,20 @@ ProgramT = TypeVar("ProgramT", bound=Program)
 ParamsT = TypeVar("ParamsT", bound=Section)
 Observe = Callable[[], Mapping[str, tuple[float, float]]]
 """Runs a float model on sample data, and gives the range of each tensor."""
+
+
+@dataclass(frozen=True)
+class Repeats(Generic[MachineT, ParamsT]):
+    """What it takes to time a long model from a sample of its identical blocks."""
+
+    compile: Callable[[Graph, MachineT, CompileOptions, Progress | None, ParamsT], Compiled]
+    """For a long model and for its samples. No choice that it makes depends on the number of blocks."""
+    check_dram: Callable[[Graph | Compiled, MachineT, Footprint, int], None]
+    """Refuses a sample that does not fit beside what the other blocks need. The last argument is `--param bits`."""
+    layers_of: Callable[[Program], np.ndarray]
+    """The layer of each instruction."""
+    capacity: Callable[[MachineT], int]
+    """The most instructions in one program."""
 
 
 @dataclass(frozen=True)
@@ -32,6 +47,7 @@ class Backend(Generic[MachineT, ParamsT]):
     """Refuses a model that is too large, before any time goes on quantising it."""
     convert: Callable[[Graph, MachineT, ParamsT, Observe | None, int], Graph] | None = None
     """Puts a model into the machine's number formats, before it is compiled. The last argument is `--param bits`."""
+    repeats: Repeats[MachineT, ParamsT] | None = None
 
 
 @dataclass(frozen=True)
@@ -96,5 +112,6 @@ class Target(ABC, Generic[MachineT, ProgramT, ParamsT]):
         return None
 
 
+AnyRepeats = Repeats[Machine, Section]
 AnyTarget = Target[Machine, Program, Section]
 """A target of whatever kind. It is only ever given the machines, programs and parameters that it made itself."""

@@ -68,10 +68,14 @@ def run(
     progress: Progress | None = None,
     map_file: str | Path | None = None,
     const_file: str | Path | None = None,
+    unroll: bool = False,
 ) -> Result:
-    """`compile` and then `Plan.run`, except that a run for timing alone never builds the weights."""
+    """`compile` and then `Plan.run`, except that a run for timing alone never builds the weights.
+
+    Such a run also simulates only a few of a long model's identical blocks, unless `unroll` is set.
+    """
     options = {"effort": effort, "fusion": fusion, "prefetch": prefetch, "overlap": overlap}
-    request = Request(workload, params or {}, options, progress, map_file, const_file, inputs)
+    request = Request(workload, params or {}, options, progress, map_file, const_file, inputs, unroll)
     plan = load_plan(load_machine(machine, overrides), request, values or verify or inputs is not None)
     return plan.run(inputs, verify=verify, values=values)
 

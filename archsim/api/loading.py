@@ -13,7 +13,9 @@ from archsim.config.machine import Machine
 from archsim.config.validation import validated
 from archsim.errors import InputError
 from archsim.isa.program import Program
-from archsim.plan import CompileOptions, Progress
+from archsim.plan import Compiled, CompileOptions, Progress
+from archsim.workloads.graph import Graph
+from archsim.workloads.repeats import long_repeat
 
 
 class Request(NamedTuple):
@@ -25,6 +27,8 @@ class Request(NamedTuple):
     const_file: str | Path | None = None
     inputs: Inputs | None = None
     """Those about to be run, which a float model may be calibrated on."""
+    unroll: bool = False
+    """Whether every block of a long model is simulated, even for its timing alone."""
 
 
 def lower_keys(params: Mapping[str, object] | None) -> dict[str, object]:
@@ -75,13 +79,32 @@ def _compiled_model(
     backend, params = _registry.target(machine.kind).backend, lower_keys(request.params)
     own_params = models.own_params(params, backend.params)
     model = models.load_model(path, params, backend.params)
-    graph = model.graph
-    if backend.check_size:
-        backend.check_size(graph, machine)
-    if convert := backend.convert:
-        graph = quantising.converted(
-            model, needs_values, request.inputs, lambda each, *how: convert(each, machine, own_params, *how)
-        )
-    elif graph.is_float and machine.integer_only:
-        graph = quantising.quantised(model, needs_values, request.inputs)
-    return Plan(backend.compile(graph, machine, options, request.progress, own_params), model.preprocessing)
+    repeat = long_repeat(model.graph) if backend.repeats else None
+
+    def converted(graph: Graph) -> Graph:
+        part = model._replace(graph=graph)
+        if convert := backend.convert:
+            return quantising.converted(
+                part, needs_values, request.inputs, lambda each, *how: convert(each, machine, own_params, *how)
+            )
+        if graph.is_float and machine.integer_only:
+            return quantising.quantised(part, needs_values, request.inputs)
+        return graph
+
+    def compiled(graph: Graph) -> Compiled:
+        if backend.check_size:
+            backend.check_size(graph, machine)
+        compile_graph = backend.repeats.compile if backend.repeats and repeat else backend.compile
+        return compile_graph(converted(graph), machine, options, request.progress, own_params)
+
+    def stored(graph: Graph) -> Graph:
+        """In the machine's formats, without the cost of a calibration."""
+        graph = quantising.folded(graph) if graph.is_float else graph
+        return backend.convert(graph, machine, own_params, None, model.calibration.bits) if backend.convert else graph
+
+    if repeat and backend.repeats and not (needs_values or request.unroll):
+        from archsim.api.repeating import Sampler
+
+        if plan := Sampler(repeat, machine, backend.repeats, model, stored, compiled).plan():
+            return plan
+    return Plan(compiled(model.graph), model.preprocessing)

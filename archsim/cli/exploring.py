@@ -35,6 +35,7 @@ def sweep(
     ] = None,
     scheduler: Annotated[str | None, Option(metavar="ADDRESS", help="Run on this Dask cluster.")] = None,
     fresh: Annotated[bool, Option("--fresh", help="Replace the file, and do not resume it.")] = False,
+    unroll: shared.Unroll = False,
     as_json: shared.AsJson = False,
 ) -> None:
     """Compile and time every point of a grid, and plot the Pareto front of time, energy and area."""
@@ -47,7 +48,7 @@ def sweep(
         found = archsim.sweep(
             machine, workload, varied, overrides=settings(sets, "--set"), params=settings(params, "--param"),
             sample=sample, seed=seed, output=target, fresh=fresh, plot=plot, workers=workers, scheduler=scheduler,
-            progress=progress,
+            progress=progress, unroll=unroll,
         )  # fmt: skip
     with_none_for_missing = found.convert_dtypes().astype(object).where(found.notna(), None)
     rows: list[Row] = with_none_for_missing.to_dict("records")  # type: ignore[assignment]

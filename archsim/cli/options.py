@@ -46,6 +46,7 @@ Effort = Annotated[
 ]
 Fusion = Annotated[bool, Option(help="Keep tensors on chip between layers.", rich_help_panel=_COMPILER)]
 Prefetch = Annotated[bool, Option(help="Load weights ahead of their use.", rich_help_panel=_COMPILER)]
+Unroll = Annotated[bool, Option("--unroll", help="Simulate every block of a long model, and not only a few.")]
 Overlap = Annotated[bool, Option(help="Let compute units work at the same time.", rich_help_panel=_COMPILER)]
 
 

@@ -51,7 +51,7 @@ def check(
     const_file: shared.ConstFile = None,
 ) -> None:
     """Check that a program is valid, and has no deadlock, race or read of unwritten memory."""
-    request = Request(program, map_file=map_file, const_file=const_file)
+    request = Request(program, map_file=map_file, const_file=const_file, unroll=True)
     result = load_plan(load_machine(machine, settings(sets, "--set")), request, needs_values=False).check()
     verdict = "ok: valid, with no deadlock and no race" if result.status == "ok" else result.status
     lines = [f"{program}: {verdict}", *result.errors, *(f"warning: {text}" for text in result.warnings)]

@@ -39,6 +39,7 @@ def run(
     fusion: shared.Fusion = True,
     prefetch: shared.Prefetch = True,
     overlap: shared.Overlap = True,
+    unroll: shared.Unroll = False,
     map_file: shared.MapFile = None,
     const_file: shared.ConstFile = None,
 ) -> None:
@@ -56,7 +57,7 @@ def run(
     switches = {"effort": effort, "fusion": fusion, "prefetch": prefetch, "overlap": overlap}
     needs_values = bool(inputs or outputs or verify)
     with progress_bar("Compiling") as progress:
-        request = Request(workload, given_params, switches, progress, map_file, const_file, inputs or None)
+        request = Request(workload, given_params, switches, progress, map_file, const_file, inputs or None, unroll)
         loaded = load_machine(machine, settings(sets, "--set"))
         watch = Watch.of(loaded, request) if what_if else None
         plan = load_plan(loaded, request, needs_values)

@@ -25,6 +25,8 @@ _WINDOWS = 250
 
 
 class Measured:
+    """Only the public members read spans or steps. `RepeatedMeasured` overrides those."""
+
     def __init__(self, compiled: Compiled, timeline: Timeline) -> None:
         self.compiled, self.timeline, self._machine = compiled, timeline, compiled.machine
         self._finished = timeline.status == "ok"
@@ -52,18 +54,49 @@ class Measured:
             "area_mm2": sum(silicon.area_mm2.values()) if silicon else None,
             "area_by_part": silicon.area_mm2 if silicon else None,
             "technology": silicon.node if silicon else None,
-            "instructions": sum(map(len, compiled.programs)),
-            "programs": len(compiled.programs),
+            "instructions": self.counts["instructions"],
+            "programs": self.counts["programs"],
             "units": {name: _by_kind(states) for name, states in self.unit_states.items()},
             "layers": self._layers,
             "critical_path": self._critical_rows,
-            "host_ops": compiled.host_ops,
+            "host_ops": self.counts["host_ops"],
             "engines": list(timeline.engines),
             "details": timeline.details or {key: n for key, n in timeline.counters.items() if key not in _IN_TOTALS},
             "estimate_rests_on": list(timeline.assumed),
             "not_modelled": list(self._machine.unmodelled),
             "notes": [*compiled.notes, *timeline.notes, *self._machine.notes],
         }
+
+    @property
+    def counts(self) -> Row:
+        programs = self.compiled.programs
+        return {"instructions": sum(map(len, programs)), "programs": len(programs), "host_ops": self.compiled.host_ops}
+
+    @property
+    def traced(self) -> Timeline:
+        """With every span that a trace shows."""
+        return self.timeline
+
+    @cached_property
+    def layer_totals(self) -> list[LayerTotals]:
+        return layer_totals(self.timeline, self.compiled.layers)
+
+    def total(self, column: str) -> int:
+        return metrics.total(self.timeline, column)
+
+    def ticks_by_state(self, resource: Resource) -> dict[str, int]:
+        return metrics.states(self.timeline, resource)
+
+    def moved_between(self, column: str, edges: np.ndarray) -> np.ndarray:
+        assert self.port
+        return moved_between(self.timeline.spans[self.port][BUSY], column, edges)
+
+    def live_shares(self, edges: np.ndarray) -> dict[str, np.ndarray]:
+        shares: dict[str, np.ndarray] = {}
+        for offset, view in self.timeline.views:
+            for scratchpad, share in view.occupancy(edges - offset).items():
+                shares[scratchpad] = shares.get(scratchpad, 0) + share
+        return shares
 
     @property
     def headlines(self) -> tuple[tuple[str, str], ...]:
@@ -78,21 +111,18 @@ class Measured:
         return self.sampled(self._edges)
 
     def sampled(self, ticks: np.ndarray) -> dict[str, list]:
-        if not (self._finished and self._port):
+        if not (self._finished and self.port):
             return {}
-        edges, port = _whole_and_distinct(ticks), self.timeline.spans[self._port][BUSY]
-        read, written = moved_between(port, "read_bytes", edges), moved_between(port, "written_bytes", edges)
-        saturation = (read + written) / (np.diff(edges) * self._peak_bytes_per_tick)
+        edges = _whole_and_distinct(ticks)
+        read, written = self.moved_between("read_bytes", edges), self.moved_between("written_bytes", edges)
+        saturation = (read + written) / (np.diff(edges) * self.peak_bytes_per_tick)
         return self._by_window(edges, {"read_bytes": read, "write_bytes": written, "saturation": saturation})
 
     @cached_property
     def occupancy(self) -> dict[str, list]:
         if not self._finished:
             return {}
-        shares: dict[str, np.ndarray] = {}
-        for offset, view in self.timeline.views:
-            for scratchpad, share in view.occupancy(self._edges - offset).items():
-                shares[scratchpad] = shares.get(scratchpad, 0) + share
+        shares = self.live_shares(self._edges)
         return self._by_window(self._edges, shares) if shares else {}
 
     @cached_property
@@ -112,7 +142,9 @@ class Measured:
         cycles = self._cycles(timeline.ticks)
         on_host = sum(count for resource, count in busy.items() if resource.role == "host")
         seconds = timeline.ticks / machine.ticks_per_second
-        breakdown = {cause: float(ticks.sum()) / machine.ticks_per_second for cause, ticks in self._critical.items()}
+        breakdown = {
+            cause: float(ticks.sum()) / machine.ticks_per_second for cause, ticks in self.critical_ticks.items()
+        }
         energy = {part: sum(by_layer.values()) for part, by_layer in timeline.energy.items()}
         if machine.silicon:
             energy["leakage"] = machine.silicon.leakage_watts * seconds
@@ -120,10 +152,10 @@ class Measured:
             "cycles": cycles,
             "seconds": seconds,
             "device_seconds": (cycles - on_host) / machine.clock,
-            "macs": metrics.total(timeline, "macs"),
-            "dram_read_bytes": metrics.total(timeline, "read_bytes"),
-            "dram_write_bytes": metrics.total(timeline, "written_bytes"),
-            "dram_busy": busy[self._port] if self._port else 0,
+            "macs": self.total("macs"),
+            "dram_read_bytes": self.total("read_bytes"),
+            "dram_write_bytes": self.total("written_bytes"),
+            "dram_busy": busy[self.port] if self.port else 0,
             "dmc_load": self._dmc_load,
             "dispatch_stall": timeline.counters.get("dispatch_stall"),
             "bound": max(breakdown, key=breakdown.__getitem__),
@@ -141,12 +173,12 @@ class Measured:
         return {name: values.tolist() for name, values in {**cycles, **columns}.items()}
 
     @property
-    def _port(self) -> Resource | None:
+    def port(self) -> Resource | None:
         """None where everything ran on the host."""
         return next((resource for resource in self.timeline.spans if resource.role == "port"), None)
 
     @property
-    def _peak_bytes_per_tick(self) -> float:
+    def peak_bytes_per_tick(self) -> float:
         return self._machine.roofs.dram_bytes_per_cycle * self._cycles_per_tick
 
     @property
@@ -154,8 +186,8 @@ class Measured:
         """What the machine's load counter read. Where it has none, the same share is taken from the port's spans."""
         timeline = self.timeline
         if DMC_BYTES in timeline.counters:
-            return timeline.counters[DMC_BYTES] / (timeline.ticks * self._peak_bytes_per_tick)
-        return self.sampled(np.array([0, timeline.ticks]))["saturation"][0] if self._port else 0.0
+            return timeline.counters[DMC_BYTES] / (timeline.ticks * self.peak_bytes_per_tick)
+        return self.sampled(np.array([0, timeline.ticks]))["saturation"][0] if self.port else 0.0
 
     def _cycles(self, ticks: int) -> int:
         return round(ticks * self._cycles_per_tick)
@@ -198,26 +230,26 @@ class Measured:
             return {}
         found = {}
         for resource in self.timeline.spans:
-            ticks = metrics.states(self.timeline, resource)
+            ticks = self.ticks_by_state(resource)
             found[resource] = dict(zip(ticks, self._parts_in_cycles(list(ticks.values())).tolist(), strict=True))
         return found
 
     @cached_property
-    def _critical(self) -> dict[str, np.ndarray]:
+    def critical_ticks(self) -> dict[str, np.ndarray]:
         units = {resource.name: table for resource, table in metrics.working_spans(self.timeline).items()}
         path = self.timeline.critical or walk_back(units, self.timeline.ticks)
         return metrics.critical_ticks(path, len(self.compiled.layers))
 
     @cached_property
     def _critical_cycles(self) -> np.ndarray:
-        ticks = np.array(list(self._critical.values()))
+        ticks = np.array(list(self.critical_ticks.values()))
         return self._parts_in_cycles(ticks.ravel()).reshape(ticks.shape)
 
     @property
     def _critical_rows(self) -> list[Row]:
         if not self._finished:
             return []
-        causes, names = list(self._critical), [*(layer.name for layer in self.compiled.layers), None]
+        causes, names = list(self.critical_ticks), [*(layer.name for layer in self.compiled.layers), None]
         rows = [
             {"resource": causes[cause], "layer": names[layer], "cycles": int(self._critical_cycles[cause, layer])}
             for cause, layer in np.argwhere(self._critical_cycles)
@@ -228,7 +260,7 @@ class Measured:
     def _layers(self) -> list[Row]:
         if not (self._finished and self.compiled.layers):
             return []
-        totals = layer_totals(self.timeline, self.compiled.layers)
+        totals = self.layer_totals
         cycles = self._parts_in_cycles([each.ticks for each in totals])
         joules = self._joules_by_layer(cycles)
         return [self._layer_row(index, each, int(cycles[index]), joules[index]) for index, each in enumerate(totals)]
@@ -253,7 +285,7 @@ class Measured:
             "cycles": cycles,
             "active_cycles": active_cycles,
             "critical_cycles": int(on_path.sum()),
-            "bound_by": list(self._critical)[on_path.argmax()] if on_path.any() else None,
+            "bound_by": list(self.critical_ticks)[on_path.argmax()] if on_path.any() else None,
             "macs": totals.macs,
             "dram_read_bytes": totals.read_bytes,
             "dram_write_bytes": totals.written_bytes,

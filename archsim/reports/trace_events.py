@@ -23,10 +23,10 @@ def trace_events(run: Measured) -> bytes:
 
 class _Trace:
     def __init__(self, run: Measured) -> None:
-        self._run, self._timeline, self._machine = run, run.timeline, run.compiled.machine
+        self._run, self._timeline, self._machine = run, run.traced, run.compiled.machine
         self._layer_names = dict(enumerate(layer.name for layer in run.compiled.layers))
         self._microseconds_per_tick = 1e6 / self._machine.ticks_per_second
-        self._tracks = {unit.name: number for number, unit in enumerate(working_spans(run.timeline), 1)}
+        self._tracks = {unit.name: number for number, unit in enumerate(working_spans(self._timeline), 1)}
 
     def events(self) -> Iterator[_Event]:
         yield from self._work()

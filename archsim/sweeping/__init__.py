@@ -42,12 +42,14 @@ def sweep(
     workers: int | None = None,
     scheduler: str | None = None,
     progress: Progress | None = None,
+    unroll: bool = False,
 ) -> pd.DataFrame:
     """Compile and time every combination of the values in `vary`, or a random `sample` of them. A row for each.
 
     Points run on `workers` local processes (by default one for each core), or on the Dask cluster at `scheduler`.
     Each is added to the CSV `output` as it finishes, and those already there are kept unless `fresh`. It warns if
-    kept rows are of another version. `plot` names a PNG for the Pareto front of time, energy and area.
+    kept rows are of another version. `plot` names a PNG for the Pareto front of time, energy and area. `unroll` is
+    as in `run`.
     """
     csv_file, plot_file = Path(output) if output else None, Path(plot) if plot else None
     reserve_outputs([csv_file, plot_file])
@@ -57,7 +59,7 @@ def sweep(
     if workers is not None and workers < 1:
         raise InputError(f"workers is {workers}, but a sweep needs at least one worker. Raise it.")
     grid = points([values_of(key, given) for key, given in vary.items()], sample, seed)
-    request = Request(Path(workload), lower_keys(params))
+    request = Request(Path(workload), lower_keys(params), unroll=unroll)
     job = Job.prepared(loaded, request, tuple(vary), grid, is_remote=bool(scheduler))
     store = Store(csv_file, grid, Setup(loaded, job))
     store.open(fresh)

@@ -65,7 +65,8 @@ class Setup:
         self._params = {key: str(value).lower() for key, value in job.request.params.items()}
         name = None if self._workload.exists() else self._builtin_name
         settings = machine.model_dump(mode="json", exclude_defaults=True)
-        self._sweep = _digest([settings, name, self._params, _contents(job.watch.digests)], 12)
+        unrolled = ["unroll"] if job.request.unroll else []
+        self._sweep = _digest([settings, name, self._params, _contents(job.watch.digests), *unrolled], 12)
 
     def mark(self, point: Point, cells: Sequence[str]) -> Mark:
         return Mark(self._sweep, code_digest(), checksum(cells), self.files_digest(point))

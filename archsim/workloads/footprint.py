@@ -19,6 +19,9 @@ class Footprint(NamedTuple):
     def total_bytes(self) -> int:
         return self.weights_bytes + self.kv_bytes + self.activation_bytes
 
+    def plus(self, other: "Footprint", times: int = 1) -> "Footprint":
+        return Footprint(*(own + times * more for own, more in zip(self, other, strict=True)))
+
     def require_fit(self, model: str, machine: str, capacity_bytes: int, key: str, most_bytes: float = inf) -> None:
         """`key` is the machine's setting for the size of its DRAM, and `most_bytes` the most that it may be."""
         if self.total_bytes <= capacity_bytes:

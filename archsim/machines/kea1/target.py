@@ -1,14 +1,18 @@
 """The kind `kea1`: compiled, timed, computed bit for bit, and stored as .keaf or .kasm."""
 
 from functools import partial
+from operator import attrgetter
 from typing import TYPE_CHECKING
+
+import numpy as np
 
 from archsim.config.kea1 import Kea1
 from archsim.isa.kea1.program import Kea1Program
+from archsim.isa.program import Program
 from archsim.kernel.timeline import Timeline
 from archsim.machines.kea1 import system
 from archsim.plan import Compiled
-from archsim.target import Backend, Executor, Formats, Target
+from archsim.target import Backend, Executor, Formats, Repeats, Target
 
 if TYPE_CHECKING:
     from archsim_compiler.kea1.formats import Params
@@ -20,9 +24,11 @@ class Kea1Target(Target[Kea1, Kea1Program, "Params"]):
     @property
     def backend(self) -> Backend[Kea1, "Params"]:
         from archsim_compiler import kea1
-        from archsim_compiler.kea1 import formats
+        from archsim_compiler.kea1 import dram, formats
 
-        return Backend(formats.Params, kea1.compile_graph, kea1.check_size, formats.convert)
+        compile_long = partial(kea1.compile_graph, is_long=True)
+        repeats = Repeats(compile_long, dram.check_sample, _layers_of, attrgetter("imem_instructions"))
+        return Backend(formats.Params, kea1.compile_graph, kea1.check_size, formats.convert, repeats)
 
     def check(self, compiled: Compiled, machine: Kea1) -> None:
         if len(compiled.steps) > 1 or compiled.copies > 1:  # a lone program's map was checked as it was read
@@ -52,3 +58,8 @@ class Kea1Target(Target[Kea1, Kea1Program, "Params"]):
         return Formats(
             formats.SUFFIXES, partial(formats.load, ALL_OPS), validate, formats.files, disassemble, has_side_files=True
         )
+
+
+def _layers_of(program: Program) -> np.ndarray:
+    assert isinstance(program, Kea1Program)
+    return program.layers()

@@ -20,6 +20,7 @@ from archsim.errors import CompileError
 from archsim.isa.program import Program
 from archsim.plan import Compiled, CompileOptions, HostStep, Progress, endpoints
 from archsim.workloads.graph import Graph, macs
+from archsim.workloads.repeats import LEAST_KEPT
 from archsim_compiler.kea1 import dram, refine, search
 from archsim_compiler.kea1.cores import share_of_each
 from archsim_compiler.kea1.formats import Params
@@ -47,14 +48,21 @@ def check_size(graph: Graph, machine: Kea1) -> None:
 
 
 def compile_graph(
-    graph: Graph, machine: Kea1, options: CompileOptions, progress: Progress | None = None, params: Params | None = None
+    graph: Graph,
+    machine: Kea1,
+    options: CompileOptions,
+    progress: Progress | None = None,
+    params: Params | None = None,
+    is_long: bool = False,
 ) -> Compiled:
+    """A model that `is_long`, or a sample of one, gets none of the further trials that only short programs get."""
     one_core = machine.model_validate(machine.model_dump() | {"cores": 1})
     share, copies = share_of_each(graph, machine.cores)
     if machine.vpu.general:
         from archsim_compiler.kea1.general.steps import compile_steps
 
-        steps, layers = compile_steps(share, one_core, copies, options, progress, bool(params and params.on_chip))
+        on_chip = bool(params and params.on_chip)
+        steps, layers = compile_steps(share, one_core, copies, options, progress, on_chip, is_long)
         notes: list[str] = []
     else:
         for rewrite in GRAPH_PASSES:
@@ -62,9 +70,9 @@ def compile_graph(
         parts, layers, notes = match(share, one_core)
         fused = [Fusion(part, one_core, options.fusion) if isinstance(part, Segment) else part for part in parts]
         dram.check_parts(share, fused, copies, machine)
-        steps = _steps(fused, copies, options, progress)
+        steps = _steps(fused, copies, options, progress, is_long)
     if copies > 1 and all(isinstance(step, HostStep) for step in steps):  # the host takes the whole batch
-        return replace(compile_graph(graph, one_core, options, progress, params), machine=machine)
+        return replace(compile_graph(graph, one_core, options, progress, params, is_long), machine=machine)
 
     batch, items = (each.tensors[each.outputs[0]].shape[0] for each in (graph, share))
     layers = [layer._replace(macs=(layer.macs or 0) * batch // items) for layer in layers]
@@ -79,11 +87,12 @@ def compile_graph(
 
 
 def _steps(
-    parts: list[Fusion | HostStep], copies: int, options: CompileOptions, progress: Progress | None
+    parts: list[Fusion | HostStep], copies: int, options: CompileOptions, progress: Progress | None, is_long: bool
 ) -> list[Program | HostStep]:
     """Each segment becomes one program or more, which `copies` cores run."""
     fusions = [part for part in parts if isinstance(part, Fusion)]
     ladders = dict(zip(fusions, ladders_of(fusions, copies, options), strict=True))
+    spans_blocks = is_long and len(fusions) < LEAST_KEPT  # else each block has segments of its own, in any sample
     trials, done = refine.TRIALS[options.effort] * len(ladders), count(1)
 
     def on_trial() -> None:
@@ -95,7 +104,7 @@ def _steps(
         if isinstance(part, HostStep):
             steps.append(part)
             continue
-        best = refine.improve(part, options, search.first_fit(ladders[part], options), on_trial)
+        best = refine.improve(part, options, search.first_fit(ladders[part], options, spans_blocks), on_trial)
         with collector_paused():
             programs = emit(part.segment, best.endpoints, best.schedules, part.machine)
         steps += [program.annotated(cores=copies) for program in programs] if copies > 1 else programs

@@ -16,6 +16,8 @@ from archsim.workloads.footprint import Footprint, footprint
 from archsim.workloads.graph import Graph, Tensor
 from archsim_compiler.kea1.mapping.fusion import Fusion
 
+_NOTHING = Footprint(0, 0, 0)
+
 
 def require_fit(model: str, needed: Footprint, machine: Kea1) -> None:
     needed.require_fit(model, machine.name, machine.dram.size, "dram.size", MOST_DRAM_BYTES)
@@ -54,12 +56,29 @@ def check_parts(graph: Graph, parts: Sequence[Fusion | HostStep], copies: int, m
     require_fit(graph.name, Footprint(weights, copies * caches, copies * activations), machine)
 
 
-def check_compiled(compiled: Compiled, machine: Kea1) -> None:
+def check_sample(sample: Graph | Compiled, machine: Kea1, left_out: Footprint, bits: int) -> None:
+    """A few blocks of a long model, before or after they are compiled, with what its other blocks need."""
+    packing = 1 if machine.vpu.general else DType.INT8.bits // bits  # 4-bit weights are still int8 tensors there
+    left_out = left_out._replace(weights_bytes=left_out.weights_bytes // packing)
+    if isinstance(sample, Compiled):
+        check_compiled(sample, machine, left_out)
+        return
+    ends = {*sample.inputs, *sample.outputs}
+
+    def stored_bytes(tensor: Tensor) -> int:
+        if tensor.is_constant:
+            return tensor.nbytes // packing
+        return tensor.nbytes if tensor.name in ends else 0
+
+    require_fit(sample.name, footprint(sample, stored_bytes).plus(left_out), machine)
+
+
+def check_compiled(compiled: Compiled, machine: Kea1, left_out: Footprint = _NOTHING) -> None:
     """With the padding of its weights, its spills and its host steps. A saved plan has no more to go by."""
     programs = [step for step in compiled.steps if isinstance(step, Kea1Program)]
     graphs = [step.graph for step in compiled.steps if isinstance(step, HostStep)]
     of_host = {name: each.nbytes for graph in graphs for name, each in graph.tensors.items() if each.is_constant}
-    others = Footprint(sum(of_host.values()), 0, compiled.copies * _most_live_bytes(compiled))
+    others = Footprint(sum(of_host.values()), 0, compiled.copies * _most_live_bytes(compiled)).plus(left_out)
     constants = sum(program.map.dram.const_bytes for program in programs)
     if others.total_bytes + constants > machine.dram.size:  # only then is it worth making the weights
         needed = others._replace(weights_bytes=others.weights_bytes + _distinct_constant_bytes(programs))

@@ -33,9 +33,9 @@ class Trial(NamedTuple):
     cost: float
 
 
-def first_fit(ladder: Ladder, options: CompileOptions) -> Trial:
+def first_fit(ladder: Ladder, options: CompileOptions, is_long: bool = False) -> Trial:
     fusion, best = ladder.fusion, _down_the_ladder(ladder, options)
-    is_quick = sum(len(each.jobs) for each in best.schedules) <= _FEW_JOBS
+    is_quick = not is_long and sum(len(each.jobs) for each in best.schedules) <= _FEW_JOBS
     if is_quick and best.candidate.settings == RUNGS[0] and best.cycles > _DISAPPOINTING * best.busiest:
         for settings in _SECOND_OPINIONS:
             with suppress(NoRoomError):

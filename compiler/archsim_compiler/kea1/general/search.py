@@ -61,10 +61,12 @@ def map_segment(segment: Segment, machine: Kea1, settings: Settings, fusion: boo
     return MappedSegment(segment, machine, layouts, ordered(mappings, runs, layouts), settings.load_bytes(machine))
 
 
-def best_of(segment: Segment, machine: Kea1, options: CompileOptions, on_trial: Callable[[], None]) -> Trial:
+def best_of(
+    segment: Segment, machine: Kea1, options: CompileOptions, on_trial: Callable[[], None], is_long: bool = False
+) -> Trial:
     best = _first_that_fits(segment, machine, options)
     trials = TRIALS[options.effort]
-    if not trials and best.fitted.cycles > _DISAPPOINTING * best.fitted.busiest:
+    if not (trials or is_long) and best.fitted.cycles > _DISAPPOINTING * best.fitted.busiest:
         trials = min(_SPARE_JOBS // sum(len(each.jobs) for each in best.fitted.schedules), len(_ALTERNATIVES))
     tried = {best.settings}
     for number in range(trials):

@@ -18,7 +18,13 @@ from archsim_compiler.passes import fold_padding
 
 @collector_paused()
 def compile_steps(
-    graph: Graph, machine: Kea1, copies: int, options: CompileOptions, progress: Progress | None, on_chip: bool = False
+    graph: Graph,
+    machine: Kea1,
+    copies: int,
+    options: CompileOptions,
+    progress: Progress | None,
+    on_chip: bool = False,
+    is_long: bool = False,
 ) -> tuple[list[Program | HostStep], list[Layer]]:
     """For one core, of which `copies` run side by side."""
     graph = expand(fold_padding(graph))
@@ -38,7 +44,7 @@ def compile_steps(
             steps.append(part)
         else:
             part, divided = staging.staged(part, machine, copies, on_chip)
-            fitted = search.best_of(part, divided, options, on_trial).fitted
+            fitted = search.best_of(part, divided, options, on_trial, is_long).fitted
             programs = emit(part, fitted.endpoints, fitted.schedules, machine)
             steps += [program.annotated(cores=copies) for program in programs] if copies > 1 else programs
     return steps, layers

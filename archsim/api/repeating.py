@@ -1,0 +1,125 @@
+"""Times a long model from a sample of its identical blocks. docs/reports.md describes it under "Repeats"."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from math import ceil
+from typing import NamedTuple
+
+import numpy as np
+
+from archsim.api.models import Model
+from archsim.api.runnable import Plan
+from archsim.config.machine import Machine
+from archsim.kernel.timeline import NO_LAYER
+from archsim.plan import Compiled
+from archsim.reports.records import Row
+from archsim.reports.repeated import Copies, Pieces, RepeatedMeasured
+from archsim.target import AnyRepeats
+from archsim.workloads.footprint import Footprint, footprint
+from archsim.workloads.graph import Graph
+from archsim.workloads.repeats import LEAST_KEPT, Repeat
+
+_KEPT = (LEAST_KEPT, 6, 14)
+"""The sizes of the samples, in turn. Each half of the last one's inner blocks holds a period of 1, 2, 3 or 6."""
+
+
+class Sampler(NamedTuple):
+    whole: Repeat
+    machine: Machine
+    repeats: AnyRepeats
+    model: Model
+    stored: Callable[[Graph], Graph]
+    """Puts a graph into the machine's number formats."""
+    compiled: Callable[[Graph], Compiled]
+
+    def plan(self) -> Plan | None:
+        """One that can only be timed. None if no sample is steady, so that all of the model must be simulated."""
+        for kept in _KEPT:
+            if kept > LEAST_KEPT and 2 * kept > self.whole.count:
+                break
+            sample = self.whole.sample(kept)
+            compiled = self._fitting_whole(sample)
+            plan = Plan(compiled, self.model.preprocessing)
+            if plan._timeline.status != "ok":
+                break
+            rows = _Rows(self.whole, sample, [layer.name for layer in compiled.layers])
+            pieces = Pieces(plan._measured, rows.pieces, kept)
+            if pieces.is_steady:
+                plan._measured = _measured(self.whole, sample, rows, pieces, self.repeats)
+                return plan
+        return None
+
+    def _fitting_whole(self, sample: Repeat) -> Compiled:
+        """Compiles the sample, unless DRAM is too small for the whole model."""
+        stored, shorter = self.stored(sample.graph), self.stored(self.whole.sample(sample.count - 1).graph)
+        of_a_block = footprint(stored).plus(footprint(shorter), times=-1)
+        left_out = Footprint(0, 0, 0).plus(of_a_block, times=self.whole.count - sample.count)
+        self.repeats.check_dram(stored, self.machine, left_out, self.model.calibration.bits)
+        compiled = self.compiled(sample.graph)
+        self.repeats.check_dram(compiled, self.machine, left_out, self.model.calibration.bits)
+        return compiled
+
+
+def _sources(count: int, kept: int) -> np.ndarray:
+    """For each piece of the whole model, the sample's that stands for it. The inner blocks take turns."""
+    inner = 2 + np.arange(count - 2) % (kept - 2)
+    return np.r_[0, 1, inner, kept, kept + 1]
+
+
+class _Rows:
+    """Names from a sample, such as those of its layers, and their copies in the whole model."""
+
+    def __init__(self, whole: Repeat, sample: Repeat, names: Sequence[str], of_nodes: bool = False) -> None:
+        origins = [sample.origin(name, of_nodes) for name in names]
+        pieces = [0]
+        for origin in origins:  # one of unknown origin stays with the one before
+            pieces.append(sample.piece_of(origin[0].node) if origin else pieces[-1])
+        self.pieces = np.array(pieces[1:], np.int64)
+        self.sources = _sources(whole.count, sample.count)
+
+        # A copy moves down the list by the rows that are added before its piece.
+        sizes = np.bincount(self.pieces, minlength=sample.count + 2)
+        moved_by = np.cumsum(sizes[self.sources]) - np.cumsum(sizes)[self.sources]
+        piece, row = np.nonzero(self.sources[:, None] == self.pieces)
+        order = np.argsort(row + moved_by[piece], kind="stable")
+        piece, row = piece[order], row[order]
+        self.copies = np.full((len(self.sources), len(names)), NO_LAYER)
+        self.copies[piece, row] = np.arange(len(row))
+
+        self.in_order: list[tuple[int, str]] = []
+        """For each row of the whole model: the sample's row, and its own name."""
+        nodes_later = (piece - self.sources[piece]) * whole.length
+        for source, distance in zip(row.tolist(), nodes_later.tolist(), strict=True):
+            name = names[source]
+            if (origin := origins[source]) and pieces[source + 1] <= sample.count:
+                place, suffix = origin
+                name = place.name_in(whole.graph, distance) + suffix
+            self.in_order.append((source, name))
+
+
+def _measured(whole: Repeat, sample: Repeat, rows: _Rows, pieces: Pieces, repeats: AnyRepeats) -> RepeatedMeasured:
+    compiled = pieces.run.compiled
+    layers = tuple(compiled.layers[source]._replace(name=name) for source, name in rows.in_order)
+    host_ops = [name for _, name in _Rows(whole, sample, compiled.host_ops, of_nodes=True).in_order]
+    period = pieces.ticks[2:-2].mean() * compiled.machine.clock / compiled.machine.ticks_per_second
+    note = (
+        f"{sample.count} of the {whole.count} identical blocks were simulated, in "
+        f"{pieces.run.counts['instructions']:,} instructions; the others are charged at their steady period of "
+        f"{period:,.0f} cycles, and --unroll simulates them all"
+    )
+    described = replace(compiled, steps=(), layers=layers, graph=whole.graph, notes=(*compiled.notes, note))
+    counts = _counts(compiled, rows, repeats, compiled.machine) | {"host_ops": host_ops}
+    return RepeatedMeasured(described, pieces, Copies(rows.sources, rows.copies), counts)
+
+
+def _counts(compiled: Compiled, rows: _Rows, repeats: AnyRepeats, machine: Machine) -> Row:
+    """Of the whole model. An instruction occurs as often as its layer, and a program as often as its first layer."""
+    occurrences = np.bincount(rows.sources)[rows.pieces]
+    instructions = programs = 0
+    for program in compiled.programs:
+        layers = repeats.layers_of(program)
+        of_a_layer = occurrences[layers[layers != NO_LAYER]]
+        copies = int(of_a_layer[0]) if len(of_a_layer) else 1
+        instructions += int(of_a_layer.sum()) + copies * (len(program) - len(of_a_layer))
+        programs += copies
+    return {"instructions": instructions, "programs": max(programs, ceil(instructions / repeats.capacity(machine)))}
