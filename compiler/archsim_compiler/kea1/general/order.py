@@ -67,9 +67,11 @@ def _vector_cycles(kernel: Kernel, machine: Kea1) -> float:
 
 
 def _lives(mappings: Sequence[Mapping], layouts: Layouts) -> dict[Array, tuple[int, int]]:
-    """The first and the last kernel that touch each array on chip."""
+    """The first and the last kernel that touch each array on chip. A copy to an output will move up, so it holds none."""
     lives: dict[Array, tuple[int, int]] = {}
     for index, mapping in enumerate(mappings):
+        if _copies_to_an_output(mapping.kernel):
+            continue
         for view in (*mapping.kernel.targets, *mapping.kernel.sources):
             if not layouts[view.array].in_dram:
                 first, _ = lives.get(view.array, (index, index))
@@ -121,12 +123,15 @@ def ordered(mappings: Sequence[Mapping], runs: Sequence[range], layouts: Layouts
     return _with_early_outputs(steps, layouts)
 
 
+def _copies_to_an_output(kernel: Kernel) -> bool:
+    return isinstance(kernel.head, Copy) and kernel.head.target.array.is_end
+
+
 def _with_early_outputs(steps: Sequence[Step], layouts: Layouts) -> list[Step]:
     """A copy to an output moves up to just after what it reads, which then need not wait on chip."""
 
     def is_output(step: Step) -> bool:
-        head = step.mapping.kernel.head
-        return isinstance(head, Copy) and head.target.array.is_end
+        return _copies_to_an_output(step.mapping.kernel)
 
     sources = {view.array for step in steps if is_output(step) for view in step.mapping.kernel.sources}
     written: dict[Array, list[tuple[Extent, int]]] = defaultdict(list)
