@@ -7,6 +7,7 @@ span for the whole model, except a trace.
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property, partial
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -20,7 +21,7 @@ from archsim.reports.measured import Measured
 from archsim.reports.records import Row
 from archsim.reports.traffic import moved_up_to
 
-_TOLERANCE = 0.004
+_TOLERANCE = 0.005
 """How far two periods may differ and still be called the same."""
 _BYTES = ("read_bytes", "written_bytes")
 _COUNTED_BY_BYTES = ("dram_row_hits", "dram_row_misses", "dram_turnarounds")
@@ -174,12 +175,21 @@ class RepeatedMeasured(Measured):
     @cached_property
     def critical_ticks(self) -> dict[str, np.ndarray]:
         """A block that was added has the critical path of its source's layers, scaled to that block's period."""
-        pieces, sources = self._pieces, self._source_of_layer
-        simulated = self._sample.critical_ticks
+        pieces, sources, simulated = self._pieces, self._source_of_layer, self._sample.critical_ticks
+        of_no_layer = {cause: self._ticks_of_no_layer(table) for cause, table in self._sample.timeline.critical.items()}
         on_path = pieces.summed(np.sum(list(simulated.values()), axis=0)[:-1])
-        factor = (pieces.ticks / np.maximum(on_path, 1))[pieces.of_layer][sources]
-        factor[np.unique(sources, return_index=True)[1]] = 1
-        return {cause: np.r_[ticks[sources] * factor, ticks[-1]] for cause, ticks in simulated.items()}
+        by_piece = (pieces.ticks - sum(of_no_layer.values())) / np.maximum(on_path, 1)
+        factor = by_piece[pieces.of_layer][sources]
+        factor[np.unique(sources, return_index=True)[1]] = 1  # the simulated layers stay as they are
+        return {
+            cause: np.r_[ticks[sources] * factor, ticks[-1] + self._stretch.added @ of_no_layer[cause]]
+            for cause, ticks in simulated.items()
+        }
+
+    def _ticks_of_no_layer(self, table: np.ndarray) -> np.ndarray:
+        """By the piece in whose time they fall. A program's launch is an example."""
+        own = table[table["layer"] == NO_LAYER]
+        return np.array([metrics.covered(clipped(own, *edges)).length for edges in pairwise(self._stretch.cuts)])
 
     @cached_property
     def releases(self) -> list[Release]:
