@@ -67,7 +67,7 @@ def _vector_cycles(kernel: Kernel, machine: Kea1) -> float:
 
 
 def _lives(mappings: Sequence[Mapping], layouts: Layouts) -> dict[Array, tuple[int, int]]:
-    """The first and the last kernel that touch each array on chip. A copy to an output will move up, so it holds none."""
+    """The first and the last kernel that touch each array on chip. Copies to outputs move up, so hold none."""
     lives: dict[Array, tuple[int, int]] = {}
     for index, mapping in enumerate(mappings):
         if _copies_to_an_output(mapping.kernel):
