@@ -1,5 +1,6 @@
 """From a graph of primitives to kernels. A pass joins the latest kernel that it reads, where it fits its loops."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import groupby
@@ -102,7 +103,7 @@ class _Fuser:
         head = head_of(self._graph, node, sums, self._dense_along)
         self._maker[sums.name] = len(self._kernels)
         self._kernels.append(
-            Kernel(node.output, sums.shape, head, macs=macs(self._graph, node), family=FAMILIES[node.op])
+            Kernel(_shown_name(node), sums.shape, head, macs=macs(self._graph, node), family=FAMILIES[node.op])
         )
 
     def _add_view(self, node: Node) -> None:
@@ -156,7 +157,7 @@ class _Fuser:
         assert flat_table
         assert named
         assert flat_target
-        self._add_mover(name, Lookup(flat_table, named, flat_target))
+        self._add_mover(_shown_name(node), Lookup(flat_table, named, flat_target))
 
     def _copy_rows(self, name: str, source: View, target: View, axis: int, indices: np.ndarray) -> bool:
         """Gathers by a few strided copies, if the indices are regular enough."""
@@ -226,8 +227,11 @@ class _Fuser:
             self._kernels.append(Kernel(found.result.name, found.result.shape))
         kernel = self._kernels[index]
         kernel.reads |= {name: view.broadcast(kernel.shape) for name, view in views.items()}
-        if not (kernel.head and kernel.passes):  # a product keeps the name of its own result
-            kernel.name = found.result.name if found.result.name in self._graph.tensors else found.results[-1].name
+        name = _shown_name(found.nodes[-1]) if found.nodes else kernel.name
+        # A product keeps its name, unless it is NAME.linear and this is its activation, NAME.
+        completes_product = not kernel.passes and kernel.name.rpartition(".")[0] == name
+        if completes_product if kernel.head else found.result.shape == kernel.shape:
+            kernel.name = name
         kernel.passes += [each for each in self._with_deferred(found) if each not in kernel.passes]
         self._maker |= dict.fromkeys((tensor.name for tensor in found.results), index)
 
@@ -247,6 +251,11 @@ class _Fuser:
             for tensor in leaves
         )
         return shape == kernel.shape and not found.reduction and not has_wide_operand
+
+
+def _shown_name(node: Node) -> str:
+    """For the reports. A rewrite calls each node that it adds NAME.OPERATOR, after the one that it replaces."""
+    return re.sub(rf"\.{node.op}(#\d+)?$", "", node.output)
 
 
 def _borders(whole: View, padding: Sequence[Sequence[int]]) -> Iterator[View]:

@@ -37,8 +37,8 @@ _ALTERNATIVES = (
 """Changes to the best settings so far, the most promising first."""
 TRIALS = {1: 0, 2: len(_ALTERNATIVES), 3: 2 * len(_ALTERNATIVES)}
 """By effort."""
-_DISAPPOINTING, _SPARE_JOBS = 1.1, 12_000
-"""At effort 1, a program this much longer than its busiest unit gets alternatives, for so many jobs in all."""
+_DISAPPOINTING, _SPARE_JOBS, _SPARE_TRIALS = 1.1, 6_000, 2
+"""At effort 1, a program this much longer than its busiest unit gets alternatives, up to so many jobs and trials."""
 _RUN_AHEAD = 0.3
 """The share of a scratchpad for tasks that run early, so that the array works while the vector unit does."""
 
@@ -67,7 +67,7 @@ def best_of(
     best = _first_that_fits(segment, machine, options)
     trials = TRIALS[options.effort]
     if not (trials or is_long) and best.fitted.cycles > _DISAPPOINTING * best.fitted.busiest:
-        trials = min(_SPARE_JOBS // sum(len(each.jobs) for each in best.fitted.schedules), len(_ALTERNATIVES))
+        trials = min(_SPARE_JOBS // sum(len(each.jobs) for each in best.fitted.schedules), _SPARE_TRIALS)
     tried = {best.settings}
     for number in range(trials):
         settings = best.settings._replace(**_ALTERNATIVES[number % len(_ALTERNATIVES)])
