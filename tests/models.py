@@ -1,11 +1,12 @@
 """The built-in models as Graphs."""
 
-from archsim.workloads.builtin import BUILTINS
+from archsim.workloads.builtin import builtin
 from archsim_compiler import calibration, quantiser
 
 
 def built(name, **params):
-    return BUILTINS[name].build(BUILTINS[name].params(**params))
+    section, build = builtin(name)
+    return build(section(**params))
 
 
 def quantised(name, **params):

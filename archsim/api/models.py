@@ -115,13 +115,14 @@ def _read(path: Path, params: Mapping[str, object], shared: tuple[type[Section],
 
 
 def _builtin(path: Path, params: Mapping[str, object], shared: tuple[type[Section], ...]) -> Graph:
-    from archsim.workloads.builtin import BUILTINS
+    from archsim.workloads.builtin import BUILTINS, builtin
 
     name = path.as_posix().lower().removeprefix("workloads/")
     if name not in BUILTINS:
         cause = "this folder has no config.json" if path.is_dir() else "no such file or built-in workload"
         raise UnknownNameError(f"{path}: {cause}. {suggestion(name, BUILTINS)}")
-    graph = BUILTINS[name].build(only_params(params, BUILTINS[name].params, *shared))
+    section, build = builtin(name)
+    graph = build(only_params(params, section, *shared))
     if params.get("weights") and (Path(str(params["weights"])) / "config.json").is_file():
         note = f"the config.json beside the weights is not read, since {name} has its own"
         return replace(graph, notes=(*graph.notes, note))

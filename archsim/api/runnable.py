@@ -13,7 +13,6 @@ from archsim._ledger import inputs_so_far
 from archsim.api import plan_files, tensors
 from archsim.api.images import Preprocessing
 from archsim.api.tensors import Inputs
-from archsim.api.verification import compare, compare_floats, sums_narrow_floats
 from archsim.config.machine import Machine
 from archsim.errors import InputError
 from archsim.isa.program import Program
@@ -149,6 +148,8 @@ class Plan(Product):
     def _compare(
         self, graph: Graph, inputs: dict[str, np.ndarray], computed: dict[str, np.ndarray]
     ) -> tuple[tuple[str, ...], float | None]:
+        from archsim.api.verification import compare, compare_floats, sums_narrow_floats
+
         if self._executor.execute_rounding_once and sums_narrow_floats(graph):
             return compare_floats(graph, inputs, computed, lambda: self._execute(inputs, rounds_once=True))
         return compare(graph, inputs, computed, self._executor.relative_tolerance)

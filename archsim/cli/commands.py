@@ -53,14 +53,15 @@ for command, example in (
 @app.command("list")
 def list_() -> None:
     """List the built-in machines and workloads."""
-    from archsim.workloads.builtin import BUILTINS
+    from archsim.workloads.builtin import BUILTINS, builtin
 
     print("machines")
     for name, path in builtin_machines().items():
         print(f"  {name:16}{path}")
     print("\nworkloads, with their parameters")
-    for name, builtin in BUILTINS.items():
-        print(f"  {name:16}{builtin.build.__doc__}\n  {'':16}{_defaults(builtin.params)}")
+    for name in BUILTINS:
+        params, build = builtin(name)
+        print(f"  {name:16}{build.__doc__}\n  {'':16}{_defaults(params)}")
     print("\nfurther parameters, by kind of machine")
     for kind in _registry.kinds():
         if defaults := _defaults(_registry.target(kind).backend.params):

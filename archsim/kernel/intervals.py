@@ -20,7 +20,7 @@ class Intervals:
         start, latest_end = start[kept], np.maximum.accumulate(end[kept])
         # A gap follows an interval if the next one starts after all so far have ended.
         gap_follows = start[1:] > latest_end[:-1]
-        opens, closes = np.r_[True, gap_follows], np.r_[gap_follows, True]
+        opens, closes = np.concatenate([[True], gap_follows]), np.concatenate([gap_follows, [True]])
         return Intervals(start[opens], latest_end[closes])
 
     @property

@@ -102,7 +102,7 @@ def _shares(by_resource: dict[Resource, np.ndarray], ticks: int, layer_count: in
     width = np.concatenate([np.full(len(table), float(resource.width)) for resource, table in tables.items()])
 
     # Cut the run wherever a span starts or ends. Within one piece, the width at work is constant.
-    edges = np.sort(np.r_[0, ticks, start, end])
+    edges = np.sort(np.concatenate([[0, ticks], start, end]))
     lengths = np.diff(edges)
     first_edge, last_edge = np.searchsorted(edges, start), np.searchsorted(edges, end)
     width_steps = np.bincount(first_edge, width, len(edges)) - np.bincount(last_edge, width, len(edges))
@@ -111,7 +111,7 @@ def _shares(by_resource: dict[Resource, np.ndarray], ticks: int, layer_count: in
 
     # Each unit of width earns an equal part of a piece, and a span earns what accrues between its two edges.
     earned_by_a_unit = np.where(is_idle, 0, lengths / np.maximum(at_work, width.min()))
-    accrued = np.r_[0, np.cumsum(earned_by_a_unit)]
+    accrued = np.concatenate([[0], np.cumsum(earned_by_a_unit)])
     shares = np.bincount(layer, width * (accrued[last_edge] - accrued[first_edge]), layer_count)
 
     # An idle piece goes to the layer that starts next, or at the end to the one that started last.

@@ -8,15 +8,14 @@ from archsim.isa.kea1.control import BEGIN, END, HALT, NOP, TRACE
 from archsim.isa.kea1.op import Op, Unit
 from archsim.units.dma import DMA_LD, DMA_ST, DmaEngine, transfer_bytes
 from archsim.units.dwu import DWCONV, DWCONV_KERNELS, DWCONV_STRIDES, Dwu
-from archsim.units.general import GENERAL_OPS
 from archsim.units.mxu import LOAD_W, MATMUL, Mxu
 from archsim.units.semaphore import SIGNAL, WAIT, Semaphore
 from archsim.units.vpu import ADD_RECORD_BYTES, QUANT_RECORD_BYTES, VADD, VCOPY, VPOOL, VQUANT, Vpu
 
 __all__ = [
-    "ADD_RECORD_BYTES", "ALL_OPS", "BEGIN", "DMA_LD", "DMA_ST", "DWCONV", "DWCONV_KERNELS", "DWCONV_STRIDES", "END",
+    "ADD_RECORD_BYTES", "BEGIN", "DMA_LD", "DMA_ST", "DWCONV", "DWCONV_KERNELS", "DWCONV_STRIDES", "END",
     "HALT", "LOAD_W", "MATMUL", "NOP", "OPS", "QUANT_RECORD_BYTES", "SIGNAL", "TRACE", "VADD", "VCOPY", "VPOOL",
-    "VQUANT", "WAIT", "pipeline_depth", "transfer_bytes",
+    "VQUANT", "WAIT", "all_ops", "pipeline_depth", "transfer_bytes",
 ]  # fmt: skip
 
 _BY_OWNER: list[Op] = [
@@ -29,7 +28,13 @@ _BY_OWNER: list[Op] = [
 ]
 OPS = tuple(sorted(_BY_OWNER, key=attrgetter("opcode")))
 """KEA-1's own."""
-ALL_OPS = (*OPS, *GENERAL_OPS)
+
+
+def all_ops() -> tuple[Op, ...]:
+    """With those of the general vector unit, which a run on plain KEA-1 never imports."""
+    from archsim.units.general import GENERAL_OPS
+
+    return (*OPS, *GENERAL_OPS)
 
 
 def pipeline_depth(unit: Unit, machine: Kea1) -> int:

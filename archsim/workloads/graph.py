@@ -1,6 +1,6 @@
 """The one form that every model takes."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -57,8 +57,11 @@ class TensorType(NamedTuple):
     dtype: DType
 
 
-class Operator(ABC):
-    """One kind of computation. Each subclass is a frozen dataclass in `operators/`, whose fields are its attributes."""
+class Operator:
+    """One kind of computation. Each subclass is a frozen dataclass in `operators/`, whose fields are its attributes.
+
+    It is no ABC, which would slow the many `isinstance` tests of a compiler. mypy enforces the abstract methods.
+    """
 
     kind: ClassVar[str]
     """Its name in files, reports and messages."""

@@ -22,7 +22,7 @@ from archsim.isa.kea1.validate import validate
 from archsim.machines.kea1.system import check_size, simulate
 from archsim.machines.kea1.values import execute, inspect
 from archsim.units.general import DEPTHWISE, GEMM, GENERAL_OPS, VMAP, VMOVE
-from archsim.units.instruction_set import ALL_OPS
+from archsim.units.instruction_set import all_ops
 from programs import general, load, program
 
 EVERY_KIND = program(*map(general, GENERAL_OPS), constants=bytes(range(64)))
@@ -41,8 +41,8 @@ def version_of(data):
 
 
 def assert_round_trips(made):
-    from_text = assemble(disassemble(made), ALL_OPS, made.map, made.constants)
-    for again in (from_text, read_keaf(write_keaf(made), ALL_OPS, "f.keaf")):
+    from_text = assemble(disassemble(made), all_ops(), made.map, made.constants)
+    for again in (from_text, read_keaf(write_keaf(made), all_ops(), "f.keaf")):
         assert again.code.instructions() == made.code.instructions()
         assert (again.map, again.constants, again.code.checksum) == (made.map, made.constants, made.code.checksum)
 
@@ -80,14 +80,14 @@ def test_a_tensor_that_version_1_cannot_describe_needs_version_2(fields):
     made = replace(plain, map=plain.map.model_copy(update={"tensors": (tensor,)}))
 
     assert version_of(write_keaf(made)) == 2
-    assert read_keaf(write_keaf(made), ALL_OPS, "f.keaf").map.tensors == (tensor,)
+    assert read_keaf(write_keaf(made), all_ops(), "f.keaf").map.tensors == (tensor,)
 
 
 def test_without_the_directive_an_operand_must_fit_its_word():
     made = program(load(0, 1, n2=256))
 
     with pytest.raises(InputError, match="n2=256 does not fit the field"):
-        assemble(disassemble(made).replace(".wide", ""), ALL_OPS, made.map)
+        assemble(disassemble(made).replace(".wide", ""), all_ops(), made.map)
 
 
 def test_an_instruction_with_other_fields_is_refused_by_name():
@@ -95,7 +95,7 @@ def test_an_instruction_with_other_fields_is_refused_by_name():
         fields = VMOVE.fields[1:]
 
     with pytest.raises(InputError, match="'VMOVE' that this archsim does not know in that form"):
-        read_keaf(WHOLE, [*ALL_OPS, Other("VMOVE", VMOVE.opcode)], "f.keaf")
+        read_keaf(WHOLE, [*all_ops(), Other("VMOVE", VMOVE.opcode)], "f.keaf")
 
 
 @pytest.mark.parametrize(
@@ -122,8 +122,8 @@ def test_without_checksums_damage_is_refused_or_kept_faithfully(at, value):
     damaged[at] = value
 
     with contextlib.suppress(InputError):
-        made = read_keaf(bytes(damaged), ALL_OPS, "f.keaf")
-        assert read_keaf(write_keaf(made), ALL_OPS, "g.keaf").code.instructions() == made.code.instructions()
+        made = read_keaf(bytes(damaged), all_ops(), "f.keaf")
+        assert read_keaf(write_keaf(made), all_ops(), "g.keaf").code.instructions() == made.code.instructions()
         disassemble(made)
 
 

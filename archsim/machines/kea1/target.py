@@ -2,6 +2,7 @@
 
 from functools import partial
 from operator import attrgetter
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -53,11 +54,12 @@ class Kea1Target(Target[Kea1, Kea1Program, "Params"]):
         from archsim.isa.kea1 import formats
         from archsim.isa.kea1.assembly import disassemble
         from archsim.isa.kea1.validate import validate
-        from archsim.units.instruction_set import ALL_OPS
+        from archsim.units.instruction_set import all_ops
 
-        return Formats(
-            formats.SUFFIXES, partial(formats.load, ALL_OPS), validate, formats.files, disassemble, has_side_files=True
-        )
+        def load(path: Path, map_path: Path | None, const_path: Path | None) -> Kea1Program:
+            return formats.load(all_ops(), path, map_path, const_path)
+
+        return Formats(formats.SUFFIXES, load, validate, formats.files, disassemble, has_side_files=True)
 
 
 def _layers_of(program: Program) -> np.ndarray:

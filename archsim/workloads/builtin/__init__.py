@@ -1,12 +1,35 @@
 """The built-in models: float Graphs with seeded weights."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from importlib import import_module
+from typing import NamedTuple, get_type_hints
 
 from archsim.config.machine import Section
-from archsim.workloads.builtin import efficientnet, llama, single, speech, transformers, vision, yolo
-from archsim.workloads.builtin.blocks import Text
 from archsim.workloads.graph import Graph
+
+BUILTINS = {
+    "mobilenetv1": "vision",
+    "mobilenetv2": "vision",
+    "resnet18": "vision",
+    "resnet50": "vision",
+    "efficientnet_b0": "efficientnet",
+    "yolov8n": "yolo",
+    "vit_tiny": "transformers",
+    "bert_base": "transformers",
+    "conformer": "speech",
+    "whisper_decode": "speech",
+    "smollm2_135m": "llama",
+    "llama2_7b": "llama",
+    "llama2_13b": "llama",
+    "llama2_70b": "llama",
+    "llama3_8b": "llama",
+    "llama3_70b": "llama",
+    "gemm": "single",
+    "mlp": "single",
+    "attention": "single",
+    "conv": "single",
+}
+"""Each model is the function of its name in this module of the folder, which is imported when the model is used."""
 
 
 class Builtin(NamedTuple):
@@ -15,25 +38,6 @@ class Builtin(NamedTuple):
     """Takes an instance of `params`."""
 
 
-BUILTINS = {
-    "mobilenetv1": Builtin(vision.Classifier, vision.mobilenetv1),
-    "mobilenetv2": Builtin(vision.Classifier, vision.mobilenetv2),
-    "resnet18": Builtin(vision.Classifier, vision.resnet18),
-    "resnet50": Builtin(vision.Classifier, vision.resnet50),
-    "efficientnet_b0": Builtin(vision.Classifier, efficientnet.efficientnet_b0),
-    "yolov8n": Builtin(yolo.Detector, yolo.yolov8n),
-    "vit_tiny": Builtin(vision.Classifier, transformers.vit_tiny),
-    "bert_base": Builtin(Text, transformers.bert_base),
-    "conformer": Builtin(speech.Conformer, speech.conformer),
-    "whisper_decode": Builtin(speech.Whisper, speech.whisper_decode),
-    "smollm2_135m": Builtin(llama.Llama, llama.smollm2_135m),
-    "llama2_7b": Builtin(llama.Llama, llama.llama2_7b),
-    "llama2_13b": Builtin(llama.Llama, llama.llama2_13b),
-    "llama2_70b": Builtin(llama.Llama, llama.llama2_70b),
-    "llama3_8b": Builtin(llama.Llama, llama.llama3_8b),
-    "llama3_70b": Builtin(llama.Llama, llama.llama3_70b),
-    "gemm": Builtin(single.Gemm, single.gemm),
-    "mlp": Builtin(single.Mlp, single.mlp),
-    "attention": Builtin(single.Attention, single.attention),
-    "conv": Builtin(single.Conv, single.conv),
-}
+def builtin(name: str) -> Builtin:
+    build = getattr(import_module(f"{__name__}.{BUILTINS[name]}"), name)
+    return Builtin(get_type_hints(build)["params"], build)

@@ -22,11 +22,13 @@ def same(what: str, first: object, second: object) -> None:
 
 def whole(key: str, value: object, limits: tuple[int, int], shape: Shape = ()) -> None:
     """The attribute, which may come straight from a file, must be whole numbers of this shape within the limits."""
+    least, most = limits
+    if not shape and type(value) is int and least <= value <= most:  # most are, and NumPy is slow for one number
+        return
     try:
         values = np.asarray(value)
     except ValueError:  # rows of different lengths
         values = np.asarray(None)
-    least, most = limits
     are_whole = values.shape == shape and (values.dtype.kind == "i" or not values.size)
     if not (are_whole and ((least <= values) & (values <= most)).all()):
         amount = " by ".join(map(str, shape)) + " whole numbers" if shape else "one whole number"

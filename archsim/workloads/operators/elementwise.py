@@ -22,6 +22,7 @@ from archsim.workloads.operators.checks import (
 from archsim.workloads.operators.sums import is_float
 
 
+@dataclass(frozen=True)
 class Arithmetic(Operator):
     """Broadcasts its operands, which are all float32, all int32 or all int64. On int32 it saturates."""
 
@@ -48,7 +49,6 @@ class Arithmetic(Operator):
         return DType.of(first.dtype).cast(reduce(self.combine, others, first.astype(np.int64)).astype(np.int64))
 
 
-@dataclass(frozen=True)
 class Add(Arithmetic):
     """Of two operands or more."""
 
@@ -58,7 +58,6 @@ class Add(Arithmetic):
         return a + b
 
 
-@dataclass(frozen=True)
 class Sub(Arithmetic):
     kind = "sub"
 
@@ -66,7 +65,6 @@ class Sub(Arithmetic):
         return a - b
 
 
-@dataclass(frozen=True)
 class Mul(Arithmetic):
     kind = "mul"
 
@@ -74,7 +72,6 @@ class Mul(Arithmetic):
         return a * b
 
 
-@dataclass(frozen=True)
 class Maximum(Arithmetic):
     kind = "maximum"
 
@@ -82,7 +79,6 @@ class Maximum(Arithmetic):
         return np.maximum(a, b)
 
 
-@dataclass(frozen=True)
 class Minimum(Arithmetic):
     kind = "minimum"
 
@@ -90,7 +86,6 @@ class Minimum(Arithmetic):
         return np.minimum(a, b)
 
 
-@dataclass(frozen=True)
 class Less(Arithmetic):
     """1 where the first operand is the less, and else 0, in the operands' own type."""
 
@@ -100,7 +95,6 @@ class Less(Arithmetic):
         return a < b
 
 
-@dataclass(frozen=True)
 class Equal(Arithmetic):
     """1 or 0, in the operands' own type."""
 
@@ -110,7 +104,6 @@ class Equal(Arithmetic):
         return a == b
 
 
-@dataclass(frozen=True)
 class Select(Arithmetic):
     """The first operand where the second is not 0, and else 0."""
 
@@ -120,7 +113,6 @@ class Select(Arithmetic):
         return np.where(mask != 0, values, 0)
 
 
-@dataclass(frozen=True)
 class Shift(Arithmetic):
     """Left by a positive count of bits. A negative count shifts right, rounding down."""
 
@@ -131,7 +123,6 @@ class Shift(Arithmetic):
         return (values << np.maximum(bits, 0)) >> np.maximum(-bits, 0)
 
 
-@dataclass(frozen=True)
 class FloorDivide(Arithmetic):
     """Dividing by 0 gives 0."""
 

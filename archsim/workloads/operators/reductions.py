@@ -11,6 +11,7 @@ from archsim.workloads.operators.checks import only, operands, require, zero_poi
 from archsim.workloads.operators.sums import as_sums, centred, is_float
 
 
+@dataclass(frozen=True)
 class RowReduction(Operator):
     """Over the last axis."""
 
@@ -19,7 +20,6 @@ class RowReduction(Operator):
         return TensorType((*x.shape[:-1], 1), x.dtype)
 
 
-@dataclass(frozen=True)
 class RowSum(RowReduction):
     """Rounded or saturated once, so the order of the terms does not matter."""
 
@@ -30,7 +30,6 @@ class RowSum(RowReduction):
         return DType.of(x.dtype).cast(x.sum(-1, np.float64 if is_float(x) else np.int64, keepdims=True))
 
 
-@dataclass(frozen=True)
 class RowMax(RowReduction):
     kind = "row_max"
 

@@ -14,7 +14,7 @@ from typing import Any, Protocol
 from archsim.config.kea1 import MOST_DRAM_BYTES, Kea1
 from archsim.errors import CompileError
 from archsim.isa.kea1.code import Code
-from archsim.isa.kea1.fields import Address, Space
+from archsim.isa.kea1.fields import Space
 from archsim.isa.kea1.memory_map import MOST_NAME_BYTES, DramLayout, DramTensor, MemoryMap, Symbol, stored_name
 from archsim.isa.kea1.op import Op, Unit
 from archsim.isa.kea1.program import Kea1Program
@@ -27,7 +27,6 @@ from archsim_compiler.kea1.lowering.tasks import Buffer, Job, Owner
 from archsim_compiler.kea1.scheduling.schedule import Schedule
 
 _ALIGNMENT = 64
-_ADDRESSES = {op: [field.name for field in op.fields if isinstance(field, Address)] for op in isa.ALL_OPS}
 _PHASES = 5
 _END, _SIGNAL, _WAIT, _BEGIN, _WORK = range(_PHASES)
 """The order of instructions that share a modelled cycle."""
@@ -142,7 +141,7 @@ def _work(jobs: list[Job], fixed: dict[Buffer, int], constants: _Region, banks: 
         duration = 0 if job.is_transfer else job.end - job.start
         for index, (op, drafted) in enumerate(drafts):
             operands = drafted.copy()
-            for name in _ADDRESSES[op]:
+            for name in op.addresses:
                 if place := operands[name]:
                     buffer, offset = place
                     if buffer.space is Space.DRAM:
