@@ -15,7 +15,7 @@ from archsim.units.vpu import ADD_RECORD_BYTES, QUANT_RECORD_BYTES, VADD, VCOPY,
 __all__ = [
     "ADD_RECORD_BYTES", "BEGIN", "DMA_LD", "DMA_ST", "DWCONV", "DWCONV_KERNELS", "DWCONV_STRIDES", "END",
     "HALT", "LOAD_W", "MATMUL", "NOP", "OPS", "QUANT_RECORD_BYTES", "SIGNAL", "TRACE", "VADD", "VCOPY", "VPOOL",
-    "VQUANT", "WAIT", "all_ops", "pipeline_depth", "transfer_bytes",
+    "VQUANT", "WAIT", "all_ops", "load_and_store", "pipeline_depth", "transfer_bytes",
 ]  # fmt: skip
 
 _BY_OWNER: list[Op] = [
@@ -35,6 +35,15 @@ def all_ops() -> tuple[Op, ...]:
     from archsim.units.general import GENERAL_OPS
 
     return (*OPS, *GENERAL_OPS)
+
+
+def load_and_store(machine: Kea1) -> tuple[Op, Op]:
+    """The widest transfers that the machine has."""
+    if not machine.vpu.general:
+        return DMA_LD, DMA_ST
+    from archsim.units.general import DMA_READ, DMA_WRITE
+
+    return DMA_READ, DMA_WRITE
 
 
 def pipeline_depth(unit: Unit, machine: Kea1) -> int:

@@ -12,8 +12,7 @@ from archsim.isa.kea1.code import Code
 from archsim.isa.kea1.op import Unit, queued_units
 from archsim.kernel.timeline import spans
 from archsim.machines.kea1.times import Times
-from archsim.units.dma import DmaEngine, transfer_bytes
-from archsim.units.general import DMA_READ, DMA_WRITE
+from archsim.units.dma import Transfer, transfer_bytes
 from archsim.units.steps import Route
 
 NO_MOMENT = -1
@@ -102,8 +101,9 @@ def _starting_as_one_ends(
 def _port_from(code: Code, machine: Kea1, times: Times) -> np.ndarray:
     """By pc: the cycle from which a transfer waits on the port, unless its own engine is the limit."""
     found, limit = np.full(len(code), _NEVER), machine.engine_bytes_per_cycle
-    for op in (*DmaEngine.instructions, DMA_READ, DMA_WRITE):
-        pcs, operands = code.of(op)
+    for op, (pcs, operands) in code.columns.items():
+        if not isinstance(op, Transfer):
+            continue
         data_from = times.start[pcs] + op.cycles(operands, machine)
         slowed = times.free[pcs] - data_from > np.ceil(transfer_bytes(operands) / limit)
         on_port = slowed | (limit >= machine.sustained_bytes_per_cycle)

@@ -1,20 +1,20 @@
 """Drafts that move and fill bytes."""
 
 from collections.abc import Callable
+from functools import cache
 from itertools import product
 from typing import NamedTuple
 
 from archsim.isa.kea1.fields import Space
 from archsim.isa.kea1.op import Op
 from archsim.units import instruction_set as isa
-from archsim.units.general import DMA_READ, DMA_WRITE
 from archsim_compiler.kea1.kernels import Kernel
 from archsim_compiler.kea1.lowering.tasks import Buffer, Draft, Place, TaskList
 
-_MOST_COUNTS: dict[Op, list[int]] = {
-    op: [op.field[name].range[-1] for name in ("len0", "n1", "n2")]
-    for op in (isa.DMA_LD, isa.DMA_ST, DMA_READ, DMA_WRITE)
-}
+
+@cache
+def _most_counts(op: Op) -> list[int]:
+    return [op.field[name].range[-1] for name in ("len0", "n1", "n2")]
 
 
 class Repeat(NamedTuple):
@@ -49,7 +49,7 @@ def _merged(run: int, repeats: tuple[Repeat, ...]) -> tuple[int, Repeat, Repeat]
 def transfer(op: Op, dram: Place, spm: Place, run: int, *repeats: Repeat) -> list[Draft]:
     """A DMA of up to two repeats, in as many instructions as its fields need."""
     run, inner, outer = _merged(run, repeats)
-    most_run, most_inner, most_outer = _MOST_COUNTS[op]
+    most_run, most_inner, most_outer = _most_counts(op)
     if outer.times > max(most_outer, inner.times):
         inner, outer = outer, inner
     (dram_buffer, dram_offset), (spm_buffer, spm_offset) = dram, spm

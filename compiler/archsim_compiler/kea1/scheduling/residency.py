@@ -7,7 +7,6 @@ from archsim.config.kea1 import WORD_BYTES
 from archsim.isa.kea1.fields import Space
 from archsim.isa.kea1.op import Op, Unit
 from archsim.units import instruction_set as isa
-from archsim.units.general import DMA_READ, DMA_WRITE
 from archsim_compiler.kea1.lowering import moves
 from archsim_compiler.kea1.lowering.tasks import Buffer, Job, TaskList
 from archsim_compiler.kea1.scheduling.arena import Arena, Victim
@@ -53,7 +52,7 @@ class Residency:
         self._tenants: list[dict[Buffer, _Tenancy]] = [{} for _ in _ON_CHIP]
         self._dead: list[Buffer] = []
         self._stores: dict[Buffer, Job] = {}
-        self._load, self._store = (DMA_READ, DMA_WRITE) if machine.vpu.general else (isa.DMA_LD, isa.DMA_ST)
+        self._load, self._store = isa.load_and_store(machine)
         self._acc_written = bytearray(0 if machine.vpu.general else machine.acc_words)
         """Only KEA-1's own instructions leave gaps in a tile."""
         self._bytes_per_cycle = machine.roofs.dram_bytes_per_cycle
