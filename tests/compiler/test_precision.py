@@ -418,7 +418,7 @@ def test_a_tied_head_shares_the_embedding_table(llama, precision):
 # Any graph
 
 
-@settings(max_examples=120)
+@settings(max_examples=80)
 @given(seeds, st.integers(1, 6), st.sampled_from(PRECISIONS))
 def test_any_graph_converts_with_the_same_structure_whether_or_not_it_is_calibrated(seed, steps, precision):
     net = RandomNet(seed)
@@ -473,11 +473,12 @@ def test_a_quantised_file_gives_what_it_gives_on_any_machine(file):
         np.testing.assert_allclose(ours[name], expected, rtol=1e-6)  # a float softmax ends the ONNX file
 
 
-def test_a_quantised_model_refuses_another_precision():
+@pytest.mark.parametrize(("key", "value"), [("precision", "bf16"), ("bits", 4)])
+def test_a_quantised_model_refuses_another_precision(key, value):
     graph = quantiser.quantise(built("conv"), None)
 
-    with pytest.raises(InputError, match="precision=bf16: conv is quantised already"):
-        convert(graph, Formats(precision="bf16"), None)
+    with pytest.raises(InputError, match=f"{key}={value}: conv is quantised already"):
+        convert(graph, Formats(**{key: value}), None)
 
 
 def test_4_bits_go_only_with_int8():

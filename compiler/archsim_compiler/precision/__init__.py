@@ -26,9 +26,10 @@ def convert(graph: Graph, formats: Formats, observe: Callable[[], Ranges] | None
         graph = fold_constants(passes.drop_unused(graph))
         graph = gather_curves(graph) if formats.is_integer else graph
         return Converter(graph, ChosenStorage(graph, formats, observe), formats).run()
-    if formats.precision != "int8":
+    if formats.precision != "int8" or (formats.bits == 4 and not graph.is_float):
+        asked = "bits=4" if formats.bits == 4 else f"precision={formats.precision}"
         raise InputError(
-            f"--param precision={formats.precision}: {graph.name} is quantised already, and keeps its own integers. "
+            f"--param {asked}: {graph.name} is quantised already, and keeps its own integers. "
             "Leave the parameter out, or give the float model."
         )
     if graph.is_float:
