@@ -2,17 +2,21 @@
 
 from math import prod
 
-from archsim.config.kea1 import Kea1
+from archsim.config.kea1 import INSTRUCTION_BYTES, Kea1
 from archsim.errors import CompileError
 from archsim_compiler.kea1.general.kernels import Product, Segment, Summing
 from archsim_compiler.kea1.general.settings import Settings
+from archsim_compiler.kea1.shortage import NoRoomError
 
 MOST_JOBS = 300_000
 """Each takes about eight instructions with its loads and semaphores, and about 5 kB to compile."""
+_AROUND_A_TASK = 9
+"""Instructions: a load and a store, a SIGNAL and a WAIT for each, two TRACEs, and the HALT."""
 
 
 def require_few_jobs(segment: Segment, machine: Kea1, settings: Settings) -> None:
     """Each memory gives a least number of jobs: those that it takes to pass the work through it."""
+    _require_room_for_a_task(segment, machine)
     jobs = dict.fromkeys(("spm_a", "spm_w", "acc"), 0.0)
     for kernel in segment.kernels:
         elements, head = prod(kernel.shape), kernel.head
@@ -34,3 +38,11 @@ def require_few_jobs(segment: Segment, machine: Kea1, settings: Settings) -> Non
             f"{memory.upper()} would cut it into {jobs[memory]:,.0f} jobs or more, and the compiler stops at "
             f"{MOST_JOBS:,}. Raise {memory}.size."
         )
+
+
+def _require_room_for_a_task(segment: Segment, machine: Kea1) -> None:
+    """A program cannot end in the midst of one."""
+    longest = max(segment.kernels, key=lambda kernel: len(kernel.passes))
+    if (least := len(longest.passes) + _AROUND_A_TASK) > machine.imem_instructions:
+        shortage = NoRoomError(longest.name, "IMEM", least * INSTRUCTION_BYTES, machine.imem.size)
+        raise CompileError(f"{segment.graph.name} does not fit {machine.name}: {shortage}.")
