@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Annotated, NamedTuple
+from typing import Annotated, Literal, NamedTuple
 
 from pydantic import Field
 
@@ -67,6 +67,8 @@ class Compiled:
     notes: tuple[str, ...] = ()
     left_to_host: tuple[str, ...] = ()
     """Nodes that run on the host outside any host step. A note says what they are charged."""
+    precision: str | None = None
+    """The number formats, as `--param precision` names them, where they are known."""
 
     @property
     def programs(self) -> tuple[Program, ...]:
@@ -81,6 +83,11 @@ class Compiled:
     def host_ops(self) -> list[str]:
         stepped = [node.name for step in self.steps if isinstance(step, HostStep) for node in step.graph.nodes]
         return [*stepped, *self.left_to_host]
+
+
+def precision_name(weight_bits: float, activations: Literal["int8", "bf16"]) -> str:
+    activation_bits = 8 if activations == "int8" else 16
+    return activations if weight_bits == activation_bits else f"w{weight_bits:g}a{activation_bits}"
 
 
 def endpoints(graph: Graph, names: Iterable[str]) -> tuple[Endpoint, ...]:

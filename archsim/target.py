@@ -48,6 +48,8 @@ class Backend(Generic[MachineT, ParamsT]):
     convert: Callable[[Graph, MachineT, ParamsT, Observe | None, int], Graph] | None = None
     """Puts a model into the machine's number formats, before it is compiled. The last argument is `--param bits`."""
     repeats: Repeats[MachineT, ParamsT] | None = None
+    precision: Callable[[Graph, MachineT, ParamsT, int], str] | None = None
+    """Names the number formats that a model will run in. The last argument is `--param bits`."""
 
 
 @dataclass(frozen=True)
@@ -100,6 +102,10 @@ class Target(ABC, Generic[MachineT, ProgramT, ParamsT]):
 
     def check(self, compiled: Compiled, machine: MachineT) -> None:
         """Refuses steps that pass a limit, alone or together, before any of them is simulated."""
+
+    def precision(self, programs: Sequence[ProgramT]) -> str | None:
+        """The number formats of ready programs, where their instructions tell."""
+        return None
 
     @property
     def executor(self) -> Executor[MachineT, ProgramT] | None:

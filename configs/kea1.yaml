@@ -115,6 +115,7 @@ dispatch:
 host:                           # runs the operators that have no instruction
   ops_per_cycle: 4              # assumed: one small SIMD core at the NPU's clock
   call_cycles: 2000             # assumed: hand-over, for each run of host operators
+  pj_per_op: 20                 # assumed: a share of one SIMD instruction at 45 nm, with its fetch and registers
 
 not_modelled:
   - loading and launching a program

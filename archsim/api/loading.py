@@ -1,6 +1,7 @@
 """From what a user names as the workload to a Plan."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,7 +12,7 @@ from archsim.api.runnable import Plan
 from archsim.api.tensors import Inputs
 from archsim.config.machine import Machine
 from archsim.config.validation import validated
-from archsim.errors import InputError
+from archsim.errors import CompileError, InputError
 from archsim.isa.program import Program
 from archsim.plan import Compiled, CompileOptions, Progress
 from archsim.workloads.graph import Graph
@@ -45,7 +46,7 @@ def check_names(machine: Machine, request: Request) -> None:
     elif plan_files.is_manifest(path) or _named_program(machine, path):
         models.only_params(params, Preprocessing)
     else:
-        models.load_model(path, params, target.backend.params)
+        models.load_model(path, _for_backend(params, machine), target.backend.params)
 
 
 def load_plan(machine: Machine, request: Request, needs_values: bool) -> Plan:
@@ -76,9 +77,14 @@ def _named_program(machine: Machine, path: Path) -> Program | None:
 def _compiled_model(
     machine: Machine, path: Path, request: Request, options: CompileOptions, needs_values: bool
 ) -> Plan:
-    backend, params = _registry.target(machine.kind).backend, lower_keys(request.params)
+    backend, given = _registry.target(machine.kind).backend, lower_keys(request.params)
+    params = _for_backend(given, machine)
     own_params = models.own_params(params, backend.params)
     model = models.load_model(path, params, backend.params)
+    bits = model.calibration.bits
+    precision = backend.precision(model.graph, machine, own_params, bits) if backend.precision else None
+    if "precision" in given.keys() - params.keys():
+        _require_precision(str(given["precision"]), precision, machine)
     repeat = long_repeat(model.graph) if backend.repeats else None
 
     def converted(graph: Graph) -> Graph:
@@ -89,18 +95,19 @@ def _compiled_model(
             )
         if graph.is_float and machine.integer_only:
             return quantising.quantised(part, needs_values, request.inputs)
-        return graph
+        return replace(graph, notes=(*graph.notes, f"bits has no effect on {machine.name}")) if bits == 4 else graph
 
     def compiled(graph: Graph) -> Compiled:
         if backend.check_size:
             backend.check_size(graph, machine)
         compile_graph = backend.repeats.compile if backend.repeats and repeat else backend.compile
-        return compile_graph(converted(graph), machine, options, request.progress, own_params)
+        made = compile_graph(converted(graph), machine, options, request.progress, own_params)
+        return replace(made, precision=precision or made.precision)
 
     def stored(graph: Graph) -> Graph:
         """In the machine's formats, without the cost of a calibration."""
         graph = quantising.folded(graph) if graph.is_float else graph
-        return backend.convert(graph, machine, own_params, None, model.calibration.bits) if backend.convert else graph
+        return backend.convert(graph, machine, own_params, None, bits) if backend.convert else graph
 
     if repeat and backend.repeats and not (needs_values or request.unroll):
         from archsim.api.repeating import Sampler
@@ -108,3 +115,21 @@ def _compiled_model(
         if plan := Sampler(repeat, machine, backend.repeats, model, stored, compiled).plan():
             return plan
     return Plan(compiled(model.graph), model.preprocessing)
+
+
+def _for_backend(params: dict[str, object], machine: Machine) -> dict[str, object]:
+    """A machine that has no choice of precision takes the parameter only as a check of its own."""
+    backend = _registry.target(machine.kind).backend
+    if backend.precision and "precision" not in backend.params.model_fields:
+        return {key: value for key, value in params.items() if key != "precision"}
+    return params
+
+
+def _require_precision(asked: str, own: str | None, machine: Machine) -> None:
+    if asked.lower() != own:
+        has_width = "weight_bits" in _registry.target(machine.kind).backend.params.model_fields
+        remedy = "Set the width of its weights with weight_bits" if has_width else "Leave it out"
+        raise CompileError(
+            f"precision={asked}: {machine.name} computes this in {own} alone. {remedy}, or run the model on edge, "
+            "which has every format."
+        )

@@ -113,7 +113,8 @@ def of_program(program: Program, path: Path, machine: Machine) -> Compiled:
     else:
         program = program.annotated(layer_runs=None) if "layer_runs" in program.metadata else program
         layers = tuple(Layer(name, "", None) for name in program.region_names())
-    return Compiled(path.stem, machine, (program,), layers, program.inputs, program.outputs)
+    precision = _registry.target(machine.kind).precision([program])
+    return Compiled(path.stem, machine, (program,), layers, program.inputs, program.outputs, precision=precision)
 
 
 def read(path: Path, machine: Machine) -> Compiled:
@@ -130,7 +131,7 @@ def read(path: Path, machine: Machine) -> Compiled:
     )
     plan = Compiled(manifest.name, machine, steps, manifest.layers, manifest.inputs, manifest.outputs)
     _check_hand_overs(plan, path)
-    return replace(plan, notes=manifest.notes)
+    return replace(plan, notes=manifest.notes, precision=_registry.target(machine.kind).precision(plan.programs))
 
 
 def _check_hand_overs(plan: Compiled, path: Path) -> None:

@@ -17,7 +17,7 @@ from archsim.config.machine import Machine
 from archsim.errors import InputError
 from archsim.isa.program import Program
 from archsim.kernel.sequence import in_sequence
-from archsim.kernel.timeline import Timeline
+from archsim.kernel.timeline import Resource, Timeline
 from archsim.plan import Compiled, HostStep
 from archsim.reports.measured import Measured
 from archsim.reports.result import Outcome, Result
@@ -122,12 +122,13 @@ class Plan(Product):
     def _step_timelines(self) -> list[Timeline]:
         machine = self._plan.machine
         _registry.target(machine.kind).check(self._plan, machine)
+        timed = {id(step): _registry.target(machine.kind).simulate(step, machine) for step in self._plan.programs}
+        ports = (resource for timeline in timed.values() for resource in timeline.spans if resource.role == "port")
+        port = next(ports, Resource("DRAM", "port", machine.roofs.dram_bytes_per_cycle))
         return [
-            run_on_host(
-                [self._plan.copies * count for count in _host_operations(step.graph)], step.first_layer, machine
-            )
+            run_on_host(step.graph, step.first_layer, self._plan.copies, machine, port)
             if isinstance(step, HostStep)
-            else _registry.target(machine.kind).simulate(step, machine)
+            else timed[id(step)]
             for step in self._plan.steps
         ]
 
@@ -188,7 +189,3 @@ def _top_classes(outputs: Mapping[str, np.ndarray]) -> list[list[int]] | None:
         return None
     rows = scores.reshape(-1, scores.shape[-1]).astype(np.float64)
     return np.argsort(-rows, kind="stable")[:, :_TOP_CLASSES].tolist()
-
-
-def _host_operations(graph: Graph) -> list[int]:
-    return [node.operator.operations(graph.operands(node), graph.tensors[node.output]) for node in graph.nodes]

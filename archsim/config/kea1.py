@@ -310,6 +310,16 @@ class Kea1(Machine):
         return tuple(dict.fromkeys([*left_out, *self.not_modelled]))  # each only once
 
     @property
+    def dram_pj_per_byte(self) -> float | None:
+        return 8 * getattr(self.energy.dram_pj_per_bit, self.dram.model) if self.energy else None
+
+    @property
+    def host_remedy(self) -> str:
+        if self.vpu.general:
+            return super().host_remedy
+        return "To put the whole model on the NPU, run it on edge, or with --set vpu.general=true."
+
+    @property
     def memories(self) -> dict[str, int]:
         if self.spm:
             return {"SPM": self.spm.size, "IMEM": self.imem.size}

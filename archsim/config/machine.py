@@ -6,7 +6,7 @@ from typing import Annotated, ClassVar, NamedTuple
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from archsim.config.quantities import Count, Cycles, Frequency, Version
+from archsim.config.quantities import Count, Cycles, Frequency, NotNegative, Version
 
 
 class Section(BaseModel):
@@ -18,6 +18,7 @@ class Section(BaseModel):
 class Host(Section):
     ops_per_cycle: Count
     call_cycles: Cycles
+    pj_per_op: NotNegative = 20
 
 
 class Roofs(NamedTuple):
@@ -63,6 +64,16 @@ class Machine(Section):
     def silicon(self) -> Silicon | None:
         """None where no source gives figures."""
         return None
+
+    @property
+    def dram_pj_per_byte(self) -> float | None:
+        """None for a machine without energy figures."""
+        return None
+
+    @property
+    def host_remedy(self) -> str:
+        """How to take work off the host, as a sentence."""
+        return "Set host.ops_per_cycle and host.call_cycles to those of your host."
 
     @property
     def main_resources(self) -> dict[str, tuple[str, ...]]:

@@ -8,6 +8,7 @@ OF_A_RUN = {
     "requests_in_flight": ("requests", "How many are served at once to reach that rate."),
     "ceiling_tokens_per_second": ("1/s", "The rate if the step's bytes moved at DRAM's peak."),
     "prefill_tokens_per_second": ("1/s", "Tokens of the prompts that a prefill reads in a second."),
+    "precision": ("name", "The number formats of the weights and the activations."),
     "instructions": ("instructions", "In all programs; ops or calls on a machine that has no instruction stream."),
     "macs": ("MACs", "Multiply-accumulates that the machine did, padding included."),
     "dram_read_bytes": ("bytes", "Read from DRAM."),
@@ -16,7 +17,7 @@ OF_A_RUN = {
     "dmc_load": ("share", "The bytes that the port moved, over its peak for the whole run."),
     "dispatch_stall": ("cycles", "In which a full queue held up the dispatcher."),
     "bound": ("name", "The resource with the largest share of the critical path."),
-    "energy_joules": ("J", "Of all parts for this run, leakage included. The host is not counted."),
+    "energy_joules": ("J", "Of all parts for this run, leakage and host steps included."),
     "area_mm2": ("mm²", "Of the compute units and on-chip memories."),
 }
 OF_A_LAYER = {

@@ -48,6 +48,7 @@ class Measured:
         return {
             "machine": self._machine.name,
             "workload": compiled.name,
+            "precision": compiled.precision,
             **self.totals,
             **self._token_rates,
             "prefill_tokens_per_second": self._prefill_rate,
@@ -174,7 +175,6 @@ class Measured:
 
     @property
     def port(self) -> Resource | None:
-        """None where everything ran on the host."""
         return next((resource for resource in self.timeline.spans if resource.role == "port"), None)
 
     @property

@@ -35,6 +35,7 @@ class _Document(_Part):
     status: Status
     machine: str
     workload: str
+    precision: str | None = None
     cycles: int | None
     seconds: float | None
     device_seconds: float | None

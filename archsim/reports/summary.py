@@ -12,7 +12,7 @@ _BAR_WIDTH, _NAME_WIDTH = 20, 40
 _SLOWEST_LAYERS, _MOST_HOST_NAMES, _MOST_BATCH_ROWS = 5, 4, 4
 _TOP_CAUSES, _TOP_ENERGY_PARTS, _MOST_LOW_USE = 3, 4, 2
 _MOST_UNITS, _BUSIEST_UNITS = 8, 6
-_LEAST_SHARE = 0.0005
+_LEAST_SHARE, _LARGE_HOST_SHARE = 0.0005, 0.2
 _JOB_RATES = {"weight_bytes_per_second": "B/s of weights", "macs_per_second": "MAC/s", "iterations_per_second": "it/s"}
 
 _Lines = Iterator[tuple[str, str]]
@@ -24,6 +24,10 @@ def summary(
 ) -> str:
     blocks = [[f"{result['workload']} on {result['machine']}: {result['status']}"]]
     if result["cycles"] is not None:
+        host_share = 1 - result["device_seconds"] / result["seconds"]
+        if machine.host and result["host_ops"] and host_share > _LARGE_HOST_SHARE:
+            blocks[0][0] += f", but {host_share:.0%} of the time is on the host, whose speed is assumed"
+            blocks[0].append(machine.host_remedy)
         lines = (*_time(result, machine), *_work(result, machine), *_rates(result), *_host(result), *headlines)
         blocks += [[labelled(label, text) for label, text in lines], _units(result, states), _layers(result)]
     blocks.append([*_low_use(result), *_remarks(result)])
@@ -46,7 +50,8 @@ def _work(result: Row, machine: Machine) -> _Lines:
     is_from_model = layers and "region" not in layers[0]["family"]
     macs = sum(layer["macs"] for layer in layers) if is_from_model else result["macs"]
     peaks = ", ".join(f"{unit} {peak:,g}" for unit, peak in machine.roofs.macs_per_cycle.items())
-    yield "compute", f"{scaled(macs, 'MAC')}, {macs / result['cycles']:,.1f} a cycle (peaks: {peaks})"
+    formats = f" in {result['precision']}" if result.get("precision") else ""
+    yield "compute", f"{scaled(macs, 'MAC')}{formats}, {macs / result['cycles']:,.1f} a cycle (peaks: {peaks})"
 
     read, written = result["dram_read_bytes"], result["dram_write_bytes"]
     rate = scaled((read + written) / result["seconds"], "B/s")

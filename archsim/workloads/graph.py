@@ -82,6 +82,10 @@ class Operator:
         """The work for a plain processor: the MACs, or else the elements that it reads and writes."""
         return self.macs(inputs, result) or sum(tensor.size for tensor in (*inputs, result))
 
+    def traffic(self, inputs: Sequence[Tensor], result: Tensor) -> tuple[int, int]:
+        """The bytes that a plain processor reads, and those that it writes."""
+        return sum({tensor.name: tensor.nbytes for tensor in inputs}.values()), result.nbytes
+
 
 class Node(NamedTuple):
     operator: Operator

@@ -120,6 +120,14 @@ def test_narrow_depthwise_weights_and_fp8_windows_of_padding_stay_on_the_npu():
     assert_verifies(compile_graph(graph, load_machine("edge"), CompileOptions()), net.values)
 
 
+def test_a_sum_in_a_format_that_the_array_lacks_is_refused():
+    net = RandomViews(0)
+    graph = net.finish([net.dense_sums(net.fresh_input((2, 4), DType.BFLOAT16))])
+
+    with pytest.raises(archsim.CompileError, match=r"sums bfloat16, which the array of edge lacks. Set mxu.bf16_rate"):
+        compile_graph(graph, load_machine("edge", {"mxu.bf16_rate": 0}), CompileOptions())
+
+
 @needs_full_data
 @pytest.mark.parametrize(
     "path",

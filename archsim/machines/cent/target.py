@@ -1,5 +1,6 @@
 """The kind `cent`: compiled, timed, computed in BF16, and stored as .cent or as an AiM trace."""
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from archsim.config.cent import Cent
@@ -20,10 +21,13 @@ class CentTarget(Target[Cent, AnyProgram, "Params"]):
     def backend(self) -> Backend[Cent, "Params"]:
         from archsim_compiler import cent
 
-        return Backend(cent.Params, cent.compile_graph)
+        return Backend(cent.Params, cent.compile_graph, precision=lambda *_: "bf16")
 
     def simulate(self, program: AnyProgram, machine: Cent) -> Timeline:
         return system.simulate(program, machine)
+
+    def precision(self, programs: Sequence[AnyProgram]) -> str:
+        return "bf16"
 
     @property
     def executor(self) -> Executor[Cent, AnyProgram]:

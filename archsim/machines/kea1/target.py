@@ -1,5 +1,6 @@
 """The kind `kea1`: compiled, timed, computed bit for bit, and stored as .keaf or .kasm."""
 
+from collections.abc import Sequence
 from functools import partial
 from operator import attrgetter
 from pathlib import Path
@@ -29,7 +30,9 @@ class Kea1Target(Target[Kea1, Kea1Program, "Params"]):
 
         compile_long = partial(kea1.compile_graph, is_long=True)
         repeats = Repeats(compile_long, dram.check_sample, _layers_of, attrgetter("imem_instructions"))
-        return Backend(formats.Params, kea1.compile_graph, kea1.check_size, formats.convert, repeats)
+        return Backend(
+            formats.Params, kea1.compile_graph, kea1.check_size, formats.convert, repeats, formats.precision_of
+        )
 
     def check(self, compiled: Compiled, machine: Kea1) -> None:
         if len(compiled.steps) > 1 or compiled.copies > 1:  # a lone program's map was checked as it was read
@@ -42,6 +45,11 @@ class Kea1Target(Target[Kea1, Kea1Program, "Params"]):
 
     def simulate(self, program: Kea1Program, machine: Kea1) -> Timeline:
         return system.simulate(program, machine)
+
+    def precision(self, programs: Sequence[Kea1Program]) -> str | None:
+        from archsim.machines.kea1.precision import precision_of
+
+        return precision_of(programs)
 
     @property
     def executor(self) -> Executor[Kea1, Kea1Program]:

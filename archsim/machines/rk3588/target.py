@@ -5,8 +5,10 @@ from archsim.isa import rk3588 as isa
 from archsim.isa.rk3588 import Script
 from archsim.kernel.timeline import Timeline
 from archsim.machines.rk3588 import system
+from archsim.plan import precision_name
 from archsim.target import Backend, Formats, Target
 from archsim.workloads.footprint import Footprint
+from archsim.workloads.graph import Graph
 from archsim_compiler.rk3588 import Params, compile_graph
 
 
@@ -15,7 +17,7 @@ class Rk3588Target(Target[Rk3588, Script, Params]):
 
     @property
     def backend(self) -> Backend[Rk3588, Params]:
-        return Backend(Params, compile_graph)
+        return Backend(Params, compile_graph, precision=_precision)
 
     def simulate(self, program: Script, machine: Rk3588) -> Timeline:
         return system.simulate(program, machine)
@@ -23,6 +25,10 @@ class Rk3588Target(Target[Rk3588, Script, Params]):
     @property
     def formats(self) -> Formats[Rk3588, Script]:
         return Formats(isa.SUFFIXES, isa.load, _validate, isa.files, isa.disassemble, named=isa.named)
+
+
+def _precision(graph: Graph, machine: Rk3588, params: Params, bits: int) -> str:
+    return precision_name(params.weight_bits, "int8")
 
 
 def _validate(script: Script, machine: Rk3588) -> None:

@@ -5,8 +5,10 @@ from archsim.isa import xdna2 as isa
 from archsim.isa.xdna2 import DispatchList
 from archsim.kernel.timeline import Timeline
 from archsim.machines.xdna2 import system
+from archsim.plan import precision_name
 from archsim.target import Backend, Formats, Target
 from archsim.workloads.footprint import Footprint
+from archsim.workloads.graph import Graph
 from archsim_compiler.xdna2 import Params, compile_graph
 
 
@@ -15,7 +17,7 @@ class Xdna2Target(Target[Xdna2, DispatchList, Params]):
 
     @property
     def backend(self) -> Backend[Xdna2, Params]:
-        return Backend(Params, compile_graph)
+        return Backend(Params, compile_graph, precision=_precision)
 
     def simulate(self, program: DispatchList, machine: Xdna2) -> Timeline:
         return system.simulate(program, machine)
@@ -23,6 +25,10 @@ class Xdna2Target(Target[Xdna2, DispatchList, Params]):
     @property
     def formats(self) -> Formats[Xdna2, DispatchList]:
         return Formats(isa.SUFFIXES, isa.load, _validate, isa.files, isa.disassemble, named=isa.named)
+
+
+def _precision(graph: Graph, machine: Xdna2, params: Params, bits: int) -> str:
+    return precision_name(params.weight_bits, "bf16")
 
 
 def _validate(program: DispatchList, machine: Xdna2) -> None:

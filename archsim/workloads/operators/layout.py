@@ -40,6 +40,9 @@ class Reshape(Operator):
     def operations(self, inputs: Sequence[Tensor], result: Tensor) -> int:
         return 0
 
+    def traffic(self, inputs: Sequence[Tensor], result: Tensor) -> tuple[int, int]:
+        return 0, 0
+
 
 @dataclass(frozen=True)
 class Transpose(Operator):
@@ -128,6 +131,9 @@ class Slice(Operator):
     def operations(self, inputs: Sequence[Tensor], result: Tensor) -> int:
         return 2 * result.size  # it reads only what it keeps
 
+    def traffic(self, inputs: Sequence[Tensor], result: Tensor) -> tuple[int, int]:
+        return result.nbytes, result.nbytes
+
 
 @dataclass(frozen=True)
 class Gather(Operator):
@@ -152,3 +158,6 @@ class Gather(Operator):
 
     def operations(self, inputs: Sequence[Tensor], result: Tensor) -> int:
         return 2 * result.size  # it reads only what it keeps
+
+    def traffic(self, inputs: Sequence[Tensor], result: Tensor) -> tuple[int, int]:
+        return result.nbytes + inputs[1].nbytes, result.nbytes

@@ -13,7 +13,7 @@ from archsim_compiler.precision.formats import Formats
 from archsim_compiler.precision.simplify import fold_constants, gather_curves
 from archsim_compiler.precision.storage import ChosenStorage, OwnStorage
 
-__all__ = ["Formats", "convert"]
+__all__ = ["Formats", "convert", "is_quantised"]
 
 
 def convert(graph: Graph, formats: Formats, observe: Callable[[], Ranges] | None) -> Graph:
@@ -22,7 +22,7 @@ def convert(graph: Graph, formats: Formats, observe: Callable[[], Ranges] | None
     Without it the result has the same structure, for timing, and no weight is built.
     """
     observe = cache(observe) if observe else None
-    if graph.is_float and not _has_own_scales(graph):
+    if not is_quantised(graph):
         graph = fold_constants(passes.drop_unused(graph))
         graph = gather_curves(graph) if formats.is_integer else graph
         return Converter(graph, ChosenStorage(graph, formats, observe), formats).run()
@@ -36,6 +36,11 @@ def convert(graph: Graph, formats: Formats, observe: Callable[[], Ranges] | None
         graph = quantiser.quantise(graph, observe, formats.bits)
     graph = gather_curves(fold_constants(passes.drop_unused(graph)))
     return Converter(graph, OwnStorage(graph), Formats(precision="bf16")).run()
+
+
+def is_quantised(graph: Graph) -> bool:
+    """Whether the model brings its own integers."""
+    return not graph.is_float or _has_own_scales(graph)
 
 
 def _has_own_scales(graph: Graph) -> bool:

@@ -1,9 +1,10 @@
-"""Refuses a segment that the machine's memories would cut into too many pieces, before any of them is made."""
+"""Refuses a segment that needs a format the machine lacks, or that its memories would cut into too many pieces."""
 
 from math import prod
 
 from archsim.config.kea1 import INSTRUCTION_BYTES, Kea1
 from archsim.errors import CompileError
+from archsim_compiler.kea1.formats import RATE_KEYS
 from archsim_compiler.kea1.general.kernels import Product, Segment, Summing
 from archsim_compiler.kea1.general.settings import Settings
 from archsim_compiler.kea1.shortage import NoRoomError
@@ -12,6 +13,16 @@ MOST_JOBS = 300_000
 """Each takes about eight instructions with its loads and semaphores, and about 5 kB to compile."""
 _AROUND_A_TASK = 9
 """Instructions: a load and a store, a SIGNAL and a WAIT for each, two TRACEs, and the HALT."""
+
+
+def require_formats(segment: Segment, machine: Kea1) -> None:
+    """The float parts of a model in integers need BF16 too."""
+    for kernel in segment.kernels:
+        if isinstance(head := kernel.head, Summing) and head.source.dtype not in machine.mxu.rates:
+            raise CompileError(
+                f"{segment.graph.name}: layer {kernel.name} sums {head.source.dtype}, which the array of "
+                f"{machine.name} lacks. Set {RATE_KEYS[head.source.dtype]}."
+            )
 
 
 def require_few_jobs(segment: Segment, machine: Kea1, settings: Settings) -> None:

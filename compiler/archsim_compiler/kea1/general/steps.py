@@ -10,6 +10,7 @@ from archsim.workloads.graph import Graph, Tensor
 from archsim_compiler.expansion import expand
 from archsim_compiler.kea1 import dram
 from archsim_compiler.kea1.general import search, staging
+from archsim_compiler.kea1.general.limits import require_formats
 from archsim_compiler.kea1.general.matching import match
 from archsim_compiler.kea1.scheduling.emit import emit
 from archsim_compiler.kea1.scheduling.fitting import collector_paused
@@ -30,6 +31,9 @@ def compile_steps(
     graph = expand(fold_padding(graph))
     _check_dram(graph, machine, copies)
     parts, layers = match(graph)
+    for part in parts:
+        if not isinstance(part, HostStep):
+            require_formats(part, machine)
     if on_chip:
         staging.require_one_product(parts, graph.name)
     trials, done = search.TRIALS[options.effort] * sum(not isinstance(part, HostStep) for part in parts), count(1)
