@@ -4,8 +4,8 @@ import argparse
 import json
 from pathlib import Path
 
-import torch  # type: ignore[import-not-found]
-import transformers  # type: ignore[import-not-found]
+import torch
+import transformers
 from PIL import Image
 
 LANGUAGE_MODEL, IMAGE_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct", "google/vit-base-patch16-224"
