@@ -13,7 +13,7 @@ from archsim.api import images
 from archsim.api.images import Preprocessing
 from archsim.errors import InputError, suggestion
 from archsim.isa.program import Endpoint
-from archsim.workloads.dtypes import DType
+from archsim.workloads.dtypes import DType, Quant
 
 Source = np.ndarray | str | Path
 Inputs = Source | Mapping[str, Source] | list[str]
@@ -136,6 +136,8 @@ def _conform(values: np.ndarray, end: Endpoint, origin: str) -> np.ndarray:
     values = _as_numpy_numbers(values)
     if values.dtype.kind not in "iuf" or not np.isfinite(values).all():
         raise InputError(f"{origin}: holds values that are not finite numbers. Give values for {_wanted(end)}.")
+    if end.dtype is DType.FLOAT32 and end.scale and values.dtype == np.int8:  # as when a run calibrates on its input
+        values = Quant(end.scale, end.zero_point).real(values)
     if end.dtype in _NARROW_FLOATS:
         return end.dtype.cast(values).reshape(end.shape)
     if not end.dtype.is_float:
