@@ -20,6 +20,8 @@ ProgramT = TypeVar("ProgramT", bound=Program)
 ParamsT = TypeVar("ParamsT", bound=Section)
 Observe = Callable[[], Mapping[str, tuple[float, float]]]
 """Runs a float model on sample data, and gives the range of each tensor."""
+Gauge = Callable[[Program | int, str], float]
+"""Gives the quantity of this name for a case: a program, or a size."""
 
 
 @dataclass(frozen=True)
@@ -105,6 +107,10 @@ class Target(ABC, Generic[MachineT, ProgramT, ParamsT]):
 
     def precision(self, programs: Sequence[ProgramT]) -> str | None:
         """The number formats of ready programs, where their instructions tell."""
+        return None
+
+    def gauge(self, machine: MachineT) -> Gauge | None:
+        """None for a machine of which `archsim fit` takes only the times of workloads."""
         return None
 
     @property

@@ -10,7 +10,7 @@ mxu:
   cols: 128                     # datasheet
   arrays: 4                     # datasheet
   int8_rate: 1                  # assumed
-  efficiency: 0.9               # fitted
+  efficiency: 0.99              # fitted
   pipeline_depth: 128           # assumed: a side of the array
   load_bytes_per_cycle: 1024    # assumed
 
@@ -24,16 +24,16 @@ dram:
   gb_s: 1230                    # datasheet
   size: 32GiB                   # datasheet
   hbm:
-    efficiency: 0.9             # fitted
+    efficiency: 0.71            # fitted
 
 spm:
   size: 16MiB                   # datasheet: for each core
 shared_memory:
   size: 128MiB                  # datasheet
-  gb_s: 6000                    # fitted
+  gb_s: 7500                    # fitted
 
 dispatch:
-  launch_us: 0.8                # fitted
+  launch_us: 0.6                # fitted
 
 compiler:
   step_size: 1MiB               # fitted

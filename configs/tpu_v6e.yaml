@@ -35,7 +35,7 @@ dwu:                            # the chip has none, so this stands for the vect
 
 vpu:
   general: true                 # assumed
-  lanes: 4096                   # fitted: operations a cycle, on the datasheet's 8 x 128 lanes
+  lanes: 2048                   # fitted: operations a cycle, on the datasheet's 8 x 128 lanes
   sublanes: 8                   # datasheet
   special_lanes: 1024           # assumed: one for each lane
   copy_bytes_per_cycle: 4096    # assumed: a register of 8 x 128 words
@@ -55,7 +55,7 @@ dram:
   gb_s: 1640                    # datasheet
   size: 32GiB                   # datasheet
   hbm:
-    efficiency: 0.9             # fitted
+    efficiency: 0.92            # fitted
     latency_ns: 100             # assumed
 
 spm:
@@ -71,6 +71,7 @@ dispatch:
 compiler:
   step_size: 4MiB               # fitted
   preload_size: 96MiB           # fitted: read off the GEMMs, whose times jump at this size
+  whole_scores: true            # assumed: masked scores are worked out too
 
 host:
   ops_per_cycle: 16             # assumed

@@ -172,7 +172,7 @@ def fit(
     overrides: Mapping[str, object] | None = None,
     save_as: str | Path | None = None,
 ) -> Row:
-    """Fit `keys` of an RK3588-like board to a CSV of measurements; with no keys, only compare.
+    """Fit `keys` of a machine to a CSV of measurements; with no keys, only compare.
 
     Returns the `fitted` values, and the `rows` of the CSV with `simulated` added. `save_as` names a YAML to write.
     """

@@ -1,4 +1,4 @@
-"""Reads a CSV of a board's measurements."""
+"""Reads a CSV of measurements: the times of workloads, or the figures of a board's mixes of jobs."""
 
 import re
 from pathlib import Path
@@ -8,9 +8,6 @@ from archsim._tables import plain_number, read_table
 from archsim.errors import InputError, suggestion
 from archsim.isa import rk3588 as scripts
 
-ENGINES = {"cpu": "cpu", "npu": "npu", "mali": "gpu"}
-"""By the first word of a quantity."""
-
 _DECIMAL = {"G": 1.0, "": 1e-9, "k": 1e-6, "M": 1e-3, "T": 1e3}
 _BYTE_RATES = {f"{prefix}B/s": size for prefix, size in _DECIMAL.items()}
 _BYTE_RATES |= {"KiB/s": 2**10 / 1e9, "MiB/s": 2**20 / 1e9, "GiB/s": 2**30 / 1e9}
@@ -19,8 +16,8 @@ _MAC_RATES = {f"{prefix}MAC/s": size for prefix, size in _DECIMAL.items()}
 _MAC_RATES |= {f"{prefix}{name}": size / 2 for prefix, size in _DECIMAL.items() for name in ("OPS", "FLOPS")}
 _SHARES = {"%": 1.0, "percent": 1.0, "fraction": 100.0, "ratio": 100.0}
 _UNITS = {
-    **dict.fromkeys((f"{name}_bw" for name in (*ENGINES, "sum")), _BYTE_RATES),
-    **dict.fromkeys((f"{name}_retention" for name in ENGINES), _SHARES),
+    **dict.fromkeys((f"{name}_bw" for name in (*scripts.MEASURED_ENGINES, "sum")), _BYTE_RATES),
+    **dict.fromkeys((f"{name}_retention" for name in scripts.MEASURED_ENGINES), _SHARES),
     "dmc": _SHARES,
     "mac_rate": _MAC_RATES,
     "time": {"ms": 1.0, "s": 1e3, "us": 1e-3, "µs": 1e-3, "ns": 1e-6},
@@ -30,6 +27,14 @@ _UNITS = {
 
 _FITTED_ROLES = ("calibration", "fit", "fitted", "train", "training")
 _HELD_OUT_ROLES = ("prediction", "predicted", "validation", "test", "check", "holdout", "held out")
+_TIMES = {"measured_s": "s", "measured_ms": "ms", "measured_us": "us", "measured_ns": "ns"}
+"""Headings that give the unit too."""
+_NOT_PARAMETERS = ("workload", "params", "quantity", "measured", "unit", "role", "tolerance", "name", "note", "source")
+
+
+class Workload(NamedTuple):
+    name: str | Path
+    params: dict[str, str]
 
 
 class Measurement(NamedTuple):
@@ -41,8 +46,8 @@ class Measurement(NamedTuple):
     unit_size: float
     """One of the row's units, in the model's."""
     is_fitted: bool
-    case: scripts.Script | int
-    """The jobs to run, or for `tile_rows` the K of the product."""
+    case: Workload | scripts.Script | int
+    """The workload or the jobs to run, or for `tile_rows` the K of the product."""
 
 
 def read_measurements(path: Path) -> list[Measurement]:
@@ -50,17 +55,25 @@ def read_measurements(path: Path) -> list[Measurement]:
     found = []
     for number, cells in read_table(path):
         if names:
+            if "case" not in names and any(cells[len(names) :]):
+                raise InputError(f"{path}:{number}: this row has more cells than there are columns. Correct it.")
             found.append(_measurement(dict(zip(names, cells, strict=False)), path.parent, f"{path}:{number}"))
-        elif "case" in map(str.lower, cells):
-            names = [{"units": "unit", "roles": "role"}.get(cell.lower(), cell.lower()) for cell in cells]
+        elif {"case", "workload"} & set(map(str.lower, cells)):
+            singular = {"units": "unit", "roles": "role", "notes": "note", "parameters": "params"}
+            names = [singular.get(cell.lower(), cell.lower()) for cell in cells]
             if repeated := [name for name in names if name and names.count(name) > 1]:
                 raise InputError(f"{path}:{number}: there are two columns called {repeated[0]}. Remove one.")
     if not found:
-        raise InputError(f"{path}: has no measurements. Give the columns case, quantity and measured.")
+        raise InputError(
+            f"{path}: has no measurements. Give the columns case, quantity and measured, or workload and measured."
+        )
     return found
 
 
 def _measurement(row: dict[str, str], folder: Path, place: str) -> Measurement:
+    is_workload = "workload" in row and "case" not in row
+    if is_workload:
+        row = _with_time(row, place)
     quantity = row.get("quantity", "").lower()
     if quantity not in _UNITS:
         raise InputError(f"{place}: unknown quantity {quantity!r}. {suggestion(quantity, _UNITS)}")
@@ -69,8 +82,34 @@ def _measurement(row: dict[str, str], folder: Path, place: str) -> Measurement:
     if row.get("tolerance"):
         cells["tolerance"] = _number(row, "tolerance", place)
     unit_size = _unit_size(row.get("unit", ""), quantity, place)
-    case = _case(row.get("case", ""), quantity, folder, place)
+    case = _workload(row, folder, place) if is_workload else _case(row.get("case", ""), quantity, folder, place)
     return Measurement(place, cells, quantity, measured, unit_size, _is_fitted(row.get("role", ""), place), case)
+
+
+def _with_time(row: dict[str, str], place: str) -> dict[str, str]:
+    """With the columns quantity, measured and unit, however the row gives its time."""
+    if row.get("quantity", "").lower() not in ("", "time"):
+        raise InputError(f"{place}: the quantity of a workload is its time, not {row['quantity']!r}. Correct the row.")
+    plain = {name: cell for name, cell in row.items() if name not in _TIMES} | {"quantity": "time"}
+    headings = [name for name in _TIMES if row.get(name)]
+    if not headings:
+        return plain | {"unit": row.get("unit") or "ms"}
+    if len(headings) > 1 or row.get("measured") or row.get("unit"):
+        raise InputError(f"{place}: {headings[0]} gives the time and its unit, and so does another column. Remove one.")
+    return plain | {"measured": row[headings[0]], "unit": _TIMES[headings[0]]}
+
+
+def _workload(row: dict[str, str], folder: Path, place: str) -> Workload:
+    """Its parameters have a column each, or stand in `params` as KEY=VALUE. A file is looked for beside the table."""
+    params = {name: plain_number(cell) for name, cell in row.items() if name and cell and name not in _NOT_PARAMETERS}
+    for pair in re.findall(r"[^\s,;]+", row.get("params", "")):
+        key, _, value = pair.partition("=")
+        if not value or key.lower() in params:
+            raise InputError(f"{place}: params has {pair!r}. Give each parameter once, as KEY=VALUE.")
+        params[key.lower()] = value
+    if not (name := row["workload"]):
+        raise InputError(f"{place}: the workload is missing. Name a built-in or a file.")
+    return Workload(folder / name if (folder / name).exists() else name, params)
 
 
 def _number(row: dict[str, str], column: str, place: str) -> float:
@@ -105,7 +144,7 @@ def _case(case: str, quantity: str, folder: Path, place: str) -> scripts.Script 
     script = scripts.load(folder / case) if Path(case).suffix.lower() in scripts.SUFFIXES else scripts.named(case)
     if script is None or quantity == "tile_rows":
         raise InputError(f"{place}: unknown case {case!r}. Give a mix such as gemv3_npu, a workload's YAML, or cap_kK.")
-    engine = "npu" if quantity == "mac_rate" else ENGINES.get(quantity.partition("_")[0])
+    engine = "npu" if quantity == "mac_rate" else scripts.MEASURED_ENGINES.get(quantity.partition("_")[0])
     if engine and all(job.engine != engine for job in script.stages[0]):
         raise InputError(f"{place}: {case} has no {engine} job to give {quantity}. Correct the row.")
     return script

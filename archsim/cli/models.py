@@ -1,6 +1,7 @@
 """The commands that estimate, quantise and fit."""
 
 import json
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated
 
@@ -45,13 +46,13 @@ def quantize(
 
 def fit(
     machine: shared.MachineArg,
-    measurements: Annotated[Path, Argument(metavar="FILE.csv", help="With the columns case, quantity and measured.")],
+    measurements: Annotated[Path, Argument(metavar="FILE.csv", help="Measured workloads, or an RK3588's cases.")],
     keys: Annotated[list[str] | None, Option("--fit", metavar="KEY", help="A machine key to fit.")] = None,
     target: Annotated[Path | None, Option("-o", "--output", metavar="FILE.yaml", help="Save the machine.")] = None,
     sets: shared.Sets = None,
     as_json: shared.AsJson = False,
 ) -> None:
-    """Compare a board's measurements with the model, and fit the model to them."""
+    """Compare measurements with the model, and fit the model to them."""
     with progress_bar("Fitting"):
         found = archsim.fit(machine, measurements, keys or (), overrides=settings(sets, "--set"), save_as=target)
     if as_json:
@@ -60,7 +61,16 @@ def fit(
     rows = [["case", "quantity", "simulated", "measured", "unit", "role"]]
     for row in found["rows"]:
         figures = f"{row['simulated']:.4g}", f"{row['measured']:g}"
-        rows.append([row["case"], row["quantity"], *figures, row.get("unit", ""), row.get("role", "")])
-    print(*table(rows, "<<>><<"), *(f"fitted {key}={value:g}" for key, value in found["fitted"].items()), sep="\n")
+        rows.append([_case(row), row["quantity"], *figures, row.get("unit", ""), row.get("role", "")])
+    print(*table(rows, "<<>><<"), *(f"fitted {key}={value:.12g}" for key, value in found["fitted"].items()), sep="\n")
     if target:
         print(wrote([target]))
+
+
+def _case(row: Mapping[str, object]) -> str:
+    """A workload is shown with its parameters."""
+    if "case" in row:
+        return str(row["case"])
+    shown_apart = ("workload", "params", "quantity", "measured", "simulated", "unit", "role", "note", "source")
+    parameters = [f"{name}={cell}" for name, cell in row.items() if cell and name not in shown_apart]
+    return " ".join(filter(None, [str(row["workload"]), str(row.get("params", "")), *parameters]))

@@ -169,6 +169,8 @@ class CompilerSettings(Section):
     """The most bytes for one step of a pipeline: a block of a tensor, or a load of weights."""
     preload_size: Annotated[Size, Field(ge=0)] = 0
     """A program that opens with a product of several rows first copies its larger operand on chip, up to this size."""
+    whole_scores: bool = False
+    """Whether attention works out even the scores that its mask hides."""
 
 
 class Dispatch(Section):
@@ -181,7 +183,7 @@ class Dispatch(Section):
 _SCRATCHPADS = ("spm_a", "spm_w", "acc")
 _GENERAL_KEYS = {
     "mxu.arrays": 1, "mxu.efficiency": 1, "mxu.int8_rate": 1, "vpu.sublanes": 1, "spm": None, "shared_memory": None,
-    "compiler.step_size": None, "compiler.preload_size": 0, "float_ends": "float32",
+    "compiler.step_size": None, "compiler.preload_size": 0, "compiler.whole_scores": False, "float_ends": "float32",
 }  # fmt: skip
 """What KEA-1's own instructions and compiler cannot honour, and the one value of each that they can."""
 

@@ -29,6 +29,9 @@ _PLAIN_JOBS: dict[str, dict[str, object]] = {
 _CHAIN_DELAY_US = 50
 """A chain starts so long after the jobs named before it."""
 
+MEASURED_ENGINES = {"cpu": "cpu", "npu": "npu", "mali": "gpu"}
+"""By the first word of a measured quantity."""
+
 
 class _File(Section):
     version: Version = 1

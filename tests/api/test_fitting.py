@@ -52,3 +52,48 @@ def test_the_fit_heeds_units_and_roles(tmp_path):
 def test_a_row_that_cannot_be_heeded_is_refused(row, message, tmp_path):
     with pytest.raises(InputError, match=message):
         fit(tmp_path, row, keys=[KEY])
+
+
+def fit_workloads(folder, *lines, keys=()):
+    (folder / "m.csv").write_text("\n".join(lines))
+    return archsim.fit("edge", folder / "m.csv", keys, overrides={"dispatch.launch_us": 1})
+
+
+def test_the_keys_of_an_npu_are_found_again_from_its_times(tmp_path):
+    true = {"dispatch.launch_us": 3}
+    times = {n: archsim.run("edge", "gemm", params={"m": 1, "k": 8, "n": n}, overrides=true).seconds for n in (8, 64)}
+    rows = [f"gemm,1,n={n} k=8,{seconds * 1e9:.0f},ns," for n, seconds in times.items()]
+
+    found = fit_workloads(
+        tmp_path, "workload,m,params,measured,unit,role", *rows, "gemm,1,,5,s,prediction", keys=["dispatch.launch_us"]
+    )
+
+    assert found["fitted"] == pytest.approx(true, rel=0.01)
+    assert [row["simulated"] for row in found["rows"][:2]] == pytest.approx(
+        [1e9 * each for each in times.values()], 0.02
+    )
+
+
+def test_a_whole_key_is_fitted_to_a_whole_value(tmp_path):
+    true = {"dispatch.launch_us": 1, "dma.setup_cycles": 90}
+    seconds = archsim.run("edge", "gemm", params={"m": 1, "k": 8, "n": 8}, overrides=true).seconds
+
+    found = fit_workloads(
+        tmp_path, "workload,m,k,n,measured_us", f"gemm,1,8,8,{seconds * 1e6:.3f}", keys=["dma.setup_cycles"]
+    )
+
+    assert found["fitted"]["dma.setup_cycles"] in range(87, 94)
+
+
+@pytest.mark.parametrize(
+    ("lines", "message"),
+    [
+        (("workload,rows,measured", "gemm,4,1"), "m.csv:2: --param rows"),
+        (("workload,m,params,measured", "gemm,4,m=5,1"), "m.csv:2: params has 'm=5'"),
+        (("workload,measured_us,unit", "gemm,1,ms"), "m.csv:2: measured_us gives the time and its unit"),
+        (("case,quantity,measured", "stream1,cpu_bw,12"), "need a machine of kind rk3588"),
+    ],
+)
+def test_a_workload_that_cannot_be_heeded_is_refused(lines, message, tmp_path):
+    with pytest.raises(InputError, match=message):
+        fit_workloads(tmp_path, *lines)

@@ -5,8 +5,9 @@ from archsim.isa import rk3588 as isa
 from archsim.isa.rk3588 import Script
 from archsim.kernel.timeline import Timeline
 from archsim.machines.rk3588 import system
+from archsim.machines.rk3588.gauge import BoardGauge
 from archsim.plan import precision_name
-from archsim.target import Backend, Formats, Target
+from archsim.target import Backend, Formats, Gauge, Target
 from archsim.workloads.footprint import Footprint
 from archsim.workloads.graph import Graph
 from archsim_compiler.rk3588 import Params, compile_graph
@@ -21,6 +22,9 @@ class Rk3588Target(Target[Rk3588, Script, Params]):
 
     def simulate(self, program: Script, machine: Rk3588) -> Timeline:
         return system.simulate(program, machine)
+
+    def gauge(self, machine: Rk3588) -> Gauge:
+        return BoardGauge(machine)
 
     @property
     def formats(self) -> Formats[Rk3588, Script]:

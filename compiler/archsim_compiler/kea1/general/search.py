@@ -49,9 +49,9 @@ class Trial(NamedTuple):
 
 
 def map_segment(segment: Segment, machine: Kea1, settings: Settings, fusion: bool = True) -> MappedSegment:
-    segment = skip_hidden_scores(
-        segment, max(settings.band_rows(machine) // 2, 1), lcm(machine.mxu.rows, machine.mxu.cols)
-    )
+    if not machine.compiler.whole_scores:
+        band_rows, key_step = max(settings.band_rows(machine) // 2, 1), lcm(machine.mxu.rows, machine.mxu.cols)
+        segment = skip_hidden_scores(segment, band_rows, key_step)
     require_few_jobs(segment, machine, settings)
     layouts = lay_out(segment, machine, settings, on_chip=fusion)
     tiler = Tiler(machine, settings, layouts)
@@ -68,11 +68,11 @@ def best_of(
     trials = TRIALS[options.effort]
     if not (trials or is_long) and best.fitted.cycles > _DISAPPOINTING * best.fitted.busiest:
         trials = min(_SPARE_JOBS // sum(len(each.jobs) for each in best.fitted.schedules), _SPARE_TRIALS)
-    tried = {best.settings}
+    tried = {best.settings.in_effect(segment, machine)}
     for number in range(trials):
         settings = best.settings._replace(**_ALTERNATIVES[number % len(_ALTERNATIVES)])
-        if settings not in tried:
-            tried.add(settings)
+        if (effect := settings.in_effect(segment, machine)) not in tried:
+            tried.add(effect)
             with suppress(NoRoomError, CompileError):
                 best = min(best, _attempt(segment, machine, options, settings), key=lambda trial: trial.fitted.cost)
         if options.effort > 1:

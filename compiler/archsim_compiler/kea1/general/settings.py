@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from archsim.config.kea1 import Kea1
+from archsim_compiler.kea1.general.kernels import Copy, Segment
 
 
 class Settings(NamedTuple):
@@ -14,6 +15,11 @@ class Settings(NamedTuple):
     """The share of SPM_A for one block of a tensor."""
     working_set: float = 0.75
     """The share of SPM_A for the bands that a run of kernels passes along."""
+
+    def in_effect(self, segment: Segment, machine: Kea1) -> tuple[float, ...]:
+        """Settings that agree in this give the same program, as they do where a limit of the machine overrules them."""
+        has_runs = sum(not (isinstance(each.head, Copy) and each.head.is_preload) for each in segment.kernels) > 1
+        return self.room, self.band_rows(machine), self.block_bytes(machine), self.working_set * has_runs
 
     def block_bytes(self, machine: Kea1) -> int:
         return max(int(_at_most_a_step(machine.spm_a.size * self.block, machine) * self.room), 1)
