@@ -80,7 +80,7 @@ def compared(rows: Sequence[Row]) -> pd.DataFrame:
     for row in rows:
         began, simulated, refusal = time.process_time(), float("nan"), ""
         try:
-            simulated = 1e6 * archsim.run(row.machine, row.workload, params=row.params).seconds
+            simulated = 1e6 * (archsim.run(row.machine, row.workload, params=row.params).seconds or simulated)
         except archsim.InputError as error:
             refusal = str(error).replace(str(DATA / "models"), "models")
         records.append({

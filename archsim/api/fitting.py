@@ -42,7 +42,7 @@ def _milliseconds(workload: Workload, machine: Machine, place: str) -> float:
         result = load_plan(machine, Request(workload.name, workload.params), needs_values=False).run()
     except InputError as error:
         raise InputError(f"{place}: {error}") from None
-    if result.status != "ok":
+    if result.status != "ok" or result.seconds is None:
         raise InputError(f"{place}: {workload.name} ends in a {result.status}, and so has no time. Correct it.")
     return 1e3 * result.seconds
 

@@ -16,7 +16,7 @@ from simpy import Event
 
 from archsim.config.kea1 import Kea1
 from archsim.isa.kea1.arithmetic import Ints
-from archsim.isa.kea1.fields import I32, U8, U16, U32, Address, Bytes, Count, Operands, Space
+from archsim.isa.kea1.fields import I32, U8, U16, U32, Address, Bytes, Count, Number, Operands, Space
 from archsim.isa.kea1.op import Action, Columns, Fault, Op, Unit
 from archsim.isa.kea1.storage import Dimension, Storage, Touch
 from archsim.kernel.events import Process, now
@@ -36,7 +36,7 @@ class Transfer(Op):
     """Moves `n2` by `n1` runs of `len0` bytes. Each of its sides, `dram` and `spm`, has an address and two strides."""
 
     units = (Unit.DMA0, Unit.DMA1)
-    fields = (
+    fields: tuple[Number, ...] = (
         scratchpad("spm_space", bit=0),
         Address("dram_addr", U32, at=4, space=Space.DRAM),
         Address("spm_addr", U32, at=8, space="spm_space"),
