@@ -3,6 +3,7 @@
 import dataclasses
 import inspect
 import json
+import re
 from importlib import import_module
 
 import pytest
@@ -13,6 +14,8 @@ from archsim.cli.commands import app
 from reference import ROOT
 
 PINNED = ROOT / "tests" / "data" / "public.json"
+RELEASED = ROOT / "tests" / "data" / "version1" / "public.json"
+"""The first release's own list, which is never edited."""
 MADE_BY_ARCHSIM = ("Plan", "Result")
 
 
@@ -64,6 +67,16 @@ def surface():
 
 def test_the_public_surface_is_the_pinned_one():
     assert surface() == json.loads(PINNED.read_text())
+
+
+def test_nothing_of_the_first_release_has_changed_or_gone():
+    """An argument's entry holds its place and its default, so a change to either counts as a loss."""
+    pinned, released = json.loads(PINNED.read_text()), json.loads(RELEASED.read_text())
+
+    for key, entries in released.items():
+        assert [entry for entry in pinned[key] if entry in entries] == entries, key
+        added_arguments = [entry for entry in pinned[key] if entry not in entries and re.match(r"(\d+|\*) ", entry)]
+        assert all("=" in argument for argument in added_arguments), f"{key} has a new argument with no default"
 
 
 def test_what_format_version_1_stored_still_opens(tmp_path):
