@@ -4,13 +4,14 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Annotated, Literal, NamedTuple
 
+import numpy as np
 from pydantic import Field
 
 from archsim.config.machine import Machine, Section
 from archsim.config.quantities import Whole
 from archsim.errors import CompileError
 from archsim.isa.program import Endpoint, Program
-from archsim.workloads.graph import Graph
+from archsim.workloads.graph import Graph, Tensor
 
 HIGHEST_EFFORT = 3
 
@@ -91,5 +92,12 @@ def precision_name(weight_bits: float, activations: Literal["int8", "bf16"]) -> 
 
 
 def endpoints(graph: Graph, names: Iterable[str]) -> tuple[Endpoint, ...]:
-    tensors = (graph.tensors[name] for name in names)
-    return tuple(Endpoint(each.name, each.shape, each.dtype, *(each.quantisation or ())) for each in tensors)
+    return tuple(_endpoint(graph.tensors[name]) for name in names)
+
+
+def _endpoint(tensor: Tensor) -> Endpoint:
+    if tensor.quantisation is None:
+        return Endpoint(tensor.name, tensor.shape, tensor.dtype)
+    scale, zero_point = tensor.quantisation
+    assert not isinstance(scale, np.ndarray), "only constants have a scale for each group"
+    return Endpoint(tensor.name, tensor.shape, tensor.dtype, scale, zero_point)

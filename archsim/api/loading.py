@@ -15,11 +15,14 @@ from archsim.config.validation import validated
 from archsim.errors import CompileError, InputError
 from archsim.isa.program import Program
 from archsim.plan import Compiled, CompileOptions, Progress
+from archsim.target import Observe
 from archsim.workloads.graph import Graph
 from archsim.workloads.repeats import long_repeat
 
 
 class Request(NamedTuple):
+    """All that a user says about a run, apart from the machine."""
+
     workload: str | Path
     params: Mapping[str, object] = {}
     options: Mapping[str, object] = {}
@@ -53,25 +56,30 @@ def load_plan(machine: Machine, request: Request, needs_values: bool) -> Plan:
     options, params = validated(CompileOptions, dict(request.options), "options"), lower_keys(request.params)
     path, formats = plan_files.resolve(Path(request.workload)), _registry.target(machine.kind).formats
     is_program = plan_files.is_program(path, machine.kind)
-    if (request.map_file or request.const_file) and not (is_program and formats and formats.has_side_files):
+    takes_side_files = is_program and formats is not None and formats.has_side_files
+    if (request.map_file or request.const_file) and not takes_side_files:
         raise InputError(f"{path}: only a KEA-1 program takes --map or --const. Leave them out.")
     if named := _named_program(machine, path):
         models.only_params(params, models.NoParams)
         return Plan(plan_files.of_program(named, path, machine), Preprocessing())
-    if not (is_program or plan_files.is_manifest(path)):
+    is_manifest = plan_files.is_manifest(path)
+    if not (is_program or is_manifest):
         return _compiled_model(machine, path, request, options, needs_values)
     preprocessing = models.only_params(params, Preprocessing)
     if options != CompileOptions():
         raise InputError(f"{path}: this is compiled already. Leave out the compiler's options.")
-    if not is_program:
+    if is_manifest:
         return Plan(plan_files.read(path, machine), preprocessing)
-    map_file, const_file = (Path(side) if side else None for side in (request.map_file, request.const_file))
+    map_file = Path(request.map_file) if request.map_file else None
+    const_file = Path(request.const_file) if request.const_file else None
     return Plan(plan_files.read_program(path, machine, map_file, const_file), preprocessing)
 
 
 def _named_program(machine: Machine, path: Path) -> Program | None:
     formats = _registry.target(machine.kind).formats
-    return formats.named(path.as_posix()) if formats and formats.named and not path.exists() else None
+    if formats is None or formats.named is None or path.exists():  # a file outranks a name
+        return None
+    return formats.named(path.as_posix())
 
 
 def _compiled_model(
@@ -87,12 +95,13 @@ def _compiled_model(
         _require_precision(str(given["precision"]), precision, machine)
     repeat = long_repeat(model.graph) if backend.repeats else None
 
+    def in_own_formats(graph: Graph, observe: Observe | None, bits: int) -> Graph:
+        return backend.convert(graph, machine, own_params, observe, bits) if backend.convert else graph
+
     def converted(graph: Graph) -> Graph:
         part = model._replace(graph=graph)
-        if convert := backend.convert:
-            return quantising.converted(
-                part, needs_values, request.inputs, lambda each, *how: convert(each, machine, own_params, *how)
-            )
+        if backend.convert:
+            return quantising.converted(part, needs_values, request.inputs, in_own_formats)
         if graph.is_float and machine.integer_only:
             return quantising.quantised(part, needs_values, request.inputs)
         return replace(graph, notes=(*graph.notes, f"bits has no effect on {machine.name}")) if bits == 4 else graph

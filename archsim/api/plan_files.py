@@ -1,6 +1,8 @@
 """Plans as files: one program, or numbered files with a manifest."""
 
+from collections.abc import Iterable
 from dataclasses import replace
+from math import ceil
 from pathlib import Path
 from typing import Literal
 
@@ -12,6 +14,7 @@ from archsim.errors import InputError
 from archsim.isa.program import Endpoint, Program
 from archsim.plan import Compiled, HostStep, Layer
 from archsim.target import Formats
+from archsim.workloads.dtypes import DType
 
 SUFFIX = ".plan.json"
 
@@ -64,28 +67,34 @@ def _formats(path: Path, machine: Machine) -> Formats[Machine, Program]:
     return formats
 
 
-def files(plan: Compiled, path: Path) -> dict[Path, bytes]:
-    formats = formats_to_write(path, plan.machine)
-    if len(plan.steps) == len(plan.programs) == plan.copies == 1:
-        (program,) = plan.programs
-        has_table = "layer_runs" in program.metadata
-        return formats.files(program.annotated(layers=list(plan.layers)) if has_table else program, path)
+def files(compiled: Compiled, path: Path) -> dict[Path, bytes]:
+    formats = formats_to_write(path, compiled.machine)
+    is_one_program = len(compiled.steps) == 1 and len(compiled.programs) == 1 and compiled.copies == 1
+    if not is_one_program:
+        return _with_manifest(compiled, path, formats)
+    (program,) = compiled.programs
+    if "layer_runs" in program.metadata:  # they are indices into the layer table, so the file needs that too
+        program = program.annotated(layers=list(compiled.layers))
+    return formats.files(program, path)
+
+
+def _with_manifest(compiled: Compiled, path: Path, formats: Formats[Machine, Program]) -> dict[Path, bytes]:
     from archsim.workloads import kgraph
 
     contents: dict[Path, bytes] = {}
     steps = []
-    for number, step in enumerate(plan.steps):
+    for number, step in enumerate(compiled.steps):
         if isinstance(step, HostStep):
-            target = path.with_name(f"{path.stem}.{number}{kgraph.SUFFIX}")
-            contents |= kgraph.kgraph_files(step.graph, target)
-            steps.append(_Step(file=target.name, first_layer=step.first_layer))
+            file = path.with_name(f"{path.stem}.{number}{kgraph.SUFFIX}")
+            contents |= kgraph.kgraph_files(step.graph, file)
+            steps.append(_Step(file=file.name, first_layer=step.first_layer))
         else:
-            target = path.with_name(f"{path.stem}.{number}{path.suffix}")
-            contents |= formats.files(step, target)
-            steps.append(_Step(file=target.name))
+            file = path.with_name(f"{path.stem}.{number}{path.suffix}")
+            contents |= formats.files(step, file)
+            steps.append(_Step(file=file.name))
     manifest = _Manifest(
-        version=1, kind=plan.machine.kind, name=plan.name, steps=tuple(steps), layers=plan.layers,
-        inputs=plan.inputs, outputs=plan.outputs, notes=plan.notes,
+        version=1, kind=compiled.machine.kind, name=compiled.name, steps=tuple(steps), layers=compiled.layers,
+        inputs=compiled.inputs, outputs=compiled.outputs, notes=compiled.notes,
     )  # fmt: skip
     return {path.with_suffix(SUFFIX): json_bytes(manifest.model_dump()), **contents}
 
@@ -111,7 +120,8 @@ def of_program(program: Program, path: Path, machine: Machine) -> Compiled:
     if "layers" in program.metadata:
         layers = validated(_LayerTable, {"layers": program.metadata["layers"]}, str(path)).layers
     else:
-        program = program.annotated(layer_runs=None) if "layer_runs" in program.metadata else program
+        if "layer_runs" in program.metadata:  # one step of a plan, whose layer table is in the manifest
+            program = program.annotated(layer_runs=None)
         layers = tuple(Layer(name, "", None) for name in program.region_names())
     precision = _registry.target(machine.kind).precision([program])
     return Compiled(path.stem, machine, (program,), layers, program.inputs, program.outputs, precision=precision)
@@ -129,27 +139,36 @@ def read(path: Path, machine: Machine) -> Compiled:
         else HostStep(read_kgraph(path.parent / step.file), step.first_layer)
         for step in manifest.steps
     )
-    plan = Compiled(manifest.name, machine, steps, manifest.layers, manifest.inputs, manifest.outputs)
-    _check_hand_overs(plan, path)
-    return replace(plan, notes=manifest.notes, precision=_registry.target(machine.kind).precision(plan.programs))
+    compiled = Compiled(manifest.name, machine, steps, manifest.layers, manifest.inputs, manifest.outputs)
+    _check_hand_overs(compiled, path)
+    return replace(
+        compiled, notes=manifest.notes, precision=_registry.target(machine.kind).precision(compiled.programs)
+    )
 
 
-def _check_hand_overs(plan: Compiled, path: Path) -> None:
-    def of_one_core(ends: tuple[Endpoint, ...]) -> tuple[Endpoint, ...]:
-        return tuple(
-            replace(end, shape=(*(-(-n // plan.copies) for n in end.shape[:1]), *end.shape[1:])) for end in ends
-        )
+def _check_hand_overs(compiled: Compiled, path: Path) -> None:
+    """Each step must find its inputs among the plan's own and the outputs of earlier steps."""
+    available: dict[str, tuple[tuple[int, ...], DType]] = {}
 
-    available = {end.name: (end.shape, end.dtype) for end in of_one_core(plan.inputs)}
+    def provide(ends: Iterable[Endpoint]) -> None:
+        available.update({end.name: (end.shape, end.dtype) for end in ends})
 
-    def require(ends: tuple[Endpoint, ...]) -> None:
+    def require(ends: Iterable[Endpoint]) -> None:
         for end in ends:
             if available.get(end.name) != (end.shape, end.dtype):
                 raise InputError(f"{path}: no earlier step gives {end.name} as it is needed. Compile it again.")
 
-    for step in plan.steps:
+    provide(_share_of_one_core(end, compiled.copies) for end in compiled.inputs)
+    for step in compiled.steps:
         require(step.inputs)
-        available |= {end.name: (end.shape, end.dtype) for end in step.outputs}
-    require(of_one_core(plan.outputs))
-    if not plan.steps:
+        provide(step.outputs)
+    require(_share_of_one_core(end, compiled.copies) for end in compiled.outputs)
+    if not compiled.steps:
         raise InputError(f"{path}: has no steps. Compile it again.")
+
+
+def _share_of_one_core(end: Endpoint, cores: int) -> Endpoint:
+    if not end.shape:
+        return end
+    batch, *rest = end.shape
+    return replace(end, shape=(ceil(batch / cores), *rest))

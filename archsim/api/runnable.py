@@ -1,7 +1,8 @@
-"""The Plan that users hold: it times, checks, executes and verifies a compiler's plan."""
+"""The Plan that users hold: it times, checks, executes and verifies what a back end compiled."""
 
 from collections.abc import Mapping
 from functools import cached_property
+from math import ceil
 from pathlib import Path
 
 import numpy as np
@@ -21,7 +22,7 @@ from archsim.kernel.timeline import Resource, Timeline
 from archsim.plan import Compiled, HostStep
 from archsim.reports.measured import Measured
 from archsim.reports.result import Outcome, Result
-from archsim.target import Executor
+from archsim.target import AnyTarget, Executor
 from archsim.units.host import run_on_host
 from archsim.workloads.graph import Graph
 from archsim.workloads.interpreter import evaluate
@@ -33,22 +34,22 @@ class Plan(Product):
     """A compiled workload. It is timed and checked for races once, however often it runs."""
 
     def __init__(self, compiled: Compiled, preprocessing: Preprocessing) -> None:
-        self._plan = compiled
+        self._compiled = compiled
         self._preprocessing = preprocessing
         self._files_read = inputs_so_far()
 
     def __repr__(self) -> str:
-        return f"<Plan of {self._plan.name} for {self._plan.machine.name}>"
+        return f"<Plan of {self._compiled.name} for {self._compiled.machine.name}>"
 
     @property
     def inputs(self) -> dict[str, tuple[tuple[int, ...], str]]:
         """The shape and dtype of each input, by name."""
-        return {end.name: (end.shape, str(end.dtype)) for end in self._plan.inputs}
+        return {end.name: (end.shape, str(end.dtype)) for end in self._compiled.inputs}
 
     @property
     def outputs(self) -> dict[str, tuple[tuple[int, ...], str]]:
         """The shape and dtype of each output, by name."""
-        return {end.name: (end.shape, str(end.dtype)) for end in self._plan.outputs}
+        return {end.name: (end.shape, str(end.dtype)) for end in self._compiled.outputs}
 
     @public
     def run(self, inputs: Inputs | None = None, *, verify: bool = False, values: bool = False) -> Result:
@@ -57,29 +58,29 @@ class Plan(Product):
         An input is an array or a file; several go in a dict by name. With none, a model runs on seeded noise
         and a ready program on zeros. `verify` compares the outputs with the model's reference.
         """
-        graph = self._plan.graph
+        graph = self._compiled.graph
         if (verify or values or inputs is not None) and not self._computes:
             raise InputError(
-                f"{self._plan.machine.name} is modelled for timing only. Leave out inputs, outputs and --verify."
+                f"{self._compiled.machine.name} is modelled for timing only. Leave out inputs, outputs and --verify."
             )
         if verify and graph is None:
-            raise InputError(f"{self._plan.name}: a ready program has no model to verify against. Run the model.")
+            raise InputError(f"{self._compiled.name}: a ready program has no model to verify against. Run the model.")
         if inputs is None and not (verify or values):
             return self._timed()
         if inputs is None:
-            staged = tensors.default_inputs(self._plan.inputs, seeded=graph is not None)
+            staged = tensors.default_inputs(self._compiled.inputs, seeded=graph is not None)
         else:
-            staged = tensors.read_inputs(inputs, self._plan.inputs, self._preprocessing)
+            staged = tensors.read_inputs(inputs, self._compiled.inputs, self._preprocessing)
         checked = self.check()
         if checked.status != "ok":
             return checked
         computed = self._execute(staged)
         mismatches, error = self._compare(graph, staged, computed) if verify and graph else ((), None)
-        outputs = {end.name: computed[end.name] for end in self._plan.outputs}
+        outputs = {end.name: computed[end.name] for end in self._compiled.outputs}
         classes = _top_classes(outputs) if inputs is not None else None
         verified = not mismatches if verify else None
         outcome = Outcome("mismatch" if mismatches else "ok", verified, error, classes, checked.warnings, mismatches)
-        return Result(self._plan.machine, self._measured, outcome, outputs)
+        return Result(self._compiled.machine, self._measured, outcome, outputs)
 
     @public
     def check(self) -> Result:
@@ -89,47 +90,52 @@ class Plan(Product):
         races, warnings = self._findings
         warnings = (*self._timeline.warnings, *warnings)
         return Result(
-            self._plan.machine, self._measured, Outcome("race" if races else "ok", errors=races, warnings=warnings)
+            self._compiled.machine, self._measured, Outcome("race" if races else "ok", errors=races, warnings=warnings)
         )
 
     @public
     def save(self, path: str | Path) -> list[Path]:
         """Write the format that the suffix names. Returns the files; the first is the one to run."""
-        files = plan_files.files(self._plan, Path(path))
+        files = plan_files.files(self._compiled, Path(path))
         write_files(files)
         return list(files)
 
     @property
+    def _target(self) -> AnyTarget:
+        return _registry.target(self._compiled.machine.kind)
+
+    @property
     def _computes(self) -> bool:
-        return _registry.target(self._plan.machine.kind).executor is not None
+        return self._target.executor is not None
 
     @property
     def _executor(self) -> Executor[Machine, Program]:
-        executor = _registry.target(self._plan.machine.kind).executor
+        executor = self._target.executor
         assert executor
         return executor
 
     def _timed(self) -> Result:
         timeline = self._timeline
         outcome = Outcome(timeline.status, errors=timeline.errors, warnings=timeline.warnings)
-        return Result(self._plan.machine, self._measured, outcome)
+        return Result(self._compiled.machine, self._measured, outcome)
 
     @cached_property
     def _measured(self) -> Measured:
-        return Measured(self._plan, self._timeline)
+        return Measured(self._compiled, self._timeline)
 
     @cached_property
     def _step_timelines(self) -> list[Timeline]:
-        machine = self._plan.machine
-        _registry.target(machine.kind).check(self._plan, machine)
-        timed = {id(step): _registry.target(machine.kind).simulate(step, machine) for step in self._plan.programs}
+        compiled, machine = self._compiled, self._compiled.machine
+        self._target.check(compiled, machine)
+        timed = {id(program): self._target.simulate(program, machine) for program in compiled.programs}
+        # Host steps move their bytes through the port that the programs use.
         ports = (resource for timeline in timed.values() for resource in timeline.spans if resource.role == "port")
         port = next(ports, Resource("DRAM", "port", machine.roofs.dram_bytes_per_cycle))
         return [
-            run_on_host(step.graph, step.first_layer, self._plan.copies, machine, port)
+            run_on_host(step.graph, step.first_layer, compiled.copies, machine, port)
             if isinstance(step, HostStep)
             else timed[id(step)]
-            for step in self._plan.steps
+            for step in compiled.steps
         ]
 
     @cached_property
@@ -138,13 +144,15 @@ class Plan(Product):
 
     @cached_property
     def _findings(self) -> tuple[tuple[str, ...], tuple[str, ...]]:
-        machine = self._plan.machine
-        found = [
-            self._executor.inspect(step, machine, timeline)
-            for step, timeline in zip(self._plan.steps, self._step_timelines, strict=True)
-            if not isinstance(step, HostStep)
-        ]
-        return tuple(race for races, _ in found for race in races), tuple(text for _, texts in found for text in texts)
+        """The races in all the programs, and then the warnings."""
+        races: list[str] = []
+        warnings: list[str] = []
+        for step, timeline in zip(self._compiled.steps, self._step_timelines, strict=True):
+            if not isinstance(step, HostStep):
+                own_races, own_warnings = self._executor.inspect(step, self._compiled.machine, timeline)
+                races += own_races
+                warnings += own_warnings
+        return tuple(races), tuple(warnings)
 
     def _compare(
         self, graph: Graph, inputs: dict[str, np.ndarray], computed: dict[str, np.ndarray]
@@ -156,25 +164,25 @@ class Plan(Product):
         return compare(graph, inputs, computed, self._executor.relative_tolerance)
 
     def _execute(self, inputs: dict[str, np.ndarray], rounds_once: bool = False) -> dict[str, np.ndarray]:
-        if (copies := self._plan.copies) == 1:
+        copies = self._compiled.copies
+        if copies == 1:
             return self._execute_on_one_core(inputs, rounds_once)
-        parts = {
-            name: np.split(np.resize(value, (-(-len(value) // copies) * copies, *value.shape[1:])), copies)
-            for name, value in inputs.items()
-        }
-        done = [
-            self._execute_on_one_core({name: each[at] for name, each in parts.items()}, rounds_once)
-            for at in range(copies)
-        ]
-        return {
-            end.name: np.concatenate([each[end.name] for each in done])[: end.shape[0]] for end in self._plan.outputs
-        }
+        shares = {name: _equal_shares(batch, copies) for name, batch in inputs.items()}
+        by_core = []
+        for core in range(copies):
+            own_inputs = {name: parts[core] for name, parts in shares.items()}
+            by_core.append(self._execute_on_one_core(own_inputs, rounds_once))
+        outputs = {}
+        for end in self._compiled.outputs:
+            padded = np.concatenate([values[end.name] for values in by_core])
+            outputs[end.name] = padded[: end.shape[0]]
+        return outputs
 
     def _execute_on_one_core(self, inputs: dict[str, np.ndarray], rounds_once: bool) -> dict[str, np.ndarray]:
-        machine, values = self._plan.machine, dict(inputs)
+        machine, values = self._compiled.machine, dict(inputs)
         execute = self._executor.execute_rounding_once if rounds_once else self._executor.execute
         assert execute
-        for step, timeline in zip(self._plan.steps, self._step_timelines, strict=True):
+        for step, timeline in zip(self._compiled.steps, self._step_timelines, strict=True):
             if isinstance(step, HostStep):
                 values |= evaluate(step.graph, values)
             else:
@@ -182,10 +190,18 @@ class Plan(Product):
         return values
 
 
+def _equal_shares(batch: np.ndarray, count: int) -> list[np.ndarray]:
+    """The last share is filled up with the batch's first items."""
+    items = ceil(len(batch) / count) * count
+    return np.split(np.resize(batch, (items, *batch.shape[1:])), count)
+
+
 def _top_classes(outputs: Mapping[str, np.ndarray]) -> list[list[int]] | None:
     """For each item of the batch, where the only output is a row of scores."""
-    scores, *others = list(outputs.values()) or [np.zeros(1)]
-    if others or scores.shape[-1] < 2 or any(size != 1 for size in scores.shape[1:-1]):
+    if len(outputs) != 1:
+        return None
+    (scores,) = outputs.values()
+    if scores.shape[-1] < 2 or any(size != 1 for size in scores.shape[1:-1]):
         return None
     rows = scores.reshape(-1, scores.shape[-1]).astype(np.float64)
     return np.argsort(-rows, kind="stable")[:, :_TOP_CLASSES].tolist()

@@ -1,6 +1,6 @@
 """Compares what a machine computed with the model's reference."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 
 import numpy as np
 
@@ -21,18 +21,22 @@ def compare(
 ) -> tuple[tuple[str, ...], float | None]:
     """The mismatches, and with a tolerance the largest relative L2 error."""
     if tolerance is None:
-        expected = evaluate(graph, inputs)
-        gaps = {name: _gaps(computed[name], value) for name, value in expected.items()}
-        mismatches = (
-            f"{np.count_nonzero(gap):,} of the {gap.size:,} values of {name} differ from the reference, by up to "
-            f"{gap.max():g}."
-            for name, gap in gaps.items()
-            if gap.any()
-        )
-        return tuple(mismatches), None
-    error, worst = max((error, name) for name, error in _errors(graph, inputs, computed).items())
-    mismatch = f"{worst} is {error:.2%} from the reference, and {tolerance:.0%} is allowed."
-    return (mismatch,) if error > tolerance else (), error
+        return tuple(_inexact(computed, evaluate(graph, inputs))), None
+    errors = _errors(graph, inputs, computed)
+    error, worst = max((error, name) for name, error in errors.items())
+    if error <= tolerance:
+        return (), error
+    return (f"{worst} is {error:.2%} from the reference, and {tolerance:.0%} is allowed.",), error
+
+
+def _inexact(computed: Values, expected: Values) -> Iterator[str]:
+    for name, value in expected.items():
+        gaps = _gaps(computed[name], value)
+        if gaps.any():
+            yield (
+                f"{np.count_nonzero(gaps):,} of the {gaps.size:,} values of {name} differ from the reference, "
+                f"by up to {gaps.max():g}."
+            )
 
 
 def sums_narrow_floats(graph: Graph) -> bool:
@@ -53,15 +57,20 @@ def compare_floats(
     def worst(values: Values) -> tuple[float, str]:
         return max((_relative_error(values[name], value), name) for name, value in expected.items())
 
-    error, name = worst(computed)
-    fault, name = worst(run_rounding_once()) if error > FLOAT_TOLERANCE else (error, name)
-    mismatch = f"{name} is {fault:.3%} from the reference, and {FLOAT_TOLERANCE:.3%} is allowed."
-    return (mismatch,) if fault > FLOAT_TOLERANCE else (), error
+    error, _ = worst(computed)
+    if error <= FLOAT_TOLERANCE:
+        return (), error
+    remaining, name = worst(run_rounding_once())
+    if remaining <= FLOAT_TOLERANCE:
+        return (), error
+    return (f"{name} is {remaining:.3%} from the reference, and {FLOAT_TOLERANCE:.3%} is allowed.",), error
 
 
 def _relative_error(computed: np.ndarray, expected: np.ndarray) -> float:
-    size = np.linalg.norm(np.nan_to_num(expected.astype(np.float64), posinf=0, neginf=0))
-    return float(np.nan_to_num(np.linalg.norm(_gaps(computed, expected)) / (size or 1), nan=1, posinf=1))
+    """It is 1 where only one of the two has an infinity or a NaN."""
+    finite = np.nan_to_num(expected.astype(np.float64), posinf=0, neginf=0)
+    error = np.linalg.norm(_gaps(computed, expected)) / (np.linalg.norm(finite) or 1)
+    return float(error) if np.isfinite(error) else 1.0
 
 
 def _gaps(computed: np.ndarray, expected: np.ndarray) -> np.ndarray:
@@ -74,8 +83,8 @@ def _errors(graph: Graph, inputs: Values, computed: Values) -> dict[str, float]:
     """A deep model amplifies rounding, so the reference goes on from each value that the machine gave."""
     live, errors = dict(inputs), {}
     for node in graph.nodes:
-        makers = (graph.tensors[name].make_value for name in node.inputs)  # uncached, so that no model is held whole
-        operands = [make() if make else live[name] for name, make in zip(node.inputs, makers, strict=True)]
+        # A tensor's `value` would keep each constant, and so hold the whole model in memory.
+        operands = [each.make_value() if each.make_value else live[each.name] for each in graph.operands(node)]
         live[node.output] = expected = node.operator.reference(operands)
         if node.output in computed:
             errors[node.output] = _relative_error(computed[node.output], expected)

@@ -127,7 +127,7 @@ def test_a_saved_plan_must_fit_dram_as_a_whole_and_holds_shared_weights_once(tmp
     machine = {"imem.size": "8KiB", "acc.size": "4KiB"}
     plan = archsim.compile("kea1", "gemm", overrides=machine, params={"m": 64, "k": 256, "n": 256})
     saved, *_ = plan.save(tmp_path / "gemm.keaf")
-    layouts = [program.map.dram for program in plan._plan.programs]
+    layouts = [program.map.dram for program in plan._compiled.programs]
     assert max(each.total_bytes for each in layouts) < 90 * 2**10
     assert sum(each.const_bytes for each in layouts) > (120 - 32) * 2**10
 
