@@ -116,7 +116,7 @@ def _compiled_model(
     def stored(graph: Graph) -> Graph:
         """In the machine's formats, without the cost of a calibration."""
         graph = quantising.folded(graph) if graph.is_float else graph
-        return backend.convert(graph, machine, own_params, None, bits) if backend.convert else graph
+        return in_own_formats(graph, None, bits)
 
     if repeat and backend.repeats and not (needs_values or request.unroll):
         from archsim.api.repeating import Sampler
