@@ -43,7 +43,7 @@ class Sampler(NamedTuple):
             if plan._timeline.status != "ok":
                 break
             rows = _Rows(self.whole, sample, [layer.name for layer in compiled.layers])
-            pieces = Pieces(plan._measured, rows.pieces, kept)
+            pieces = Pieces(plan._measured, rows.pieces, rows.phases, kept)
             if pieces.is_steady:
                 plan._measured = _measured(self.whole, sample, rows, pieces, self.repeats)
                 return plan
@@ -75,6 +75,7 @@ class _Rows:
         for origin in origins:  # one of unknown origin stays with the one before
             pieces.append(sample.piece_of(origin[0].node) if origin else pieces[-1])
         self.pieces = np.array(pieces[1:], np.int64)
+        self.phases = np.array([(origin[0].node - whole.start) % whole.length if origin else 0 for origin in origins])
         self.sources = _sources(whole.count, sample.count)
 
         # A copy moves down the list by the rows that are added before its piece.

@@ -31,8 +31,9 @@ _COUNTED_BY_BYTES = ("dram_row_hits", "dram_row_misses", "dram_turnarounds")
 class Pieces:
     """A sample's run, cut into its beginning, its blocks and its end. Each lasts as long as its layers' shares."""
 
-    def __init__(self, run: Measured, of_layer: np.ndarray, blocks: int) -> None:
-        self.run, self.of_layer, self._count = run, of_layer, blocks + 2
+    def __init__(self, run: Measured, of_layer: np.ndarray, phases: np.ndarray, blocks: int) -> None:
+        """Each layer has its piece in `of_layer`, and in `phases` its place in its block, alike in every block."""
+        self.run, self.of_layer, self._phases, self._count = run, of_layer, phases, blocks + 2
         self.ticks = self.summed([each.ticks for each in run.layer_totals]).round().astype(np.int64)
         self.moved = {column: self.summed([getattr(each, column) for each in run.layer_totals]) for column in _BYTES}
 
@@ -42,12 +43,23 @@ class Pieces:
     @property
     def is_steady(self) -> bool:
         """Whether the blocks between the first and the last can stand for any number of others."""
-        first, *inner, last = self.ticks[1:-1].tolist()
-        if len(inner) == 1:
-            has_settled = _agree(inner[0], first) or _agree(inner[0], last)
-        else:  # the halves are equal too where blocks alternate
-            has_settled = _agree(sum(inner[: len(inner) // 2]), sum(inner[len(inner) // 2 :]))
-        return has_settled and min(inner) > 0 and self._port_ticks[2:-2].sum() <= (1 + _TOLERANCE) * sum(inner)
+        inner = self.ticks[2:-2]
+        has_settled = inner.min() > 0 and self._unsteadiness <= _TOLERANCE
+        return bool(has_settled and self._port_ticks[2:-2].sum() <= (1 + _TOLERANCE) * inner.sum())
+
+    @property
+    def _unsteadiness(self) -> float:
+        """How much two periods differ, as a share of one."""
+        if len(inner := self.ticks[2:-2]) > 1:  # the halves are equal even where blocks alternate
+            earlier, later = (half.sum() for half in np.array_split(inner, 2))
+            return float(abs(earlier - later) / earlier)
+        # The first block may begin otherwise, and the last end otherwise. So a lone block between them is compared with
+        # the last up to some layer, and with the first from there on.
+        by_phase = np.zeros((self._count, self._phases.max() + 2))
+        np.add.at(by_phase, (self.of_layer, self._phases + 1), [each.ticks for each in self.run.layer_totals])
+        first, middle, last = by_phase[1:-1].cumsum(axis=1)
+        before, after = last - middle, (first[-1] - first) - (middle[-1] - middle)
+        return float((abs(before) + abs(after)).min() / middle[-1])
 
     @property
     def _port_ticks(self) -> np.ndarray:
@@ -59,10 +71,6 @@ class Pieces:
         if busy := metrics.covered(traffic).length:  # a DRAM model stays below its peak even when it is busy
             best_rate = (best_rate + sum(traffic[column].sum() for column in _BYTES) / busy) / 2
         return np.asarray(moved / best_rate)
-
-
-def _agree(one: float, other: float) -> bool:
-    return abs(one - other) <= _TOLERANCE * one
 
 
 def _interpolated(ticks: np.ndarray, values: np.ndarray, at: np.ndarray) -> np.ndarray:

@@ -53,10 +53,11 @@ def footprint(graph: Graph, stored_bytes: Callable[[Tensor], int] = attrgetter("
 
 def _most_live(graph: Graph, sizes: dict[str, int]) -> int:
     most = live = sum(sizes.get(name, 0) for name in graph.inputs)
+    outputs = set(graph.outputs)
     for node in graph.nodes:
         live += sizes.get(node.output, 0)
         most = max(most, live)
-        for name in set(node.inputs).difference(graph.outputs):
+        for name in set(node.inputs) - outputs:
             if graph.readers[name][-1] is node:
                 live -= sizes.get(name, 0)
     return most
