@@ -28,6 +28,8 @@ RATIOS = {
     "xdna2: conformer, 160 blocks": "xdna2: conformer",
     "rk3588: a mix for 10 ms": "rk3588: a mix for 1 ms",
     "cent: 7B, context 10,240": "cent: 7B, context 1,024",
+    "tpu_v6e: an 8B token, 320 blocks": "tpu_v6e: an 8B token",
+    "tpu_v6e: an 8B prefill of 2,048, 320 blocks": "tpu_v6e: an 8B prefill of 2,048",
     "sweep of 24 points, one core": "sweep of 24 points, two cores",
     "SCALE-Sim: small topology": "kea1: small topology",
 }
@@ -71,12 +73,20 @@ def cases(data: Path, vela: str | None, scalesim: str | None) -> dict[str, list[
         if (trace := data / f"cent/traces/llama2_7b_pipeline_c8_seq{context}.trace.gz").exists():
             found[f"cent: the 7B trace, context {context:,}"] = run("run cent", trace)
     sweep = "sweep kea1 mobilenetv2 --vary mxu.cols=16,32 --vary dram.bytes_per_cycle=8..30:2 -o a.csv --workers"
+    deep = OWN / "llama3_8b_320_blocks.json"
     found |= {
         MOBILENET: run("run kea1 mobilenetv2"),
         "kea1: MobileNetV2, batch 10": run("run kea1 mobilenetv2 --param batch=10"),
         "kea1: MobileNetV2 with LPDDR4": run("run kea1 mobilenetv2 --set dram.model=lpddr4"),
         "kea1: MobileNetV2, verified and reported": run("run kea1 mobilenetv2 --verify --report out"),
         "kea1: ResNet-18": run("run kea1 resnet18"),
+        "kea1: a 7B token": run("run kea1 llama2_7b --set dram.size=8GiB"),
+        "tpu_v6e: an 8B token": run("run tpu_v6e llama3_8b"),
+        "tpu_v6e: an 8B token, 320 blocks": run("run tpu_v6e --set dram.size=256GiB", deep),
+        "tpu_v6e: an 8B prefill of 2,048": run("run tpu_v6e llama3_8b --param prompt=2048"),
+        "tpu_v6e: an 8B prefill of 2,048, 320 blocks": run(
+            "run tpu_v6e --set dram.size=256GiB --param prompt=2048", deep
+        ),
         "rk3588: a mix for 1 ms": run("run rk3588 gemv3_npu"),
         "rk3588: a mix for 10 ms": run("run rk3588 gemv3_npu --set sample.measure_ns=1e7"),
         "rk3588: a 7B token": run("run rk3588 llama2_7b"),

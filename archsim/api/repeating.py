@@ -10,6 +10,7 @@ import numpy as np
 from archsim.api.models import Model
 from archsim.api.runnable import Plan
 from archsim.config.machine import Machine
+from archsim.errors import CompileError
 from archsim.kernel.timeline import NO_LAYER
 from archsim.plan import Compiled
 from archsim.reports.records import Row
@@ -21,6 +22,8 @@ from archsim.workloads.repeats import LEAST_KEPT, Repeat
 
 _KEPT = (LEAST_KEPT, 6, 14)
 """The sizes of the samples, in turn. Each half of the last one's inner blocks holds a period of 1, 2, 3 or 6."""
+_MOST_SHARE = 0.4
+"""Of the blocks, in a further sample. Beyond that it saves too little to be worth the try."""
 
 
 class Sampler(NamedTuple):
@@ -35,7 +38,7 @@ class Sampler(NamedTuple):
     def plan(self) -> Plan | None:
         """One that can only be timed. None if no sample is steady, so that all of the model must be simulated."""
         for kept in _KEPT:
-            if kept > LEAST_KEPT and 2 * kept > self.whole.count:
+            if kept > LEAST_KEPT and kept > _MOST_SHARE * self.whole.count:
                 break
             sample = self.whole.sample(kept)
             compiled = self._fitting_whole(sample)
@@ -55,7 +58,10 @@ class Sampler(NamedTuple):
         of_a_block = footprint(stored).plus(footprint(shorter), times=-1)
         left_out = Footprint(0, 0, 0).plus(of_a_block, times=self.whole.count - sample.count)
         self.repeats.check_dram(stored, self.machine, left_out, self.model.calibration.bits)
-        compiled = self.compiled(sample.graph)
+        try:
+            compiled = self.compiled(sample.graph)
+        except CompileError as error:
+            raise CompileError(f"{error} This is with {sample.count} of its {self.whole.count} blocks.") from None
         self.repeats.check_dram(compiled, self.machine, left_out, self.model.calibration.bits)
         return compiled
 
@@ -64,6 +70,21 @@ def _sources(count: int, kept: int) -> np.ndarray:
     """For each piece of the whole model, the sample's that stands for it. The inner blocks take turns."""
     inner = 2 + np.arange(count - 2) % (kept - 2)
     return np.r_[0, 1, inner, kept, kept + 1]
+
+
+def _copies_in_order(pieces: np.ndarray, sources: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For each row of the whole model: its piece, and the sample's row that it copies.
+
+    A list may pass through the blocks more than once, as when their outputs are stored at the end.
+    """
+    pass_of_row = np.cumsum(np.diff(pieces, prepend=0) < -1)
+    sizes = np.zeros((pass_of_row.max(initial=0) + 1, sources[-1] + 1), np.int64)
+    np.add.at(sizes, (pass_of_row, pieces), 1)
+    # Within a pass, a copy moves down by the rows that are added before its piece.
+    moved_by = sizes[:, sources].cumsum(axis=1) - sizes.cumsum(axis=1)[:, sources]
+    piece, row = np.nonzero(sources[:, None] == pieces)
+    order = np.lexsort((row + moved_by[pass_of_row[row], piece], pass_of_row[row]))
+    return piece[order], row[order]
 
 
 class _Rows:
@@ -78,12 +99,7 @@ class _Rows:
         self.phases = np.array([(origin[0].node - whole.start) % whole.length if origin else 0 for origin in origins])
         self.sources = _sources(whole.count, sample.count)
 
-        # A copy moves down the list by the rows that are added before its piece.
-        sizes = np.bincount(self.pieces, minlength=sample.count + 2)
-        moved_by = np.cumsum(sizes[self.sources]) - np.cumsum(sizes)[self.sources]
-        piece, row = np.nonzero(self.sources[:, None] == self.pieces)
-        order = np.argsort(row + moved_by[piece], kind="stable")
-        piece, row = piece[order], row[order]
+        piece, row = _copies_in_order(self.pieces, self.sources)
         self.copies = np.full((len(self.sources), len(names)), NO_LAYER)
         self.copies[piece, row] = np.arange(len(row))
 
@@ -119,8 +135,8 @@ def _counts(compiled: Compiled, rows: _Rows, repeats: AnyRepeats, machine: Machi
     instructions = programs = 0
     for program in compiled.programs:
         layers = repeats.layers_of(program)
-        of_a_layer = occurrences[layers[layers != NO_LAYER]]
-        copies = int(of_a_layer[0]) if len(of_a_layer) else 1
-        instructions += int(of_a_layer.sum()) + copies * (len(program) - len(of_a_layer))
-        programs += copies
+        pcs = np.flatnonzero(layers != NO_LAYER)
+        with_those_after = np.diff(np.r_[0, pcs[1:], len(program)])  # such as semaphores, which have no layer
+        instructions += int(occurrences[layers[pcs]] @ with_those_after) if len(pcs) else len(program)
+        programs += int(occurrences[layers[pcs[0]]]) if len(pcs) else 1
     return {"instructions": instructions, "programs": max(programs, ceil(instructions / repeats.capacity(machine)))}

@@ -117,7 +117,8 @@ class Result(Product):
         }
         first = {"version": FORMAT_VERSION, "archsim_version": version(), "status": self.status}
         settings = self.machine.model_dump(mode="json")
-        return first | deepcopy(self._source.figures) | outcome | {"machine_settings": settings}
+        figures = {key: _copy(key, each) for key, each in self._source.figures.items()}
+        return first | figures | outcome | {"machine_settings": settings}
 
     @public
     def summary(self) -> str:
@@ -179,6 +180,13 @@ class Result(Product):
         if isinstance(self._source, Saved):
             raise InputError("A saved result has its tables, but no timeline. Run the workload again.")
         return self._source
+
+
+def _copy(key: str, figure: object) -> object:
+    """The two long tables have flat rows, which copy much faster than `deepcopy` would."""
+    if key in ("layers", "critical_path") and isinstance(figure, list):
+        return list(map(dict, figure))
+    return deepcopy(figure)
 
 
 def report_paths(folder: Path) -> list[Path]:

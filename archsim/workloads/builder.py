@@ -22,10 +22,13 @@ class GraphBuilder:
         self._name = name
         self.origin = origin or name
         self._nodes: list[Node] = []
-        self._inputs: list[str] = []
+        self._inputs: dict[str, None] = {}
+        """An ordered set."""
+        self._last_number: dict[str, int] = {}
+        """For each name that `fresh` has numbered, where its search goes on."""
 
     def input(self, name: str, shape: Shape, dtype: DType, quantisation: Quant | None = None) -> str:
-        self._inputs.append(name)
+        self._inputs[name] = None
         return self._add(Tensor(name, shape, dtype, quantisation))
 
     def constant(self, name: str, shape: Shape, dtype: DType, make_value: Callable[[], np.ndarray]) -> str:
@@ -46,11 +49,13 @@ class GraphBuilder:
 
     def fresh(self, name: str) -> str:
         """`name` if no tensor has it, or else the first that is free of name#2, name#3 and so on."""
-        candidate, number = name, 1
-        while candidate in self.tensors:
+        if name not in self.tensors:
+            return name
+        number = self._last_number.get(name, 2)
+        while f"{name}#{number}" in self.tensors:
             number += 1
-            candidate = f"{name}#{number}"
-        return candidate
+        self._last_number[name] = number
+        return f"{name}#{number}"
 
     def is_input(self, name: str) -> bool:
         return name in self._inputs

@@ -1,5 +1,6 @@
 """A Llama-family model: one decode step, or the prefill of a prompt."""
 
+from functools import cache, partial
 from math import sqrt
 from typing import Literal, Self
 
@@ -166,14 +167,24 @@ def _mixed_with_cache(net: Blocks, block: str, q: str, k: str, v: str, cached: i
     return net.node(Add(), f"{name}.mixed", past, own)
 
 
+@cache
+def _partners(size: int) -> np.ndarray:
+    return np.roll(np.arange(size, dtype=np.int32), size // 2)
+
+
 def _rotated(net: Blocks, x: str, position: int) -> str:
     """Turns each pair (a, b) into (a cos - b sin, b cos + a sin). A head holds all its a's, then its b's."""
-    size = net.config.head_size
-    cosines, sines = net.config.rope.cos_and_sin(size, position)
-    signs = np.repeat([-1, 1], size // 2)
-    partner_of = net.builder.literal("rope.partner", np.roll(np.arange(size, dtype=np.int32), size // 2))
-    cos = net.builder.literal("rope.cos", cosines.astype(np.float32))
-    sin = net.builder.literal("rope.sin", (sines * signs).astype(np.float32))
+    size, builder = net.config.head_size, net.builder
+
+    def cosines() -> np.ndarray:
+        return net.config.rope.cos_and_sin(size, position)[0].astype(np.float32)
+
+    def signed_sines() -> np.ndarray:
+        return (net.config.rope.cos_and_sin(size, position)[1] * np.repeat([-1, 1], size // 2)).astype(np.float32)
+
+    partner_of = builder.constant(builder.fresh("rope.partner"), (size,), DType.INT32, partial(_partners, size))
+    cos = builder.constant(builder.fresh("rope.cos"), (size,), DType.FLOAT32, cosines)
+    sin = builder.constant(builder.fresh("rope.sin"), (size,), DType.FLOAT32, signed_sines)
     partners = net.node(Gather(axis=2), f"{x}.partner", x, partner_of)
     from_partners = net.node(Mul(), f"{x}.sin", partners, sin)
     return net.node(Add(), f"{x}.rope", net.node(Mul(), f"{x}.cos", x, cos), from_partners)

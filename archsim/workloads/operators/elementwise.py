@@ -37,6 +37,8 @@ class Arithmetic(Operator):
         for tensor in inputs:
             require(tensor.dtype is dtype, f"needs {tensor.name} as {dtype}, not {tensor.dtype}")
         shapes = [tensor.shape for tensor in inputs]
+        if len(set(shapes)) == 1:  # most are, and NumPy is slow for that
+            return TensorType(shapes[0], dtype)
         try:
             return TensorType(np.broadcast_shapes(*shapes), dtype)
         except ValueError:
