@@ -20,7 +20,7 @@ from archsim.workloads.dtypes import DType
 from archsim.workloads.interpreter import evaluate
 from archsim.workloads.operators.elementwise import Add, Clamp
 
-BLOCKS = 5
+BLOCKS = 7
 LLAMA = {
     "model_type": "llama", "hidden_size": 128, "intermediate_size": 512, "num_hidden_layers": BLOCKS,
     "num_attention_heads": 2, "num_key_value_heads": 1, "vocab_size": 64,
@@ -62,7 +62,8 @@ def test_a_sample_agrees_with_the_whole(both):
         assert sampled[key] == pytest.approx(whole[key], rel=0.01, abs=0.01 * whole["seconds"]), key
     assert sampled["instructions"] == pytest.approx(whole["instructions"], rel=0.03)
     assert both[0].layers[["name", "family", "macs"]].equals(both[1].layers[["name", "family", "macs"]])
-    assert np.allclose(both[0].units["busy"], both[1].units["busy"], atol=0.01 * whole["cycles"])
+    for unit in ("MXU", "VPU"):  # which DMA engine takes a transfer varies from block to block
+        assert sampled["units"][unit]["busy"] == pytest.approx(whole["units"][unit]["busy"], rel=0.01)
     assert np.allclose(both[0].occupancy.mean()[2:], both[1].occupancy.mean()[2:], atol=0.02)
 
 
@@ -98,8 +99,8 @@ def test_the_trace_of_a_sample_has_every_block(both, tmp_path):
 def test_dram_must_hold_the_blocks_that_are_left_out(llama):
     of_a_block = 128 * (128 + 64 + 64 + 128 + 3 * 512)
 
-    with pytest.raises(CompileError, match=r"needs 1\.[23]\d* MiB of DRAM"):
-        archsim.run("edge", llama, params={"context": 8}, overrides={"dram.size": 4 * of_a_block})
+    with pytest.raises(CompileError, match=r"needs 1\.[78]\d* MiB of DRAM"):
+        archsim.run("edge", llama, params={"context": 8}, overrides={"dram.size": 6 * of_a_block})
 
 
 def test_values_come_from_the_whole_model(llama, cli):
