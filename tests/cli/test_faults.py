@@ -1,5 +1,6 @@
 """A fault leaves earlier outputs whole, and progress shows only on a terminal."""
 
+import contextlib
 import os
 import resource
 import subprocess
@@ -72,10 +73,15 @@ def test_progress_shows_on_a_terminal_and_not_in_a_pipe(tmp_path):
     command = [sys.executable, "-c", at_once, "run", "kea1", "conv", "--json"]
     screen, terminal = os.openpty()
 
-    subprocess.run(command, stderr=terminal, stdout=subprocess.DEVNULL, env=os.environ | {"TERM": "xterm"}, check=True)
+    running = subprocess.Popen(command, stderr=terminal, stdout=subprocess.DEVNULL, env=os.environ | {"TERM": "xterm"})
     os.close(terminal)
+    shown = b""
+    # Read as it runs, or a slow run fills the terminal and waits for ever. Linux ends a terminal with an error.
+    with contextlib.suppress(OSError), open(screen, "rb", buffering=0) as reader:
+        while more := reader.read(2**16):
+            shown += more
 
-    assert b"Compiling" in os.read(screen, 2**16)
+    assert (running.wait(), b"Compiling" in shown) == (0, True)
     assert subprocess.run(command, capture_output=True, check=True).stderr == b""
 
 

@@ -18,7 +18,7 @@ from archsim.plan import endpoints
 from archsim.workloads.dtypes import DType
 from archsim.workloads.interpreter import evaluate
 from archsim.workloads.operators.conversions import Cast, Dequantize, Quantize, Unpack
-from archsim.workloads.operators.elementwise import Add, Clamp, Mul, Sub
+from archsim.workloads.operators.elementwise import Add, Clamp, Mul, Sub, Table
 from archsim.workloads.operators.functions import FUNCTIONS, Function
 from archsim.workloads.operators.layout import Concat, Gather, Pad, Reshape, Transpose
 from archsim.workloads.operators.pools import AvgPool2d, GlobalAvgPool, MaxPool2d, PaddedAvgPool2d, Resize
@@ -46,6 +46,10 @@ TINY_LLAMA = {
     "num_attention_heads": 4, "num_key_value_heads": 2, "tie_word_embeddings": True,
 }  # fmt: skip
 seeds = st.integers(0, 2**16)
+
+
+def nodes_of(graph, operator_class):
+    return [node for node in graph.nodes if isinstance(node.operator, operator_class)]
 
 
 def converted(graph, inputs, precision="int8", **others):
@@ -208,7 +212,7 @@ def test_depthwise_weights_have_the_type_of_the_activations(precision):
 
     graph = converted(net.finish([y]), net.values, precision)
 
-    ((x, weights, _),) = (graph.operands(node) for node in graph.nodes if node.op == "depthwise_conv2d")
+    ((x, weights, _),) = map(graph.operands, nodes_of(graph, DepthwiseConv2d))
     assert weights.is_constant
     assert weights.dtype is x.dtype
 
@@ -255,7 +259,7 @@ def test_a_plain_cnn_is_quantised_as_on_any_machine(name):
     ours, usual = convert(graph, Formats(), None), quantiser.quantise(graph, None)
 
     assert [node.operator for node in ours.nodes] == [node.operator for node in usual.nodes]
-    assert {node.name for node in ours.nodes if node.op == "clamp"} == {n.name for n in usual.nodes if n.op == "clamp"}
+    assert {node.name for node in nodes_of(ours, Clamp)} == {node.name for node in nodes_of(usual, Clamp)}
 
 
 @pytest.mark.parametrize("bits", [8, 4])
@@ -286,7 +290,7 @@ def test_a_block_of_splits_and_joins_stays_int8_and_is_never_rescaled_twice():
     graph = converted(net.finish([y]), net.values)
 
     assert [node.op for node in graph.nodes if graph.tensors[node.output].dtype.is_float] == ["dequantize"]
-    assert [graph.writer[node.inputs[0]].op for node in graph.nodes if node.op == "table"] == ["rescale"] * 2
+    assert [graph.writer[node.inputs[0]].op for node in nodes_of(graph, Table)] == ["rescale"] * 2
     assert gap(*both(net, y, "int8")) < INT8_NOISE * sqrt(10) * 2  # ten roundings, to ranges that are shared
 
 
@@ -457,7 +461,7 @@ def test_a_quantised_model_keeps_every_bit_and_its_float_parts_stay_int8_where_t
     result = converted(graph, net.values)
 
     np.testing.assert_equal(evaluate(result, net.values), evaluate(graph, net.values))
-    assert [result.tensors[node.output].dtype for node in result.nodes if node.op == "concat"] == [DType.INT8]
+    assert [result.tensors[node.output].dtype for node in nodes_of(result, Concat)] == [DType.INT8]
 
 
 @needs_full_data

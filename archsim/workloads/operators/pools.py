@@ -67,7 +67,6 @@ class Pool(Operator):
         return reduce(np.add, (seen for _, _, seen in self._window.taps(x)))
 
 
-@dataclass(frozen=True, kw_only=True)
 class MaxPool2d(Pool):
     kind = "max_pool2d"
 

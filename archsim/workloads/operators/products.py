@@ -95,7 +95,6 @@ class Conv2d(Convolution):
         return as_sums(total, inputs[0])
 
 
-@dataclass(frozen=True, kw_only=True)
 class DepthwiseConv2d(Convolution):
     """Weights are [height, width, channels, outputs of each channel]."""
 
@@ -126,7 +125,6 @@ class WindowSum(DepthwiseConv2d):
         return 0
 
 
-@dataclass(frozen=True, kw_only=True)
 class FullyConnected(Weighted):
     """Over the last axis. Weights are [outputs, inputs]."""
 
