@@ -42,11 +42,11 @@ def main() -> None:
 
 
 def _run_command() -> None:
-    from archsim.cli.commands import app
+    from archsim.cli.commands import app_for
 
     try:
         with recording():
-            app(prog_name="archsim")
+            app_for(sys.argv[1:])(prog_name="archsim")
     except SystemExit as stop:
         if isinstance(stop.__context__, BrokenPipeError):  # typer and rich make it status 1, which is a failed program
             raise stop.__context__ from None

@@ -1,6 +1,7 @@
 """The application: its commands with their examples, `--version` and `list`."""
 
 import textwrap
+from copy import copy
 from typing import Annotated
 
 from typer import Exit, Option, Typer
@@ -77,3 +78,11 @@ def _default(key: str, value: object) -> str:
         return key
     text = "x".join(map(str, value)) if isinstance(value, tuple) else str(value)
     return f"{key}={text.lower()}"
+
+
+def app_for(arguments: list[str]) -> Typer:
+    """With only the command that the arguments name, if they name one. Typer builds every command that it is given."""
+    named = [command for command in app.registered_commands if [command.name] == arguments[:1]]
+    narrowed = copy(app)
+    narrowed.registered_commands = named or app.registered_commands
+    return narrowed

@@ -5,12 +5,14 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from math import prod
-from typing import ClassVar, NamedTuple
+from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
 import numpy as np
 
 from archsim.workloads.dtypes import DType, Quant
-from archsim.workloads.transformer import Transformer
+
+if TYPE_CHECKING:
+    from archsim.workloads.transformer import Transformer
 
 Shape = tuple[int, ...]
 
@@ -102,7 +104,7 @@ class Node(NamedTuple):
 class Decoder(NamedTuple):
     """Says that a graph is one step of a Llama-family model. `context` counts the new token too."""
 
-    config: Transformer
+    config: "Transformer"
     context: int
 
 

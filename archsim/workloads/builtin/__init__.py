@@ -25,8 +25,8 @@ BUILTINS = {
     "llama3_8b": "llama",
     "llama3_70b": "llama",
     "gemm": "single",
-    "mlp": "single",
-    "attention": "single",
+    "mlp": "sublayers",
+    "attention": "sublayers",
     "conv": "single",
 }
 """Each model is the function of its name in this module of the folder, which is imported when the model is used."""

@@ -5,7 +5,6 @@ from math import ceil
 from archsim.errors import InputError
 from archsim.workloads.graph import Graph, Node
 from archsim.workloads.operators.layout import Pad, Slice, Transpose
-from archsim.workloads.resize import resized
 
 
 def share_of_each(graph: Graph, cores: int) -> tuple[Graph, int]:
@@ -13,6 +12,8 @@ def share_of_each(graph: Graph, cores: int) -> tuple[Graph, int]:
     batch, *others = {graph.tensors[name].shape[0] for name in (*graph.inputs, *graph.outputs)}
     if cores == 1 or batch == 1 or others or any(_mixes_items(graph, node) for node in graph.nodes):
         return graph, 1
+    from archsim.workloads.resize import resized
+
     items = ceil(batch / cores)
     try:
         share = resized(graph, items, None)

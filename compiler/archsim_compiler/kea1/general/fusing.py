@@ -103,7 +103,9 @@ class _Fuser:
         head = head_of(self._graph, node, sums, self._dense_along)
         self._maker[sums.name] = len(self._kernels)
         self._kernels.append(
-            Kernel(_shown_name(node), sums.shape, head, macs=macs(self._graph, node), family=FAMILIES[node.op])
+            Kernel(
+                _shown_name(node), sums.shape, head, macs=macs(self._graph, node), family=FAMILIES[type(node.operator)]
+            )
         )
 
     def _add_view(self, node: Node) -> None:

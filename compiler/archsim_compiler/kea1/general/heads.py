@@ -2,22 +2,30 @@
 
 from collections.abc import Callable, Sequence
 
-from archsim.workloads.graph import Graph, Node, Tensor
+from archsim.workloads.graph import Graph, Node, Operator, Tensor
 from archsim.workloads.operators.conversions import Unpack
-from archsim.workloads.operators.products import Convolution, DepthwiseConv2d, FullyConnected, Matmul, Weighted
+from archsim.workloads.operators.products import (
+    Conv2d,
+    Convolution,
+    DepthwiseConv2d,
+    FullyConnected,
+    Matmul,
+    Weighted,
+    WindowSum,
+)
 from archsim.workloads.operators.reductions import PixelSum
 from archsim_compiler.kea1.general.kernels import Depthwise, PixelTotal, Product, Summing, Weights, Window
 from archsim_compiler.kea1.general.passes import widens_on_load
 from archsim_compiler.kea1.general.views import View
 from archsim_compiler.kea1.geometry import Axis
 
-FAMILIES = {
-    "conv2d": "conv",
-    "depthwise_conv2d": "depthwise",
-    "fully_connected": "fully connected",
-    "matmul": "matmul",
-    "pixel_sum": "pool",
-    "window_sum": "pool",
+FAMILIES: dict[type[Operator], str] = {
+    Conv2d: "conv",
+    DepthwiseConv2d: "depthwise",
+    FullyConnected: "fully connected",
+    Matmul: "matmul",
+    PixelSum: "pool",
+    WindowSum: "pool",
 }
 
 
