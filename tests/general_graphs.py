@@ -42,8 +42,27 @@ def random_edge(rng):
         "dispatch.queue_depth": one_of(1, 4, 16),
         "bank_conflicts.enabled": one_of(True, False, False, False),
         "cores": one_of(1, 1, 1, 2, 3),
+        "mxu.arrays": one_of(1, 1, 1, 3),
+        "vpu.sublanes": one_of(1, 1, 4),
     }
     return load_machine("edge", settings)
+
+
+class RandomAttention(Net):
+    """Attention under a mask that is causal, a sliding window, in blocks, or scattered."""
+
+    def build(self):
+        tokens, width = (int(self.random.integers(low, high)) for low, high in ((8, 50), (2, 20)))
+        x = self.given((int(self.random.integers(1, 3)), tokens, width))
+        query, key = np.indices((tokens, tokens))
+        reach = self.random.integers(1, tokens)
+        masks = key > query, abs(key - query) > reach, key // reach != query // reach, (key * query) % 3 == 1
+        hidden = masks[self.random.integers(len(masks))]
+        mask = self.fixed(np.where(hidden, self.random.choice([-np.inf, -1e9, -30.0]), 0))
+        q, k, v = (self.dense(x, width) for _ in range(3))
+        scores = self.op(elementwise.Mul(), self.op(Matmul(), q, self.op(Transpose((0, 2, 1)), k)), self.fixed(0.3))
+        weights = self.function("softmax", self.op(elementwise.Add(), scores, mask))
+        return self.finish([self.dense(self.op(Matmul(), weights, v), width)])
 
 
 class RandomViews(Net):

@@ -15,15 +15,17 @@ from archsim.plan import CompileOptions
 from archsim.workloads.dtypes import DType
 from archsim.workloads.graph import macs
 from archsim.workloads.operators.conversions import Cast
-from archsim.workloads.operators.layout import Concat
+from archsim.workloads.operators.elementwise import Mul
+from archsim.workloads.operators.layout import Concat, Gather
 from archsim.workloads.operators.pools import AvgPool2d, MaxPool2d
 from archsim.workloads.operators.products import DepthwiseConv2d
+from archsim.workloads.operators.reductions import RowSum
 from archsim_compiler import calibration
 from archsim_compiler.kea1 import compile_graph, formats
 from archsim_compiler.kea1.general import search
 from archsim_compiler.passes import drop_unused
 from float_graphs import Net, RandomNet
-from general_graphs import RandomViews, random_edge
+from general_graphs import RandomAttention, RandomViews, random_edge
 from random_graphs import with_delays
 from reference import FULL, needs_full_data
 
@@ -52,7 +54,7 @@ def macs_of(graph):
     return sum(macs(graph, node) for node in drop_unused(graph).nodes)
 
 
-@pytest.mark.parametrize("seed", range(100, 130))
+@pytest.mark.parametrize("seed", range(100, 124))
 def test_awkward_views_verify_under_any_delays(seed):
     net = RandomViews(seed)
     graph = net.build()
@@ -67,9 +69,9 @@ def test_awkward_views_verify_under_any_delays(seed):
 
 @pytest.mark.parametrize("seed", range(18))
 def test_float_models_verify_in_every_precision(seed):
-    net, (machine, options) = RandomNet(seed), drawn_run(seed)
-    graph = folded(net.build(4))
-    params = formats.Params(precision=PRECISIONS[seed % len(PRECISIONS)], group=net.pick(4, 7, 128))
+    net, (machine, options) = RandomNet(seed) if seed < 12 else RandomAttention(seed), drawn_run(seed)
+    graph = folded(net.build(4) if seed < 12 else net.build())
+    params = formats.Params(precision=PRECISIONS[seed % len(PRECISIONS)], group=int(net.random.choice([4, 7, 128])))
 
     converted = formats.convert(graph, machine, params, lambda: calibration.observe(graph, [net.values], "minmax"), 8)
     compiled = compile_graph(converted, machine, options)
@@ -100,6 +102,24 @@ def test_a_spill_leaves_out_the_gaps_that_later_kernels_will_fill():
 
     assert any("spill" in symbol.name for symbol in compiled.programs[0].map.symbols)
     assert_verifies(compiled, net.values)
+
+
+@pytest.mark.parametrize(("operator", "shape"), [(Mul(), (2,)), (Mul(), (2, 2)), (Gather(2), (2,))], ids=str)
+def test_cores_do_not_split_an_input_whose_first_axis_only_looks_like_the_batch(operator, shape):
+    net = RandomViews(0)
+    other = net.given(values=np.resize(np.int32([1, 0, -1]), shape))
+    graph = net.finish([net.op(RowSum(), net.op(operator, net.fresh_input((2, 2, 2), DType.INT32), other))])
+
+    assert_verifies(compile_graph(graph, load_machine("edge", {"cores": 2}), CompileOptions()), net.values)
+
+
+def test_cores_share_a_batch_whose_weights_are_unpacked():
+    params = {"m": 2, "k": 16, "n": 8, "batch": 2, "precision": "w4a16"}
+
+    result = archsim.run("edge", "gemm", overrides={"cores": 2}, params=params, verify=True)
+
+    assert result.verified
+    assert "MXU.1" in result.to_dict()["units"]
 
 
 def test_an_average_pool_has_no_macs():

@@ -51,3 +51,5 @@ def _number(kernels: tuple[Kernel, ...], layers: list[Layer]) -> None:
             row_of[kernel.name] = len(layers)
             layers.append(Layer(kernel.name, kernel.family, kernel.macs))
         kernel.layer = row_of[kernel.name]
+        if kernel.family == "pool" and not layers[kernel.layer].macs:  # and not that of a cast before it
+            layers[kernel.layer] = Layer(kernel.name, kernel.family, 0)
