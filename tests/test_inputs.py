@@ -169,16 +169,17 @@ LAUGHS = "a0: &a0 [x, x, x]\n" + "".join(f"a{n}: &a{n} [{', '.join([f'*a{n - 1}'
         ("config.json", "[" * 10**5, "nested too deeply"),
         ("topo.csv", "L,M,N,K\n" + "a,1,1,1\n" * 10_001, "the most is 10,000"),
         ("a.trace", "\n" * (10**7 + 1), "10,000,000 lines"),
-        ("a.trace", "AiM MAC_ABK 900000000 0x1 0\n" * 2 + "AiM EOC", "1,000,000,000 requests"),
+        ("a.trace", "AiM MAC_ABK 900000000 0x1 0\n" * 2 + "AiM EOC", "requests, and the most is 1,000,000,000"),
         (
             "dispatches.yaml",
             "dispatches: [{image: a, repeat: 9999, ops: [{kind: add, n: 1, repeat: 9999}]}]",
             "too large",
         ),
-        ("jobs.yaml", "jobs: [{engine: npu, task: call, m: 999999, n: 999999}]", "too large"),
+        ("jobs.yaml", "jobs: [{engine: npu, task: call, m: 80000, n: 80000}]", "too large"),
+        ("jobs.yaml", "jobs: [{engine: npu, task: call, m: 999999, n: 999999}]", "GiB of DRAM"),
         ("jobs.yaml", seed("dispatches.yaml"), "for an xdna2 machine"),
     ],
-    ids=range(13),
+    ids=range(14),
 )
 def test_what_is_past_a_limit_is_refused(name, text, words, tmp_path):
     with pytest.raises(archsim.InputError, match=words):

@@ -115,7 +115,6 @@ class DepthwiseConv2d(Convolution):
         return as_sums(total, inputs[0])
 
 
-@dataclass(frozen=True, kw_only=True)
 class WindowSum(DepthwiseConv2d):
     """How a compiler adds up the windows of an average pool. Its weights are ones, so it has no MACs."""
 
