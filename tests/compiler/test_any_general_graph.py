@@ -140,6 +140,12 @@ def test_narrow_depthwise_weights_and_fp8_windows_of_padding_stay_on_the_npu():
     assert_verifies(compile_graph(graph, load_machine("edge"), CompileOptions()), net.values)
 
 
+@pytest.mark.parametrize(("key", "size"), [("spm_a.size", 64), ("spm_w.size", 200), ("acc.size", 64)])
+def test_a_memory_that_would_shred_the_model_is_refused_by_name(key, size):
+    with pytest.raises(archsim.CompileError, match=f"would cut it into .* Raise {key}"):
+        archsim.run("edge", "gemm", overrides={key: size}, params={"m": 2048, "k": 512, "n": 2048})
+
+
 def test_a_sum_in_a_format_that_the_array_lacks_is_refused():
     net = RandomViews(0)
     graph = net.finish([net.dense_sums(net.fresh_input((2, 4), DType.BFLOAT16))])

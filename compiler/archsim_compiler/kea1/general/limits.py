@@ -40,7 +40,10 @@ def require_few_jobs(segment: Segment, machine: Kea1, settings: Settings) -> Non
             rows = elements // kernel.shape[-1]
             most_rows = min(rows, machine.mxu.max_rows, 4 * settings.band_rows(machine))
             loads = head.weight_type.nbytes(head.terms * kernel.shape[-1]) / settings.load_bytes(machine)
-            jobs["acc" if most_rows < min(rows, 16) else "spm_w"] += loads * rows / most_rows
+            if head.weight_type.nbytes(min(machine.mxu.rows, head.source.shape[-1])) > settings.load_bytes(machine):
+                jobs["spm_w"] += loads * rows  # a load that cannot fill a column of the array serves one row
+            else:
+                jobs["acc" if most_rows < min(rows, 16) else "spm_w"] += loads * rows / most_rows
             jobs["spm_a"] += head.source.dtype.nbytes(rows * head.terms) / settings.block_bytes(machine)
     memory = max(jobs, key=jobs.__getitem__)
     if jobs[memory] > MOST_JOBS:
