@@ -32,7 +32,6 @@ class Case(NamedTuple):
 CASES = [
     Case("tpu_v6e", "llama3_8b"),
     Case("tpu_v6e", "llama3_8b", {"prompt": 2048}),
-    Case("tpu_v6e", "llama2_7b", {"batch": 8, "context": 1024}),
     Case("tpu_v6e", "smollm2_135m", {"prompt": 512}),
     Case("tpu_v6e", "bert_base", {"batch": 8}),
     Case("tpu_v4", "llama_22_blocks", {"batch": 4}),

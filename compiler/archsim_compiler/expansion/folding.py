@@ -6,6 +6,7 @@ from dataclasses import replace
 from archsim.workloads.graph import Graph, Node, Tensor
 from archsim.workloads.operators.conversions import Cast, Unpack
 from archsim.workloads.operators.products import Conv2d, DepthwiseConv2d, FullyConnected, Matmul, Weighted
+from archsim_compiler.conversions import Converted
 
 
 def fold_constants(graph: Graph) -> Graph:
@@ -33,6 +34,8 @@ def fold_constants(graph: Graph) -> Graph:
 
 
 def as_constant(node: Node, operands: Sequence[Tensor], result: Tensor) -> Tensor:
+    if isinstance(cast := node.operator, Cast):
+        return replace(result, make_value=Converted(operands[0], lambda values: cast.reference([values])))
     return replace(result, make_value=lambda: node.operator.reference([tensor.value for tensor in operands]))
 
 

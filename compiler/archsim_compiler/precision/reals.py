@@ -13,6 +13,7 @@ from archsim.workloads.graph import Operator, Shape, Tensor
 from archsim.workloads.operators.conversions import Cast, Dequantize, Quantize, Rescale
 from archsim.workloads.operators.elementwise import Add, Affine, Clamp, Mul, Table
 from archsim.workloads.scaling import Scaling
+from archsim_compiler.conversions import Converted
 
 
 @dataclass(frozen=True)
@@ -191,7 +192,7 @@ class Emitter:
             return x
         source = self.builder.tensors[x.tensor]
         if source.is_constant and FLOAT32.matches(x.form):
-            made = self.constant(form.dtype, source.shape, form.dtype, lambda: form.stored(source.value))
+            made = self.constant(form.dtype, source.shape, form.dtype, Converted(source, form.stored))
         elif form.dtype is DType.FLOAT32:
             made = self.wide(x)
         elif form.dtype is not DType.INT8:

@@ -12,6 +12,7 @@ import numpy as np
 
 from archsim.config.kea1 import Kea1
 from archsim.isa.kea1.arithmetic import ceil_div
+from archsim_compiler.conversions import unconverted
 from archsim_compiler.kea1.general.kernels import Copy, Lookup, Segment
 from archsim_compiler.kea1.general.settings import Settings
 from archsim_compiler.kea1.general.tiles import bands, rows_in
@@ -134,8 +135,8 @@ def _layout(
     if not all(_is_regular(view, width) for view in views):
         return Layout(in_dram or array.nbytes > most_bytes, array.size, (0, 1), array.size)
     if in_dram:
-        may_be_mask = by_whole_rows and array.constant and array.nbytes > most_bytes
-        period = _period_of_diagonals(array.constant.value.reshape(-1, width)) if may_be_mask and array.constant else 0
+        mask = array.constant if by_whole_rows and array.nbytes > most_bytes else None
+        period = _period_of_diagonals(unconverted(mask).value.reshape(-1, width)) if mask else 0
         rows = array.size // width
         return Layout(True, width, tuple(range(0, rows + 1, period or rows)), width, is_banded=bool(period))
     row_bytes, tile_width = array.dtype.nbytes(width), lcm(machine.mxu.rows, machine.mxu.cols)
