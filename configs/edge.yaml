@@ -36,4 +36,4 @@ spm_w:
 acc:
   size: 256KiB                  # assumed
 imem:
-  size: 4MiB                    # assumed: 131,072 instructions
+  size: 8MiB                    # assumed: 262,144 instructions
