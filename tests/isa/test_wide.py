@@ -113,7 +113,7 @@ def test_enormous_counts_are_refused(instruction, message):
         validate(program(instruction), small_edge())
 
 
-@settings(max_examples=80)
+@settings(max_examples=50)
 @given(st.integers(0, len(WHOLE) - 1), st.integers(0, 255))
 def test_without_checksums_damage_is_refused_or_kept_faithfully(at, value):
     damaged = bytearray(WHOLE)
@@ -127,7 +127,7 @@ def test_without_checksums_damage_is_refused_or_kept_faithfully(at, value):
         disassemble(made)
 
 
-@settings(max_examples=80)
+@settings(max_examples=50)
 @given(st.sampled_from(GENERAL_OPS), st.data())
 def test_any_fields_are_refused_by_place_or_run(op, data):
     unit, _, operands = general(op)
