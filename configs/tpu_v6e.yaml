@@ -1,6 +1,6 @@
 # Google's TPU v6e, as a machine of the kind kea1. docs/tpu.md describes it, and docs/validation.md gives its errors.
 # "datasheet" marks figures from JAX (jax/_src/pallas/mosaic/tpu_info.py) and Google's Cloud TPU pages.
-# "fitted" marks what `archsim fit` finds on the rows that experiments/tpu.py names.
+# "fitted" marks what was set to match the measured rows that experiments/tpu.py names.
 version: 1
 kind: kea1
 name: tpu_v6e

@@ -29,8 +29,13 @@ FITTED_KEYS = {
         "compiler.step_size",
     ),
 }
-FITTED_ROWS = {GEMMS: slice(0, None, 12), FFNS: slice(0, None, 12), V4_GEMMS: slice(0, None, 2)}
-FITTED_BLOCKS = {("llama3_8b", "decode", 512), ("llama3_8b", "prefill", 512), ("llama3_8b", "prefill", 1024)}
+FITTED_ROWS = {
+    "v6e_gemm": {*range(0, 292, 13), *range(5, 292, 19)},
+    "v6e_ffn": {*range(0, 59, 8), *range(3, 59, 9), *range(43, 59, 4)},
+    "v6e_layers": {*range(0, 24, 3), *range(14, 24, 3), 19},
+    "v4_gemm": set(range(0, 38, 2)),
+}
+"""By their place in each table: the rows on which the presets' fitted keys were set."""
 
 
 class Row(NamedTuple):
@@ -53,19 +58,18 @@ def _table(name: str) -> list[dict[str, str]]:
 
 def _operators(group: str, table: str, workload: str, **more: str) -> Iterator[Row]:
     lines, machine = _table(table), f"tpu_{table.partition('_')[0]}"
-    fitted = range(len(lines))[FITTED_ROWS[group]]
     for number, line in enumerate(lines):
         measured = float(line.pop("measured_us"))
-        yield Row(group, machine, workload, line | more, measured, number in fitted)
+        yield Row(group, machine, workload, line | more, measured, number in FITTED_ROWS[table])
 
 
 def measurements() -> Iterator[Row]:
     yield from _operators(GEMMS, "v6e_gemm", "gemm")
     yield from _operators(FFNS, "v6e_ffn", "mlp")
-    for line in _table("v6e_layers"):
+    for number, line in enumerate(_table("v6e_layers")):
         group, length = (PREFILL, "prompt") if line["phase"] == "prefill" else (DECODE, "context")
         params = {"part": "block", "batch": line["batch"], length: line["length"]}
-        is_fitted = (line["model"], line["phase"], int(line["length"])) in FITTED_BLOCKS
+        is_fitted = number in FITTED_ROWS["v6e_layers"]
         model = str(DATA / "models" / f"{line['model']}.json")
         yield Row(group, "tpu_v6e", model, params, float(line["measured_us"]), is_fitted)
     yield from _operators(V4_GEMMS, "v4_gemm", "gemm", on_chip="larger")
