@@ -147,7 +147,11 @@ def test_what_cannot_be_honoured_is_refused(machine, workload, overrides, params
 def test_a_few_rows_that_were_not_fitted_are_near_their_measurements():
     script = runpy.run_path(str(ROOT / "experiments" / "tpu.py"))
     short = [row for row in script["measurements"]() if not row.is_fitted and row.measured_us < 40]
-    rows = [row for row in short if row.workload in ("gemm", "mlp")][::20]
+    rows = [
+        row
+        for group in ("v6e GEMMs", "v6e FFNs", "v4 GEMMs")
+        for row in [each for each in short if each.group == group][:2]
+    ]
 
     table = script["compared"](rows)
 
