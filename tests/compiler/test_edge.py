@@ -7,7 +7,7 @@ import pytest
 
 import archsim
 from archsim.config.loader import load_machine
-from archsim_compiler.kea1.general import masks
+from archsim_compiler.kea1.general.matching import masks
 
 slow = pytest.mark.skipif("ARCHSIM_SLOW" not in os.environ, reason="takes many seconds; set ARCHSIM_SLOW=1")
 

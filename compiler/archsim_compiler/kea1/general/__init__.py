@@ -1,9 +1,9 @@
-"""The stages for a machine with a general vector unit. docs/compiler.md walks through them.
+"""The stages for a machine with a general vector unit. `steps` runs them, and docs/compiler.md walks through them.
 
-expansion.expand      Graph -> a Graph of primitives
-fusing.fuse           primitives -> Kernels over Views of Arrays
-layouts.lay_out       Arrays -> blocks on chip, or DRAM
-tiling.Tiler.map      Kernel -> Mapping
-order.ordered         Mappings -> Steps in order
-lower.lower           Steps -> Tasks, which are scheduled and emitted as KEA-1's are
+expansion.expand            Graph -> a Graph of primitives
+matching.fusing.fuse        primitives -> Kernels over Views of Arrays
+mapping.layouts.lay_out     Arrays -> blocks on chip, or DRAM
+mapping.tiling.Tiler.map    Kernel -> Mapping
+mapping.order.ordered       Mappings -> Steps in order
+lowering.lower.lower        Steps -> Tasks, which are scheduled and emitted as KEA-1's are
 """

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from archsim.units.steps import Route
 from archsim.workloads.dtypes import DType
 from archsim.workloads.graph import Graph, Node, Operator, Shape, Tensor
+from archsim.workloads.operators.conversions import Rescale
 from archsim_compiler.kea1.general.views import View
 from archsim_compiler.kea1.geometry import Axis
 
@@ -36,6 +37,14 @@ class Pass:
     clamp: tuple[float, float] = (-inf, inf)
     table: Tensor | None = None
     reduction: Reduction | None = None
+
+    @property
+    def is_per_channel(self) -> bool:
+        """Whether its scaling has a record for each element of a row."""
+        counts = [tensor.size for tensor in self.parameters] + [self.bias.size if self.bias else 1]
+        if isinstance(self.operator, Rescale):
+            counts.append(len(self.operator.scaling.multiplier))
+        return max(counts) > 1
 
     @property
     def results(self) -> tuple[Tensor, ...]:

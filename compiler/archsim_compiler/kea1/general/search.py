@@ -10,14 +10,14 @@ from archsim.config.kea1 import Kea1
 from archsim.errors import CompileError
 from archsim.plan import CompileOptions
 from archsim_compiler.kea1.general.kernels import Segment
-from archsim_compiler.kea1.general.layouts import lay_out
-from archsim_compiler.kea1.general.limits import require_few_jobs
-from archsim_compiler.kea1.general.lower import lower
-from archsim_compiler.kea1.general.mappings import MappedSegment
-from archsim_compiler.kea1.general.masks import skip_hidden_scores
-from archsim_compiler.kea1.general.order import ordered, runs_of
-from archsim_compiler.kea1.general.settings import Settings
-from archsim_compiler.kea1.general.tiling import Tiler
+from archsim_compiler.kea1.general.lowering.lower import lower
+from archsim_compiler.kea1.general.mapping.layouts import lay_out
+from archsim_compiler.kea1.general.mapping.limits import require_few_jobs
+from archsim_compiler.kea1.general.mapping.mappings import MappedSegment
+from archsim_compiler.kea1.general.mapping.order import ordered, runs_of
+from archsim_compiler.kea1.general.mapping.settings import Settings
+from archsim_compiler.kea1.general.mapping.tiling import Tiler
+from archsim_compiler.kea1.general.matching.masks import skip_hidden_scores
 from archsim_compiler.kea1.mapping import settings as scheduling
 from archsim_compiler.kea1.scheduling.fitting import Fitted, fit
 from archsim_compiler.kea1.shortage import NoRoomError

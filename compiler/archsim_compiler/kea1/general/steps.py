@@ -9,9 +9,10 @@ from archsim.workloads.footprint import Footprint, footprint
 from archsim.workloads.graph import Graph, Tensor
 from archsim_compiler.expansion import expand
 from archsim_compiler.kea1 import dram
-from archsim_compiler.kea1.general import search, staging
-from archsim_compiler.kea1.general.limits import require_formats
-from archsim_compiler.kea1.general.matching import match
+from archsim_compiler.kea1.general import search
+from archsim_compiler.kea1.general.mapping.limits import require_formats
+from archsim_compiler.kea1.general.matching import staging
+from archsim_compiler.kea1.general.matching.segments import match
 from archsim_compiler.kea1.scheduling.emit import emit
 from archsim_compiler.kea1.scheduling.fitting import collector_paused
 from archsim_compiler.passes import fold_padding

@@ -8,10 +8,10 @@ from math import inf, log2, prod
 from archsim.config.kea1 import Kea1
 from archsim.workloads.operators.functions import Function
 from archsim_compiler.kea1.general.kernels import Copy, Kernel, Product, Weights
-from archsim_compiler.kea1.general.layouts import Extent, Layouts
-from archsim_compiler.kea1.general.mappings import Mapping, Step
-from archsim_compiler.kea1.general.reach import reads_of
-from archsim_compiler.kea1.general.settings import Settings
+from archsim_compiler.kea1.general.mapping.layouts import Extent, Layouts
+from archsim_compiler.kea1.general.mapping.mappings import Mapping, Step
+from archsim_compiler.kea1.general.mapping.reach import reads_of
+from archsim_compiler.kea1.general.mapping.settings import Settings
 from archsim_compiler.kea1.general.views import Array, Box, View
 
 _LONGEST_RUN = 24

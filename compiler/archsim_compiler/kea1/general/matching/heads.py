@@ -15,7 +15,7 @@ from archsim.workloads.operators.products import (
 )
 from archsim.workloads.operators.reductions import PixelSum
 from archsim_compiler.kea1.general.kernels import Depthwise, PixelTotal, Product, Summing, Weights, Window
-from archsim_compiler.kea1.general.passes import widens_on_load
+from archsim_compiler.kea1.general.matching.passes import widens_on_load
 from archsim_compiler.kea1.general.views import View
 from archsim_compiler.kea1.geometry import Axis
 

@@ -1,13 +1,13 @@
 """Turns mapped kernels into tasks, a tile at a time and in their order. It decides nothing."""
 
 from archsim.isa.kea1.fields import Space
-from archsim_compiler.kea1.general.homes import Homes, Operand
 from archsim_compiler.kea1.general.kernels import Copy, Depthwise, Lookup, PixelTotal, Product, Summing
-from archsim_compiler.kea1.general.loads import Loads
-from archsim_compiler.kea1.general.lower_moves import lower_copy, lower_lookup
-from archsim_compiler.kea1.general.lower_passes import pass_jobs
-from archsim_compiler.kea1.general.lower_sums import Sums
-from archsim_compiler.kea1.general.mappings import MappedSegment, Mapping
+from archsim_compiler.kea1.general.lowering.copies import lower_copy, lower_lookup
+from archsim_compiler.kea1.general.lowering.homes import Homes, Operand
+from archsim_compiler.kea1.general.lowering.loads import Loads
+from archsim_compiler.kea1.general.lowering.passes import pass_jobs
+from archsim_compiler.kea1.general.lowering.sums import Sums
+from archsim_compiler.kea1.general.mapping.mappings import MappedSegment, Mapping
 from archsim_compiler.kea1.general.views import Box, sizes_of
 from archsim_compiler.kea1.lowering.tasks import Buffer, Job, Task, TaskList
 

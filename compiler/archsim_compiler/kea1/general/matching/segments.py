@@ -7,9 +7,9 @@ from archsim.plan import HostStep, Layer
 from archsim.workloads.graph import Graph, Node, macs
 from archsim.workloads.operators.conversions import Unpack
 from archsim.workloads.operators.products import Convolution, DepthwiseConv2d
-from archsim_compiler.kea1.general.fusing import fuse
-from archsim_compiler.kea1.general.heads import second_factor
 from archsim_compiler.kea1.general.kernels import Kernel, Segment, Weights
+from archsim_compiler.kea1.general.matching.fusing import fuse
+from archsim_compiler.kea1.general.matching.heads import second_factor
 from archsim_compiler.primitives import is_primitive
 
 

@@ -14,13 +14,13 @@ from archsim.workloads.dtypes import DType
 from archsim.workloads.operators.conversions import Dequantize, Quantize, Rescale
 from archsim.workloads.operators.elementwise import Affine, Arithmetic, Clamp, IntegerFunction, Table
 from archsim.workloads.operators.functions import Function
-from archsim_compiler.kea1.general.constants import is_parameter, is_per_channel
-from archsim_compiler.kea1.general.homes import Homes, Operand, nests
 from archsim_compiler.kea1.general.kernels import Kernel, Pass, Summing
-from archsim_compiler.kea1.general.layouts import pieces
-from archsim_compiler.kea1.general.loads import Load, Loads
-from archsim_compiler.kea1.general.mappings import Mapping
-from archsim_compiler.kea1.general.tiles import bands
+from archsim_compiler.kea1.general.lowering.constants import is_parameter
+from archsim_compiler.kea1.general.lowering.homes import Homes, Operand, nests
+from archsim_compiler.kea1.general.lowering.loads import Load, Loads
+from archsim_compiler.kea1.general.mapping.layouts import pieces
+from archsim_compiler.kea1.general.mapping.mappings import Mapping
+from archsim_compiler.kea1.general.mapping.tiles import bands
 from archsim_compiler.kea1.general.views import Box, dense_strides, sizes_of
 from archsim_compiler.kea1.lowering.tasks import Access, Buffer, Draft, Job, whole
 
@@ -148,7 +148,7 @@ def _function(each: Pass, load: Load | None, first_channel: int) -> tuple[Op, di
 
 def _scaling(each: Pass, load: Load | None, first_channel: int) -> dict[str, Any]:
     assert load
-    per_channel = int(is_per_channel(each))
+    per_channel = int(each.is_per_channel)
     return _clamp(*each.clamp) | {
         "per_channel": per_channel,
         "record_addr": load.at(each, per_channel * first_channel * RECORD_BYTES),

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from archsim.config.kea1 import Kea1
 from archsim_compiler.kea1.general.kernels import Kernel, Segment
-from archsim_compiler.kea1.general.layouts import Layouts
+from archsim_compiler.kea1.general.mapping.layouts import Layouts
 from archsim_compiler.kea1.general.views import Box, sizes_of
 
 

@@ -8,8 +8,8 @@ from typing import NamedTuple
 from archsim.isa.kea1.fields import Space
 from archsim.units.general import DMA_READ
 from archsim.units.steps import Route
-from archsim_compiler.kea1.general.constants import Entry, joined, parameter_entries
 from archsim_compiler.kea1.general.kernels import Kernel, Product, Weights
+from archsim_compiler.kea1.general.lowering.constants import Entry, joined, parameter_entries
 from archsim_compiler.kea1.lowering import moves
 from archsim_compiler.kea1.lowering.tasks import Buffer, Place, TaskList
 

@@ -58,13 +58,6 @@ def is_parameter(view: View) -> bool:
     return view.array.constant is not None and not any(view.strides[:-1])
 
 
-def is_per_channel(each: Pass) -> bool:
-    counts = [tensor.size for tensor in each.parameters] + [each.bias.size if each.bias else 1]
-    if isinstance(each.operator, Rescale):
-        counts.append(len(each.operator.scaling.multiplier))
-    return max(counts) > 1
-
-
 def table_of(each: Pass) -> Tensor | None:
     return each.parameters[0] if isinstance(each.operator, Table) else each.table
 
@@ -78,7 +71,7 @@ def parameter_entries(kernel: Kernel, channels: range) -> list[Entry]:
             entries.append(Entry(name, view.dtype.nbytes(len(own)), partial(_elements, view, own)))
     for each in kernel.passes:
         if isinstance(each.operator, Rescale | Affine):
-            own = channels if is_per_channel(each) else range(1)
+            own = channels if each.is_per_channel else range(1)
             entries.append(Entry(each, RECORD_BYTES * len(own), partial(_records, each, own)))
         if table := table_of(each):
             entries.append(

@@ -12,10 +12,10 @@ from archsim.workloads.dtypes import DType
 from archsim.workloads.graph import Graph, Node, Tensor, macs
 from archsim.workloads.operators.conversions import Cast
 from archsim.workloads.operators.layout import Concat, Gather, Pad, Reshape, Slice, Transpose
-from archsim_compiler.kea1.general import placement
-from archsim_compiler.kea1.general.heads import FAMILIES, head_of
 from archsim_compiler.kea1.general.kernels import Copy, Kernel, Lookup, Pass, Segment, Summing
-from archsim_compiler.kea1.general.passes import SUMMING, find_passes, sums_of
+from archsim_compiler.kea1.general.matching import placement
+from archsim_compiler.kea1.general.matching.heads import FAMILIES, head_of
+from archsim_compiler.kea1.general.matching.passes import SUMMING, find_passes, sums_of
 from archsim_compiler.kea1.general.views import Array, View
 
 _MOST_COPIES = 8

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 from archsim.isa.kea1.fields import Space
 from archsim.units.general import DMA_GATHER, VMOVE, VTRANSPOSE
-from archsim_compiler.kea1.general.homes import Homes, Operand, nests, runs
 from archsim_compiler.kea1.general.kernels import Copy, Kernel, Lookup
-from archsim_compiler.kea1.general.layouts import pieces
-from archsim_compiler.kea1.general.lower_passes import spread
-from archsim_compiler.kea1.general.reach import inside
+from archsim_compiler.kea1.general.lowering.homes import Homes, Operand, nests, runs
+from archsim_compiler.kea1.general.lowering.passes import spread
+from archsim_compiler.kea1.general.mapping.layouts import pieces
+from archsim_compiler.kea1.general.mapping.reach import inside
 from archsim_compiler.kea1.general.views import Box, View, replaced, sizes_of
 from archsim_compiler.kea1.lowering import moves
 from archsim_compiler.kea1.lowering.tasks import Draft, whole

@@ -6,7 +6,7 @@ from archsim.config.kea1 import INSTRUCTION_BYTES, Kea1
 from archsim.errors import CompileError
 from archsim_compiler.kea1.formats import RATE_KEYS
 from archsim_compiler.kea1.general.kernels import Product, Segment, Summing
-from archsim_compiler.kea1.general.settings import Settings
+from archsim_compiler.kea1.general.mapping.settings import Settings
 from archsim_compiler.kea1.shortage import NoRoomError
 
 MOST_JOBS = 300_000

@@ -14,8 +14,8 @@ from archsim.config.kea1 import Kea1
 from archsim.isa.kea1.arithmetic import ceil_div
 from archsim_compiler.conversions import unconverted
 from archsim_compiler.kea1.general.kernels import Copy, Lookup, Segment
-from archsim_compiler.kea1.general.settings import Settings
-from archsim_compiler.kea1.general.tiles import bands, rows_in
+from archsim_compiler.kea1.general.mapping.settings import Settings
+from archsim_compiler.kea1.general.mapping.tiles import bands, rows_in
 from archsim_compiler.kea1.general.views import Array, Box, View, replaced, whole_box
 from archsim_compiler.kea1.geometry import round_up
 

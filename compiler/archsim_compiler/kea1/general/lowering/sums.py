@@ -8,15 +8,15 @@ from typing import Any, NamedTuple
 from archsim.isa.kea1.fields import Space
 from archsim.units.general import DEPTHWISE, GEMM
 from archsim.units.general.operands import CODE_OF
-from archsim_compiler.kea1.general import lower_moves
-from archsim_compiler.kea1.general.constants import Entry, taps_entry, weight_entries
-from archsim_compiler.kea1.general.homes import Homes, Operand, nests
 from archsim_compiler.kea1.general.kernels import Depthwise, PixelTotal, Product, Weights, Window
-from archsim_compiler.kea1.general.layouts import pieces
-from archsim_compiler.kea1.general.loads import Loads
-from archsim_compiler.kea1.general.mappings import Mapping
-from archsim_compiler.kea1.general.reach import weights_box, window_box
-from archsim_compiler.kea1.general.tiles import bands
+from archsim_compiler.kea1.general.lowering import copies
+from archsim_compiler.kea1.general.lowering.constants import Entry, taps_entry, weight_entries
+from archsim_compiler.kea1.general.lowering.homes import Homes, Operand, nests
+from archsim_compiler.kea1.general.lowering.loads import Loads
+from archsim_compiler.kea1.general.mapping.layouts import pieces
+from archsim_compiler.kea1.general.mapping.mappings import Mapping
+from archsim_compiler.kea1.general.mapping.reach import weights_box, window_box
+from archsim_compiler.kea1.general.mapping.tiles import bands
 from archsim_compiler.kea1.general.views import Box, View, replaced, sizes_of, whole_box
 from archsim_compiler.kea1.geometry import chunks
 from archsim_compiler.kea1.lowering.tasks import Access, Draft, Job, whole
@@ -135,9 +135,7 @@ class Sums:
                 yield self._job(drafts, [factors[0].access, whole(pixels.buffer)])
 
     def _window(self, source: View, window: Window, channels: range, pad_value: int) -> Operand:
-        return lower_moves.window(
-            self._homes, self._kernel, source, window_box(window, self._tile, channels), pad_value
-        )
+        return copies.window(self._homes, self._kernel, source, window_box(window, self._tile, channels), pad_value)
 
     def of_channels(self, head: Depthwise) -> Iterator[Job]:
         (_, rows, cols, channels), (down, across) = self._tile, head.window

@@ -12,7 +12,6 @@ import numpy as np
 
 from archsim.workloads.operators.elementwise import Add, Sub
 from archsim.workloads.operators.functions import Function
-from archsim_compiler.kea1.general.constants import is_per_channel
 from archsim_compiler.kea1.general.kernels import Kernel, Product, Segment
 from archsim_compiler.kea1.general.views import Array, View
 from archsim_compiler.kea1.geometry import chunks, round_up
@@ -68,7 +67,7 @@ def _attention(scoring: Kernel, softmax: Kernel, mixing: Kernel, *, uses: Counte
     others = [view for view in (*softmax.sources, *softmax.targets) if view not in (scores, mask, weights)]
     passes_whole = all(view == view.array.whole() and uses[view.array] == 2 for view in (scores, weights))
     is_private = passes_whole and scoring.targets == [scores] and mixing.head.source == weights
-    is_plain = not any(view.strides[-1] for view in others) and not any(map(is_per_channel, scoring.passes))
+    is_plain = not any(view.strides[-1] for view in others) and not any(each.is_per_channel for each in scoring.passes)
     if not (is_private and is_plain and mask.array.constant and mask.strides[0] == 0 == mixing.head.zero_points[0]):
         return None
     return _Attention(scoring, softmax, mixing, scores.array, weights.array, mask)

@@ -10,7 +10,7 @@ from archsim.units.general import DMA_READ, DMA_WRITE
 from archsim.units.steps import Route
 from archsim.workloads.dtypes import DType
 from archsim_compiler.kea1.general.kernels import Kernel
-from archsim_compiler.kea1.general.layouts import Layouts
+from archsim_compiler.kea1.general.mapping.layouts import Layouts
 from archsim_compiler.kea1.general.views import Array, Box, View, dense_strides
 from archsim_compiler.kea1.lowering import moves
 from archsim_compiler.kea1.lowering.tasks import Access, Buffer, Draft, Job, Place, TaskList

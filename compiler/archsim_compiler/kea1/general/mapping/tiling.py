@@ -10,10 +10,10 @@ from archsim.isa.kea1.arithmetic import ceil_div
 from archsim.units.general import GEMM
 from archsim.units.general.operands import CODE_OF
 from archsim_compiler.kea1.general.kernels import Copy, Depthwise, Kernel, Lookup, PixelTotal, Product, Weights, Window
-from archsim_compiler.kea1.general.layouts import Layouts, pieces
-from archsim_compiler.kea1.general.mappings import Mapping
-from archsim_compiler.kea1.general.settings import Settings
-from archsim_compiler.kea1.general.tiles import bands, columns, rows_in, squarish
+from archsim_compiler.kea1.general.mapping.layouts import Layouts, pieces
+from archsim_compiler.kea1.general.mapping.mappings import Mapping
+from archsim_compiler.kea1.general.mapping.settings import Settings
+from archsim_compiler.kea1.general.mapping.tiles import bands, columns, rows_in, squarish
 from archsim_compiler.kea1.general.views import Box, View, whole_box
 
 _RESIDENT = 0.4

@@ -1,0 +1,1 @@
+"""From mapped kernels to tasks. Nothing is decided here."""

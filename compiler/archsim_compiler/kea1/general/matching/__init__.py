@@ -1,0 +1,1 @@
+"""From a Graph of primitives to Kernels over Views."""
