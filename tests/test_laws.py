@@ -21,6 +21,9 @@ from reference import ROOT
 one_of, dictionary = st.sampled_from, st.fixed_dictionaries
 TINY_LLAMA = {"hidden_size": 96, "intermediate_size": 200, "num_attention_heads": 4, "num_key_value_heads": 2}
 
+GENERAL = {"vpu.general": True, "mxu.bf16_rate": 0.5, "mxu.unpacks": True, "dram.model": "hbm"}
+OF_GENERAL = ("mxu.arrays", "mxu.efficiency", "_rate", "special_lanes", "sublanes", "hbm", "compiler.", "float_logic")
+
 RUNS = {
     "kea1": st.tuples(
         dictionary({
@@ -129,6 +132,10 @@ def scenarios(kind, folder, llama):
             *(({"dram.model": model, "dram.size": "1GiB"}, "gemm", {"m": 1, "k": 512, "n": 512})
               for model in ("lpddr4", "lpddr5")),
             ({}, "conv", {"resolution": 2, "in_channels": 600, "depthwise": True}),
+            (GENERAL, "gemm", {"m": 40, "k": 64, "n": 40, "precision": "bf16"}),
+            (GENERAL | {"mxu.fp8_rate": 4}, "gemm", {"m": 40, "k": 64, "n": 40, "precision": "fp8"}),
+            (GENERAL, "gemm", {"m": 40, "k": 64, "n": 40}),
+            (GENERAL, "attention", {"q_len": 8, "kv_len": 8, "heads": 1, "kv_heads": 1, "head_dim": 8}),
         ]  # fmt: skip
     if kind == "rk3588":
         short = {"sample.measure_ns": 1e5, "sample.warm_up_ns": 2e4}
@@ -174,7 +181,9 @@ def test_every_number_in_a_machine_changes_some_output(kind, llama, tmp_path):
             return False
 
     def is_on(case, key):
-        """Only to save time: a DRAM model's keys are tried where it is chosen."""
+        """Only to save time: a DRAM model's keys are tried where it is chosen, and so are a general unit's."""
+        if kind == "kea1" and any(part in key for part in OF_GENERAL) != ("vpu.general" in cases[case][0]):
+            return False
         return not key.startswith("dram.lpddr") or cases[case][0].get("dram.model") in key.split(".")
 
     def matters(key, value):

@@ -42,7 +42,7 @@ class MxuSettings(Section):
     pipeline_depth: Cycles
     load_setup_cycles: Cycles
     load_bytes_per_cycle: Count
-    efficiency: _Share = 1
+    efficiency: _Share = 1.0
     """The share of its rate at which the array streams rows in a long run. Peaks leave it out."""
     int8_rate: Annotated[_Rate, Field(gt=0)] = 1
     fp8_rate: _Rate = 0
