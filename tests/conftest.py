@@ -7,6 +7,7 @@ import sys
 
 import pytest
 from hypothesis import HealthCheck, settings
+from hypothesis.internal.conjecture import providers
 
 from archsim.cli import main
 from archsim.config.loader import load_machine
@@ -15,6 +16,8 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+# Hypothesis also draws the literals of whichever modules are imported, which depends on the tests that ran before.
+providers._get_local_constants = lambda: providers._local_constants
 
 
 def pytest_collection_finish():

@@ -51,8 +51,9 @@ def test_random_blocks_are_within_2_percent_of_float64(
 
     assert result.verified
     assert error(result.outputs["logits"], logits[-1]) < 2 * 0.02  # two blocks lie before them
-    assert error(result.outputs["layers.1.keys.new"], caches[1][0][-1]) < 0.02
-    assert error(result.outputs["layers.1.values.new"], caches[1][1][-1]) < 0.02
+    # One block lies before these, and then a norm and a projection of their own.
+    assert error(result.outputs["layers.1.keys.new"], caches[1][0][-1]) < 1.5 * 0.02
+    assert error(result.outputs["layers.1.values.new"], caches[1][1][-1]) < 1.5 * 0.02
 
 
 def test_verify_notices_a_wrong_program(tmp_path, monkeypatch):

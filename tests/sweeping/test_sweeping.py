@@ -12,7 +12,7 @@ from distributed import Client, LocalCluster
 import archsim
 from archsim.sweeping.job import Job
 
-VARY = {"mxu.rows": [8, 16, 300], "spm_a.size": "16KiB,256KiB", "m": "8..32:8"}
+VARY = {"mxu.rows": [8, 16, 2000], "spm_a.size": "16KiB,256KiB", "m": "8..32:8"}
 PARAMS = {"k": 48, "n": 40}
 
 
@@ -31,7 +31,7 @@ def test_each_row_is_a_run_and_an_infeasible_point_keeps_its_reason(serial):
     row = serial.set_index(list(VARY)).loc[16, "16KiB", 24]
     assert (row["cycles"], row["energy_joules"]) == (alone.cycles, alone.to_dict()["energy_joules"])
     assert serial["status"].tolist() == ["ok"] * 16 + ["infeasible"] * 8
-    assert "less than or equal to 255" in serial["reason"][23]
+    assert "less than or equal to 1024" in serial["reason"][23]
 
 
 def test_the_front_is_what_nothing_beats(serial):
