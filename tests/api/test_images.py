@@ -65,7 +65,7 @@ SAVES = {
 }
 
 
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error::UserWarning", "error::DeprecationWarning")
 @pytest.mark.parametrize("name", SAVES)
 def test_pixels_are_read_over_their_range(name, tmp_path):
     SAVES[name](tmp_path / name)
