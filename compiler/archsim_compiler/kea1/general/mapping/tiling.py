@@ -142,8 +142,8 @@ class Tiler:
         is_batched = isinstance(head.weights, View) and head.weights.shape[0] > 1
         narrow_gain = max(mxu.cols // outputs, 1)  # few outputs leave ACC room for more rows
         rows = min(self._settings.band_rows(self._machine) * narrow_gain, mxu.max_rows, self._tile_words)
-        found = 0
-        while rows and found < 3:
+        found, spills = 0, False
+        while rows and (found < 3 or spills):
             cut = bands(whole_box(kernel.shape), rows, first_axis=int(is_batched))
             tallest = max(cut, key=rows_in)
             fitting = [
@@ -154,6 +154,7 @@ class Tiler:
             ]
             yield from fitting
             found += bool(fitting)
+            spills = bool(fitting) and all(self._spills_scores(kernel, head, tallest, shape.width) for shape in fitting)
             rows = rows_in(tallest) // 2
         if not found:  # the scheduler will say which memory is too small
             yield _Shape(bands(whole_box(kernel.shape), 1), 1, 1, 1)
@@ -186,6 +187,10 @@ class Tiler:
                 held += view.dtype.nbytes(rows_in(band) * max(min(layout.chunk, kernel.shape[-1]), width))
         return held
 
+    def _spills_scores(self, kernel: Kernel, head: Product, band: Box, width: int) -> bool:
+        """The next kernel reads one band of a product of two activations while this one makes another."""
+        return isinstance(head.weights, View) and self._band_bytes(kernel, head, band, width) > 0.65 * self._resident_a
+
     def _bands_a_step(self, kernel: Kernel, head: Product, band: Box, width: int) -> int:
         if self._keeps_weights(head) or isinstance(head.weights, View) or not self._panel_fits(head, width):
             return 1
@@ -217,8 +222,8 @@ class Tiler:
         """The bytes of weights, and of activations that do not stay on chip because of this shape."""
         count, band, outputs = len(shape.bands), max(shape.bands, key=rows_in), kernel.shape[-1]
         held = self._band_bytes(kernel, head, band, shape.width)
-        if isinstance(head.weights, View):  # the next kernel reads one band of these while this makes another
-            return count * held * (held > 0.65 * self._resident_a) * _SCORES_WEIGHT
+        if isinstance(head.weights, View):
+            return count * held * self._spills_scores(kernel, head, band, shape.width) * _SCORES_WEIGHT
         steps = ceil_div(count, shape.bands_a_step)
         traffic = head.weight_type.nbytes(head.terms * outputs) * (1 if self._keeps_weights(head) else steps)
         if held > 2 * self._resident_a:
