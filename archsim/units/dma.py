@@ -32,6 +32,11 @@ def transfer_bytes(operands: Operands[Ints]) -> Ints:
     return operands["len0"] * operands["n1"] * operands["n2"]
 
 
+def overhead_cycles(operands: Operands[Ints], machine: Kea1) -> Ints:
+    """What a transfer costs beside its bytes."""
+    return machine.transfer_setup_cycles + machine.dma.cycles_per_run * operands["n1"] * operands["n2"]
+
+
 class Transfer(Op):
     """Moves `n2` by `n1` runs of `len0` bytes. Each of its sides, `dram` and `spm`, has an address and two strides."""
 
@@ -60,7 +65,7 @@ class Transfer(Op):
             yield from columns.first_fault(stride, on_itself, "its runs would land on each other. Give it a stride.")
 
     def cycles(self, operands: Operands[Ints], machine: Kea1) -> Ints:
-        return machine.transfer_setup_cycles + machine.dma.cycles_per_run * operands["n1"] * operands["n2"]
+        return overhead_cycles(operands, machine)
 
     def footprint(self, operands: Operands[Ints], machine: Kea1) -> list[Touch[Ints]]:
         source, destination, run = self._source, self._destination, operands["len0"]

@@ -10,7 +10,7 @@ from archsim.isa.kea1.arithmetic import Ints
 from archsim.isa.kea1.fields import Operands, Space
 from archsim.isa.kea1.op import Action, Columns, Fault, GeneralOp, Unit
 from archsim.isa.kea1.storage import Storage, Touch, strided
-from archsim.units.dma import Transfer
+from archsim.units.dma import Transfer, overhead_cycles
 from archsim.units.general import operands as fields
 from archsim.units.steps import Route
 from archsim.workloads.dtypes import DType
@@ -59,7 +59,7 @@ class _Gather(GeneralOp):
     action = Action.TRANSFER
 
     def cycles(self, operands: Operands[Ints], machine: Kea1) -> Ints:
-        return machine.transfer_setup_cycles + machine.dma.cycles_per_run * operands["n1"] * operands["n2"]
+        return overhead_cycles(operands, machine)
 
     def footprint(self, operands: Operands[Ints], machine: Kea1) -> list[Touch[Ints]]:
         """Timing never sees values, so the rows are taken to be spread evenly over the table."""

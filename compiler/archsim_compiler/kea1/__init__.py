@@ -13,7 +13,6 @@ scheduling, in `general`.
 """
 
 from dataclasses import replace
-from itertools import count
 
 from archsim.config.kea1 import Kea1
 from archsim.errors import CompileError
@@ -28,6 +27,7 @@ from archsim_compiler.kea1.kernels import Segment
 from archsim_compiler.kea1.ladder import ladders_of
 from archsim_compiler.kea1.mapping.fusion import Fusion
 from archsim_compiler.kea1.matching import match
+from archsim_compiler.kea1.progress import trial_counter
 from archsim_compiler.kea1.scheduling.emit import emit
 from archsim_compiler.kea1.scheduling.fitting import collector_paused
 from archsim_compiler.passes import GRAPH_PASSES
@@ -73,6 +73,8 @@ def compile_graph(
         steps = _steps(fused, copies, options, progress, is_long)
     if copies > 1 and all(isinstance(step, HostStep) for step in steps):  # the host takes the whole batch
         return replace(compile_graph(graph, one_core, options, progress, params, is_long), machine=machine)
+    if copies > 1:
+        steps = [step if isinstance(step, HostStep) else step.annotated(cores=copies) for step in steps]
 
     batch, items = (each.tensors[each.outputs[0]].shape[0] for each in (graph, share))
     layers = [layer._replace(macs=(layer.macs or 0) * batch // items) for layer in layers]
@@ -93,11 +95,7 @@ def _steps(
     fusions = [part for part in parts if isinstance(part, Fusion)]
     ladders = dict(zip(fusions, ladders_of(fusions, copies, options), strict=True))
     spans_blocks = is_long and len(fusions) < LEAST_KEPT  # else each block has segments of its own, in any sample
-    trials, done = refine.TRIALS[options.effort] * len(ladders), count(1)
-
-    def on_trial() -> None:
-        if progress:
-            progress(next(done), trials)
+    on_trial = trial_counter(progress, refine.TRIALS[options.effort] * len(ladders))
 
     steps: list[Program | HostStep] = []
     for part in parts:
@@ -106,6 +104,5 @@ def _steps(
             continue
         best = refine.improve(part, options, search.first_fit(ladders[part], options, spans_blocks), on_trial)
         with collector_paused():
-            programs = emit(part.segment, best.endpoints, best.schedules, part.machine)
-        steps += [program.annotated(cores=copies) for program in programs] if copies > 1 else programs
+            steps += emit(part.segment, best.endpoints, best.schedules, part.machine)
     return steps

@@ -1,7 +1,5 @@
 """From a converted Graph to the steps of a plan."""
 
-from itertools import count
-
 from archsim.config.kea1 import Kea1
 from archsim.isa.program import Program
 from archsim.plan import CompileOptions, HostStep, Layer, Progress
@@ -13,6 +11,7 @@ from archsim_compiler.kea1.general import search
 from archsim_compiler.kea1.general.mapping.limits import require_formats
 from archsim_compiler.kea1.general.matching import staging
 from archsim_compiler.kea1.general.matching.segments import match
+from archsim_compiler.kea1.progress import trial_counter
 from archsim_compiler.kea1.scheduling.emit import emit
 from archsim_compiler.kea1.scheduling.fitting import collector_paused
 from archsim_compiler.passes import fold_padding
@@ -37,11 +36,8 @@ def compile_steps(
             require_formats(part, machine)
     if on_chip:
         staging.require_one_product(parts, graph.name)
-    trials, done = search.TRIALS[options.effort] * sum(not isinstance(part, HostStep) for part in parts), count(1)
-
-    def on_trial() -> None:
-        if progress:
-            progress(next(done), trials)
+    segment_count = sum(not isinstance(part, HostStep) for part in parts)
+    on_trial = trial_counter(progress, search.TRIALS[options.effort] * segment_count)
 
     steps: list[Program | HostStep] = []
     for part in parts:
@@ -50,8 +46,7 @@ def compile_steps(
         else:
             part, divided = staging.staged(part, machine, copies, on_chip)
             fitted = search.best_of(part, divided, options, on_trial, is_long).fitted
-            programs = emit(part, fitted.endpoints, fitted.schedules, machine)
-            steps += [program.annotated(cores=copies) for program in programs] if copies > 1 else programs
+            steps += emit(part, fitted.endpoints, fitted.schedules, machine)
     return steps, layers
 
 
