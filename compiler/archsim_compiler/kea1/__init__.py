@@ -16,20 +16,15 @@ from dataclasses import replace
 
 from archsim.config.kea1 import Kea1
 from archsim.errors import CompileError
-from archsim.isa.program import Program
 from archsim.plan import Compiled, CompileOptions, HostStep, Progress, endpoints
 from archsim.workloads.graph import Graph, macs
-from archsim.workloads.repeats import LEAST_KEPT
-from archsim_compiler.kea1 import dram, refine, search
+from archsim_compiler.kea1 import dram
 from archsim_compiler.kea1.cores import share_of_each
 from archsim_compiler.kea1.formats import Params
 from archsim_compiler.kea1.kernels import Segment
-from archsim_compiler.kea1.ladder import ladders_of
 from archsim_compiler.kea1.mapping.fusion import Fusion
 from archsim_compiler.kea1.matching import match
-from archsim_compiler.kea1.progress import trial_counter
-from archsim_compiler.kea1.scheduling.emit import emit
-from archsim_compiler.kea1.scheduling.fitting import collector_paused
+from archsim_compiler.kea1.steps import steps_of
 from archsim_compiler.passes import GRAPH_PASSES
 
 MOST_MACS = 100 * 10**9
@@ -70,7 +65,7 @@ def compile_graph(
         parts, layers, notes = match(share, one_core)
         fused = [Fusion(part, one_core, options.fusion) if isinstance(part, Segment) else part for part in parts]
         dram.check_parts(share, fused, copies, machine)
-        steps = _steps(fused, copies, options, progress, is_long)
+        steps = steps_of(fused, copies, options, progress, is_long)
     if copies > 1 and all(isinstance(step, HostStep) for step in steps):  # the host takes the whole batch
         return replace(compile_graph(graph, one_core, options, progress, params, is_long), machine=machine)
     if copies > 1:
@@ -86,23 +81,3 @@ def compile_graph(
     )
     dram.check_compiled(compiled, machine)
     return compiled
-
-
-def _steps(
-    parts: list[Fusion | HostStep], copies: int, options: CompileOptions, progress: Progress | None, is_long: bool
-) -> list[Program | HostStep]:
-    """Each segment becomes one program or more, which `copies` cores run."""
-    fusions = [part for part in parts if isinstance(part, Fusion)]
-    ladders = dict(zip(fusions, ladders_of(fusions, copies, options), strict=True))
-    spans_blocks = is_long and len(fusions) < LEAST_KEPT  # else each block has segments of its own, in any sample
-    on_trial = trial_counter(progress, refine.TRIALS[options.effort] * len(ladders))
-
-    steps: list[Program | HostStep] = []
-    for part in parts:
-        if isinstance(part, HostStep):
-            steps.append(part)
-            continue
-        best = refine.improve(part, options, search.first_fit(ladders[part], options, spans_blocks), on_trial)
-        with collector_paused():
-            steps += emit(part.segment, best.endpoints, best.schedules, part.machine)
-    return steps
