@@ -16,6 +16,7 @@ from archsim.config.quantities import Count
 from archsim.config.validation import validated
 from archsim.errors import InputError, UnknownNameError, suggestion
 from archsim.workloads.graph import Graph
+from archsim.workloads.importers.unknown import settled
 
 _Params = TypeVar("_Params", bound=Section)
 SUFFIXES = (".kgraph.json", ".tflite", ".onnx", ".mlir", ".csv", "config.json")
@@ -39,6 +40,11 @@ class Calibration(Section):
     calibration: str | None = None
     observer: Literal["minmax", "percentile"] = "minmax"
     bits: Annotated[Literal[8, 4], BeforeValidator(lambda bits: {"8": 8, "4": 4}.get(str(bits), bits))] = 8
+
+
+class _Lacking(Section):
+    unknown: Literal["refuse", "host"] = "refuse"
+    """What becomes of operators that archsim cannot compute."""
 
 
 class Model(NamedTuple):
@@ -66,7 +72,11 @@ def load_model(path: Path, params: Mapping[str, object], others: type[Section] =
     """`others` has the parameters that are the back end's."""
     shared = Preprocessing, Calibration, others
     is_file = path.suffix.lower() in _FILE_SUFFIXES or path.is_file() or (path / "config.json").is_file()
-    graph = _read(path, params, shared) if is_file else _builtin(path, params, shared)
+    if is_file:
+        charges_host = own_params(params, _Lacking).unknown == "host"
+        graph = settled(_read(path, params, (*shared, _Lacking)), str(path), charges_host)
+    else:
+        graph = _builtin(path, params, shared)
     return Model(graph, _preprocessing(graph, params), own_params(params, Calibration))
 
 

@@ -25,6 +25,7 @@ from archsim.reports.result import Outcome, Result
 from archsim.target import AnyTarget, Executor
 from archsim.units.host import run_on_host
 from archsim.workloads.graph import Graph
+from archsim.workloads.importers.unknown import require_values
 from archsim.workloads.interpreter import evaluate
 
 _TOP_CLASSES = 5
@@ -67,6 +68,7 @@ class Plan(Product):
             raise InputError(f"{self._compiled.name}: a ready program has no model to verify against. Run the model.")
         if inputs is None and not (verify or values):
             return self._timed()
+        require_values(self._compiled.name, self._compiled.notes)
         if inputs is None:
             staged = tensors.default_inputs(self._compiled.inputs, seeded=graph is not None)
         else:
