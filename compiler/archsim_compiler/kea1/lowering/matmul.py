@@ -5,7 +5,6 @@ its operand: (a - za)(b - zb) = ab + (-za)b + a(-zb) + za zb.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -21,15 +20,6 @@ from archsim_compiler.kea1.lowering.site import Site, int8_parts
 from archsim_compiler.kea1.lowering.tasks import Buffer, Draft, Job, whole
 from archsim_compiler.kea1.mapping.mappings import Chunk
 from archsim_compiler.kea1.mapping.unit_costs import pass_cycles
-
-
-@dataclass
-class _Rows:
-    """Adjacent rows of the right operand, and where they go in its buffer."""
-
-    offset: int
-    first: int
-    count: int = 0
 
 
 def lower(site: Site, box: Box, chunk: Chunk) -> Iterator[list[Job]]:
@@ -61,22 +51,12 @@ def _right_operand(site: Site, box: Box, inputs: range, slices: list[Slice]) -> 
     """The rows of each slice, one after another."""
     kernel, source, row_bytes = site.kernel, site.sources[1], site.weight_bytes(box.channels)
     assert isinstance(source, Fetched)
-    buffer = Buffer(Space.SPM_W, row_bytes * sum(each.k_rows for each in slices))
-    nbytes, offset = site.read.dtype.nbytes, 0
-    row_stride = nbytes(kernel.result.channels)
-    drafts: list[Draft] = []
-    runs: list[_Rows] = []
-    for each in slices:
-        drafts += moves.fill_by_dma(site.tasks, (buffer, offset), 0, each.skipped * row_bytes)
-        if each.skipped or not runs:
-            runs.append(_Rows(offset + each.skipped * row_bytes, inputs.start + each.start + each.skipped))
-        runs[-1].count += each.k_rows - each.skipped
-        offset += each.k_rows * row_bytes
-    for run in runs:
-        row = box.image * kernel.source.channels + run.first
-        corner = source.home.buffer, row * row_stride + nbytes(box.channels.start)
-        every_row = moves.Repeat(run.count, row_stride, row_bytes)
-        drafts += moves.transfer(isa.DMA_LD, corner, (buffer, run.offset), nbytes(len(box.channels)), every_row)
+    rows, nbytes = sum(each.k_rows for each in slices), site.read.dtype.nbytes
+    buffer, row_stride = Buffer(Space.SPM_W, rows * row_bytes), nbytes(kernel.result.channels)
+    first_row = box.image * kernel.source.channels + inputs.start + slices[0].start
+    corner = source.home.buffer, first_row * row_stride + nbytes(box.channels.start)
+    every_row = moves.Repeat(rows, row_stride, row_bytes)
+    drafts = moves.transfer(isa.DMA_LD, corner, (buffer, 0), nbytes(len(box.channels)), every_row)
     buffer.load = site.tasks.job(kernel, drafts, (), ())
     buffer.load.after = source.home.last_store.copy()
     return buffer
@@ -101,8 +81,7 @@ def _job(site: Site, box: Box, tile: Box, inputs: range, slices: list[Slice], ac
         repeated_rows = [((constant, 0), 0) for constant in left_constants]
         passes = [((right, offset), [rows, *repeated_rows])]
         for part in _negated(right_zero):
-            data = bytes(each.skipped * row_bytes).ljust(each.k_rows * row_bytes, bytes([part % 256]))
-            constant = _constant(site, Space.SPM_W, data)
+            constant = _constant(site, Space.SPM_W, bytes([part % 256]) * each.k_rows * row_bytes)
             used.append(constant)
             passes.append(((constant, 0), [rows]))
         for n in range(0, len(outputs), cols):

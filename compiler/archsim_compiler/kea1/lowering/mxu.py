@@ -28,7 +28,7 @@ class Slice(NamedTuple):
     tap: int
     start: int
     skipped: int
-    """Leading bytes that an earlier slice has covered, and that get zero weights."""
+    """Leading bytes of other groups' channels, which get zero weights."""
     k_rows: int
     plane: int
 
@@ -70,16 +70,22 @@ def lower(site: Site, box: Box, chunk: Chunk) -> Iterator[list[Job]]:
 
 
 def slices(site: Site, inputs: range, wanted: range, taps_a_run: int) -> list[Slice]:
-    """Those that cover the `wanted` channels of a chunk of inputs."""
+    """Those that cover the `wanted` channels of a chunk of inputs.
+
+    The array reads its full height however few weights it holds, so a short slice goes first, where more bytes follow.
+    """
     kernel, height, pixel = site.kernel, site.machine.mxu.rows, site.read.pixel_elements(inputs)
     if wanted != inputs:  # other groups' channels lie between its taps
         taps_a_run = 1
     end = (taps_a_run - 1) * pixel + wanted.stop - inputs.start
-    found = []
+    if site.read.dtype is DType.INT4:  # slices start on whole bytes
+        end = round_up(end, 2)
+    begin, found = wanted.start - inputs.start, []
     for tap in range(0, kernel.taps, taps_a_run):
-        for first in range(wanted.start - inputs.start, end, height):
+        for stop in reversed(range(end, begin, -height)):
+            first = max(stop - height, begin)
             start = max(min(first, taps_a_run * pixel - height), 0)  # slid back, to read nothing past the run
-            k_rows = min(first + height, end) - start
+            k_rows = stop - start
             found += [Slice(tap, start, first - start, k_rows, plane) for plane in range(kernel.planes)]
     return found
 
@@ -192,7 +198,8 @@ def _job(site: Site, panel: _Panel, band: Box, tile: Box, acc: Buffer) -> Job:
     passes = len(panel.slices) * ceil_div(len(panel.outputs), cols)
     row_cycles = outer.pixels * ceil_div(inner.pixels, machine.mxu.int4_speedup if int4 else 1)
     # Narrow weights load as fast as fewer rows of int8 would.
-    cycles = passes * pass_cycles(row_cycles, weight_type.nbytes(panel.slices[0].k_rows), machine)
+    k_rows = weight_type.nbytes(max(each.k_rows for each in panel.slices))
+    cycles = passes * pass_cycles(row_cycles, k_rows, machine)
     return Job(Unit.MXU, kernel, cycles, 2 * passes, drafts, [whole(weights), read], [whole(acc)])
 
 
