@@ -14,6 +14,7 @@ from archsim.kernel.timeline import Timeline
 from archsim.plan import Compiled, CompileOptions, Progress
 from archsim.workloads.footprint import Footprint
 from archsim.workloads.graph import Graph
+from archsim.workloads.operators.composite import Composite
 
 MachineT = TypeVar("MachineT", bound=Machine)
 ProgramT = TypeVar("ProgramT", bound=Program)
@@ -52,6 +53,8 @@ class Backend(Generic[MachineT, ParamsT]):
     repeats: Repeats[MachineT, ParamsT] | None = None
     precision: Callable[[Graph, MachineT, ParamsT, int], str] | None = None
     """Names the number formats that a model will run in. The last argument is `--param bits`."""
+    composites: tuple[type[Composite], ...] = ()
+    """The composite operators that it takes whole. All others are expanded before it sees the Graph."""
 
 
 @dataclass(frozen=True)

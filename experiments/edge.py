@@ -12,6 +12,7 @@ import archsim
 from archsim.api.models import load_model
 from archsim.config.kea1 import Kea1
 from archsim.config.loader import load_machine
+from archsim.workloads.expanding import expanded
 from archsim.workloads.graph import Graph
 from archsim.workloads.operators.products import Conv2d, FullyConnected, Matmul, Weighted
 
@@ -46,7 +47,7 @@ def dram_floor(graph: Graph, machine: Kea1, weight_bits: int) -> int:
 
 
 def measure(workload: str, params: dict[str, int], precision: str, verify: bool) -> dict[str, object]:
-    machine, graph = load_machine("edge"), load_model(Path(workload), params).graph
+    machine, graph = load_machine("edge"), expanded(load_model(Path(workload), params).graph)
     assert isinstance(machine, Kea1)
     floors = {"MXU": array_floor(graph, machine), "DRAM": dram_floor(graph, machine, 4 if precision == "w4a8" else 8)}
     began = time.process_time()

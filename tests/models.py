@@ -1,12 +1,13 @@
 """The built-in models as Graphs."""
 
 from archsim.workloads.builtin import builtin
+from archsim.workloads.expanding import expanded
 from archsim_compiler import calibration, quantiser
 
 
 def built(name, **params):
     section, build = builtin(name)
-    return build(section(**params))
+    return expanded(build(section(**params)))
 
 
 def quantised(name, **params):

@@ -19,6 +19,7 @@ from archsim.plan import Progress
 from archsim.reports.records import Row
 from archsim.reports.result import Outcome, Result
 from archsim.reports.saved import FILE_NAME, read_saved
+from archsim.workloads.expanding import expanded
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -138,7 +139,7 @@ def estimate(
         models.only_params(lower_keys(params), models.NoParams)
         rows, notes = read_rows(path)
         return bounds.estimate(path.stem, list(bounds.topology_products(rows)), loaded, notes)
-    graph = models.load_model(path, lower_keys(params)).graph
+    graph = expanded(models.load_model(path, lower_keys(params)).graph)
     return bounds.estimate(graph.name, list(bounds.graph_products(graph)), loaded, notes_on_work(graph))
 
 
@@ -158,7 +159,7 @@ def quantize(model: str | Path, path: str | Path, *, params: Mapping[str, object
     if not loaded.graph.is_float:
         raise InputError(f"{model}: this is quantised already. Run it as it is.")
     graph = quantising.quantised(loaded, needs_values=True)
-    layers = list(errors(quantising.folded(loaded.graph), graph, quantising.samples(loaded)))
+    layers = list(errors(quantising.folded(expanded(loaded.graph)), graph, quantising.samples(loaded)))
     write_files(files := kgraph.kgraph_files(graph, Path(path)))
     return {"files": list(map(str, files)), "layers": layers, "notes": list(graph.notes)}
 

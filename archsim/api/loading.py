@@ -16,6 +16,7 @@ from archsim.errors import CompileError, InputError
 from archsim.isa.program import Program
 from archsim.plan import Compiled, CompileOptions, Progress
 from archsim.target import Observe
+from archsim.workloads.expanding import expanded
 from archsim.workloads.graph import Graph
 from archsim.workloads.repeats import long_repeat
 
@@ -107,6 +108,7 @@ def _compiled_model(
         return replace(graph, notes=(*graph.notes, f"bits has no effect on {machine.name}")) if bits == 4 else graph
 
     def compiled(graph: Graph) -> Compiled:
+        graph = expanded(graph, backend.composites)
         if backend.check_size:
             backend.check_size(graph, machine)
         compile_graph = backend.repeats.compile if backend.repeats and repeat else backend.compile
@@ -115,6 +117,7 @@ def _compiled_model(
 
     def stored(graph: Graph) -> Graph:
         """In the machine's formats, without the cost of a calibration."""
+        graph = expanded(graph, backend.composites)
         graph = quantising.folded(graph) if graph.is_float else graph
         return in_own_formats(graph, None, bits)
 

@@ -16,6 +16,7 @@ from archsim.api.tensors import Inputs
 from archsim.errors import InputError
 from archsim.plan import endpoints
 from archsim.target import Observe
+from archsim.workloads.expanding import expanded
 from archsim.workloads.graph import Graph
 
 
@@ -28,7 +29,7 @@ def folded(graph: Graph) -> Graph:
 def quantised(model: Model, needs_values: bool, inputs: Inputs | None = None) -> Graph:
     from archsim_compiler import quantiser
 
-    return converted(model, needs_values, inputs, quantiser.quantise)
+    return converted(model._replace(graph=expanded(model.graph)), needs_values, inputs, quantiser.quantise)
 
 
 def converted(

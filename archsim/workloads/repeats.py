@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from archsim.workloads.graph import Graph, Node, macs
+from archsim.workloads.operators.composite import Composite
 from archsim.workloads.operators.layout import Gather
 
 LEAST_KEPT = 3
@@ -212,7 +213,8 @@ def _longest_run(holds: np.ndarray) -> range:
 
 def _work(graph: Graph, node: Node) -> int:
     """Only a product's constants count, since a table that is looked up is not read whole."""
+    of_nodes = _WORK_OF_A_NODE * (node.operator.parts if isinstance(node.operator, Composite) else 1)
     if not (own := macs(graph, node)):
-        return _WORK_OF_A_NODE
+        return of_nodes
     constants = sum(each.size for each in graph.operands(node) if each.is_constant)
-    return _WORK_OF_A_NODE + own + _WORK_OF_A_CONSTANT * constants
+    return of_nodes + own + _WORK_OF_A_CONSTANT * constants

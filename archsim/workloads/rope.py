@@ -17,7 +17,7 @@ _NEEDED_KEYS = {
 }
 
 
-class Rope(Section):
+class RopeSettings(Section):
     """The keys are those of Hugging Face's `rope_parameters`.
 
     Every type but the default slows some pairs down, so that a model reaches past the length it was trained on.

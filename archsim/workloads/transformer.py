@@ -6,7 +6,7 @@ from pydantic import Field, model_validator
 
 from archsim.config.machine import Section
 from archsim.config.quantities import Count, Positive
-from archsim.workloads.rope import Rope
+from archsim.workloads.rope import RopeSettings
 
 Depth = Annotated[Count, Field(le=1024)]
 Length = Annotated[int, Field(ge=1)]
@@ -27,7 +27,7 @@ class Transformer(Section):
 
     # A Llama-family decoder.
     rms_norm_eps: Positive = 1e-6
-    rope: Rope = Field(default_factory=Rope)
+    rope: RopeSettings = Field(default_factory=RopeSettings)
     tie_word_embeddings: bool = False
     qkv_bias: bool = False
     attention_bias: bool = False

@@ -16,6 +16,7 @@ from archsim.api.images import Preprocessing
 from archsim.errors import InputError
 from archsim.plan import endpoints
 from archsim.workloads.dtypes import DType
+from archsim.workloads.expanding import expanded
 from archsim.workloads.interpreter import evaluate
 from archsim.workloads.operators.conversions import Cast, Dequantize, Quantize, Unpack
 from archsim.workloads.operators.elementwise import Add, Clamp, Mul, Sub, Table
@@ -350,7 +351,7 @@ def folder(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def llama(folder):
-    graph = models.load_model(folder, {"context": 9, "batch": 2}).graph
+    graph = expanded(models.load_model(folder, {"context": 9, "batch": 2}).graph)
     sample = calibration.seeded_sample(graph)
     return graph, {name: value / 4 if name in graph.state else value for name, value in sample.items()}
 
@@ -374,7 +375,7 @@ def test_the_cache_has_its_own_type(llama, precision, kv):
 @pytest.mark.parametrize("params", [{"prompt": 8}, {"context": 1}])
 @pytest.mark.parametrize("formats", [Formats(), Formats(precision="bf16", kv="fp8")])
 def test_what_starts_a_cache_is_what_a_later_step_takes(folder, llama, params, formats):
-    first = convert(models.load_model(folder, params).graph, formats, None)
+    first = convert(expanded(models.load_model(folder, params).graph), formats, None)
     later = convert(llama[0], formats, None)
 
     for name in first.outputs[1:]:

@@ -187,4 +187,4 @@ def test_any_value_of_any_key_is_read_or_refused(tmp_path, name, key, value):
         graph = load_model(lone(CONFIGS[name] | {key: value}, tmp_path), CONTEXT).graph
     except InputError:
         return
-    assert all(np.isfinite(tensor.value).all() for tensor in graph.tensors.values() if "rope." in tensor.name)
+    assert all(np.isfinite(tensor.value).all() for tensor in graph.tensors.values() if tensor.name.startswith("rope."))

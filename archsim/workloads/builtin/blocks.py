@@ -12,16 +12,17 @@ from archsim.workloads.builtin.checkpoint import SEEDED, Checkpoint, seeded_norm
 from archsim.workloads.dtypes import DType, Quant
 from archsim.workloads.graph import Decoder, Excerpt, Graph, Operator, Shape
 from archsim.workloads.importers.common import reshaped, sliced, transposed
-from archsim.workloads.operators.elementwise import Add, Clamp, Mul
+from archsim.workloads.operators.attention import Attention
+from archsim.workloads.operators.elementwise import Clamp, Mul
 from archsim.workloads.operators.functions import Function
 from archsim.workloads.operators.layout import Gather
-from archsim.workloads.operators.products import FullyConnected, Matmul
+from archsim.workloads.operators.norm import Norm
+from archsim.workloads.operators.products import FullyConnected
 from archsim.workloads.transformer import Transformer
 
 SMALL = 0.1
 """The spread of seeded biases and gains."""
 CACHE_QUANT = Quant(scale=1 / 16, zero_point=0)
-_HIDDEN_SCORE = -1e9
 _FUNCTION_NAMES = {"gelu_new": "gelu_tanh", "hardswish": "hard_swish"}
 """Where the Graph's name for an activation is not Hugging Face's."""
 
@@ -72,17 +73,15 @@ class Blocks:
         return self.node(FullyConnected(), module, x, w, bias)
 
     def rms_norm(self, module: str, x: str) -> str:
-        return self._norm_and_gain(Function("rms_norm", eps=self.config.rms_norm_eps), module, x)
+        return self.node(Norm(centred=False, eps=self.config.rms_norm_eps), module, x, self._gain(module, x))
 
     def layer_norm(self, module: str, x: str) -> str:
-        y = self._norm_and_gain(Function("layer_norm", eps=self.config.layer_norm_eps), module, x)
+        gain = self._gain(module, x)
         shift = self.parameter(f"{module}.bias", self.builder.shape(x)[-1:], SMALL)
-        return self.node(Add(), f"{module}.shifted", y, shift)
+        return self.node(Norm(centred=True, eps=self.config.layer_norm_eps), module, x, gain, shift)
 
-    def _norm_and_gain(self, norm: Function, module: str, x: str) -> str:
-        unit = self.node(norm, f"{module}.unit", x)
-        gain = self.parameter(f"{module}.weight", self.builder.shape(x)[-1:], SMALL, mean=1.0)
-        return self.node(Mul(), module, unit, gain)
+    def _gain(self, module: str, x: str) -> str:
+        return self.parameter(f"{module}.weight", self.builder.shape(x)[-1:], SMALL, mean=1.0)
 
     def activation(self, module: str, x: str) -> str:
         """The config's `hidden_act`."""
@@ -113,41 +112,25 @@ class Blocks:
             sliced(self.builder, x, {axis: slice(at * size, (at + 1) * size)}, name) for at, name in enumerate(names)
         ]
 
-    def softmax(self, name: str, scores: str, mask: str | None = None) -> str:
-        factor = self.builder.literal(f"{name}.factor", np.array([1 / sqrt(self.config.head_size)], np.float32))
-        scaled = self.node(Mul(), f"{name}.scaled", scores, factor)
-        if mask:
-            scaled = self.node(Add(), f"{name}.masked", scaled, mask)
-        return self.node(Function("softmax"), name, scaled)
-
-    def causal_mask(self, tokens: int, window: int, copies: int = 1, earlier: int = 0) -> str:
-        """Lets each token see `window` tokens up to itself, with `earlier` before the first. Copies lie in a column."""
-
-        def make() -> np.ndarray:
-            is_seen = np.tri(tokens, keys, earlier, dtype=bool) & ~np.tri(tokens, keys, earlier - window, dtype=bool)
-            return np.tile(np.where(is_seen, np.float32(0), np.float32(_HIDDEN_SCORE)), (copies, 1))
-
-        keys = earlier + tokens
-        name = "causal_mask" if window >= keys else "window_mask"
-        if name not in self.builder.tensors:
-            self.builder.constant(name, (copies * tokens, keys), DType.FLOAT32, make)
-        return name
-
     def attention(self, name: str, q: str, k: str, v: str) -> str:
+        """From and to [batch, tokens, width]."""
         builder, heads = self.builder, self.config.num_attention_heads
         batch, tokens, width = builder.shape(q)
-        size = width // heads
 
         def by_head(x: str, perms: list[int]) -> str:
-            moved = transposed(builder, reshaped(builder, x, [batch, tokens, heads, size]), perms)
-            return reshaped(builder, moved, [batch * heads, *builder.shape(moved)[2:]])
+            return transposed(builder, reshaped(builder, x, [batch, tokens, heads, width // heads]), perms)
 
         q, k, v = by_head(q, [0, 2, 1, 3]), by_head(k, [0, 2, 3, 1]), by_head(v, [0, 2, 1, 3])
-        mask = self.causal_mask(tokens, window=tokens) if self.config.is_decoder else None
-        weights = self.softmax(f"{name}.softmax", self.node(Matmul(), f"{name}.scores", q, k), mask)
-        mixed = self.node(Matmul(), f"{name}.context", weights, v)
-        by_token = transposed(builder, reshaped(builder, mixed, [batch, heads, tokens, size]), [0, 2, 1, 3])
-        return reshaped(builder, by_token, [batch, tokens, width])
+        mixed = self.node(Attention(causal=self.config.is_decoder), name, q, k, v)
+        return reshaped(builder, transposed(builder, mixed, [0, 2, 1, 3]), [batch, tokens, width])
+
+    def by_request(self, batch: int, *grouped: str) -> list[str]:
+        """From [batch * heads, ...], as caches lie, to [batch, heads, ...], as Attention takes them."""
+        shapes = [self.builder.shape(x) for x in grouped]
+        return [
+            reshaped(self.builder, x, [batch, groups // batch, *rest])
+            for x, (groups, *rest) in zip(grouped, shapes, strict=True)
+        ]
 
     def cache(self, name: str, groups: int, tokens: int) -> tuple[str, str]:
         """Two inputs: the keys, which are stored transposed, and the values."""

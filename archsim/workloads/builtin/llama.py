@@ -1,6 +1,5 @@
 """A Llama-family model: one decode step, or the prefill of a prompt."""
 
-from functools import cache, partial
 from math import sqrt
 from typing import Literal, Self
 
@@ -13,10 +12,10 @@ from archsim.workloads.builtin.prefill import attend_to_prompt
 from archsim.workloads.dtypes import DType
 from archsim.workloads.graph import Decoder, Excerpt, Graph
 from archsim.workloads.importers.common import reshaped, sliced
+from archsim.workloads.operators.attention import Attention
 from archsim.workloads.operators.elementwise import Add, Mul
-from archsim.workloads.operators.layout import Concat, Gather
-from archsim.workloads.operators.products import Matmul
-from archsim.workloads.rope import Rope
+from archsim.workloads.operators.rotary import Rope
+from archsim.workloads.rope import RopeSettings
 from archsim.workloads.transformer import Transformer
 
 _COLUMNS = ("hidden_size", "intermediate_size", "num_hidden_layers", "num_attention_heads", "num_key_value_heads")
@@ -43,7 +42,9 @@ class Llama(Text):
 
 def smollm2_135m(params: Llama) -> Graph:
     """One decode step of SmolLM2-135M, or with `prompt` its prefill. `context` counts the cache and the new token."""
-    return _published("smollm2_135m", params, vocab_size=49_152, rope=Rope(rope_theta=1e5), tie_word_embeddings=True)
+    return _published(
+        "smollm2_135m", params, vocab_size=49_152, rope=RopeSettings(rope_theta=1e5), tie_word_embeddings=True
+    )
 
 
 def llama2_7b(params: Llama) -> Graph:
@@ -63,12 +64,12 @@ def llama2_70b(params: Llama) -> Graph:
 
 def llama3_8b(params: Llama) -> Graph:
     """One decode step of Llama 3 8B."""
-    return _published("llama3_8b", params, vocab_size=128_256, rope=Rope(rope_theta=5e5))
+    return _published("llama3_8b", params, vocab_size=128_256, rope=RopeSettings(rope_theta=5e5))
 
 
 def llama3_70b(params: Llama) -> Graph:
     """One decode step of Llama 3 70B."""
-    return _published("llama3_70b", params, vocab_size=128_256, rope=Rope(rope_theta=5e5))
+    return _published("llama3_70b", params, vocab_size=128_256, rope=RopeSettings(rope_theta=5e5))
 
 
 def _published(name: str, params: Llama, **others: object) -> Graph:
@@ -139,52 +140,26 @@ def _attend_to_cache(net: Blocks, layer: int, q: str, k: str, v: str, context: i
     """Each key head of each request is a group, with a row for each query head that shares it."""
     config, builder, block = net.config, net.builder, f"layers.{layer}"
     batch, heads, size = builder.shape(q)[0], config.num_attention_heads, config.head_size
-    name, groups = f"{block}.self_attn", batch * config.kv_heads
+    groups = batch * config.kv_heads
     q = reshaped(builder, q, [groups, heads // config.kv_heads, size])
     k = reshaped(builder, k, [groups, 1, size])
     v = reshaped(builder, v, [groups, 1, size])
     q, k = _rotated(net, q, context - 1), _rotated(net, k, context - 1)
     k = net.append_to_cache(block, k, v)
-    if cached := config.attended(layer, context) - 1:
-        mixed = _mixed_with_cache(net, block, q, k, v, cached)
-    else:
-        weight = net.softmax(f"{name}.softmax", net.node(Matmul(), f"{name}.own_score", q, k))
-        mixed = net.node(Mul(), f"{name}.own", weight, v)
+    cached = config.attended(layer, context) - 1
+    cache = net.cache(block, groups, cached) if cached else ()
+    operands = reshaped(builder, q, [batch, heads, 1, size]), *net.by_request(batch, k, v, *cache)
+    mixed = net.node(Attention(causal=True), f"{block}.self_attn", *operands)
     return reshaped(builder, mixed, [batch, heads * size])
 
 
-def _mixed_with_cache(net: Blocks, block: str, q: str, k: str, v: str, cached: int) -> str:
-    """The new token's own term stays apart, so that the cache is read where it lies and never copied."""
-    builder, name = net.builder, f"{block}.self_attn"
-    keys, values = net.cache(block, groups=builder.shape(q)[0], tokens=cached)
-    past_scores = net.node(Matmul(), f"{name}.scores", q, keys)
-    own_score = net.node(Matmul(), f"{name}.own_score", q, k)
-    weights = net.softmax(f"{name}.softmax", net.node(Concat(axis=2), f"{name}.all_scores", past_scores, own_score))
-    own_weight = sliced(builder, weights, {2: slice(cached, None)}, f"{name}.own_weight")
-    own = net.node(Mul(), f"{name}.own", own_weight, v)
-    past_weights = sliced(builder, weights, {2: slice(cached)}, f"{name}.weights")
-    past = net.node(Matmul(), f"{name}.context", past_weights, values)
-    return net.node(Add(), f"{name}.mixed", past, own)
-
-
-@cache
-def _partners(size: int) -> np.ndarray:
-    return np.roll(np.arange(size, dtype=np.int32), size // 2)
-
-
 def _rotated(net: Blocks, x: str, position: int) -> str:
-    """Turns each pair (a, b) into (a cos - b sin, b cos + a sin). A head holds all its a's, then its b's."""
     size, builder = net.config.head_size, net.builder
 
-    def cosines() -> np.ndarray:
-        return net.config.rope.cos_and_sin(size, position)[0].astype(np.float32)
+    def table(name: str, which: int) -> str:
+        def make() -> np.ndarray:
+            return net.config.rope.cos_and_sin(size, position)[which].astype(np.float32)
 
-    def signed_sines() -> np.ndarray:
-        return (net.config.rope.cos_and_sin(size, position)[1] * np.repeat([-1, 1], size // 2)).astype(np.float32)
+        return builder.constant(builder.fresh(name), (size,), DType.FLOAT32, make)
 
-    partner_of = builder.constant(builder.fresh("rope.partner"), (size,), DType.INT32, partial(_partners, size))
-    cos = builder.constant(builder.fresh("rope.cos"), (size,), DType.FLOAT32, cosines)
-    sin = builder.constant(builder.fresh("rope.sin"), (size,), DType.FLOAT32, signed_sines)
-    partners = net.node(Gather(axis=2), f"{x}.partner", x, partner_of)
-    from_partners = net.node(Mul(), f"{x}.sin", partners, sin)
-    return net.node(Add(), f"{x}.rope", net.node(Mul(), f"{x}.cos", x, cos), from_partners)
+    return net.node(Rope(), f"{x}.rope", x, table("rope.cos", 0), table("rope.sin", 1))

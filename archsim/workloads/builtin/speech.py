@@ -11,10 +11,11 @@ from archsim.workloads.builtin.blocks import SMALL, Blocks
 from archsim.workloads.dtypes import DType
 from archsim.workloads.graph import Graph
 from archsim.workloads.importers.common import reshaped
+from archsim.workloads.operators.attention import Attention
 from archsim.workloads.operators.elementwise import Add, Mul
 from archsim.workloads.operators.functions import Function
 from archsim.workloads.operators.layout import Gather
-from archsim.workloads.operators.products import DepthwiseConv2d, Matmul
+from archsim.workloads.operators.products import DepthwiseConv2d
 from archsim.workloads.transformer import Activation, Depth, Transformer
 
 
@@ -117,7 +118,7 @@ def whisper_decode(params: Whisper) -> Graph:
 
 
 def _attend(net: Blocks, name: str, x: str, q: str, rows: int) -> str:
-    keys, values = net.cache(name, groups=net.builder.shape(q)[0], tokens=rows)
-    weights = net.softmax(f"{name}.softmax", net.node(Matmul(), f"{name}.scores", q, keys))
-    mixed = reshaped(net.builder, net.node(Matmul(), f"{name}.context", weights, values), net.builder.shape(x))
-    return net.node(Add(), name, x, net.linear(f"{name}.out", mixed, net.config.hidden_size))
+    cache = net.cache(name, groups=net.builder.shape(q)[0], tokens=rows)
+    mixed = net.node(Attention(), f"{name}.attention", *net.by_request(net.builder.shape(x)[0], q, *cache))
+    flat = reshaped(net.builder, mixed, net.builder.shape(x))
+    return net.node(Add(), name, x, net.linear(f"{name}.out", flat, net.config.hidden_size))

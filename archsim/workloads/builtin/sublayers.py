@@ -9,8 +9,9 @@ from archsim.config.quantities import Count, Cycles
 from archsim.workloads.builtin.blocks import Blocks
 from archsim.workloads.dtypes import DType
 from archsim.workloads.graph import Graph
+from archsim.workloads.importers.common import reshaped
+from archsim.workloads.operators.attention import Attention
 from archsim.workloads.operators.elementwise import Mul
-from archsim.workloads.operators.products import Matmul
 from archsim.workloads.transformer import Activation, Transformer
 
 
@@ -26,7 +27,7 @@ class Mlp(Section):
     seed: Cycles = 0
 
 
-class Attention(Section):
+class Heads(Section):
     batch: Count = 1
     heads: Count = 8
     kv_heads: Count | None = None
@@ -65,7 +66,7 @@ def mlp(params: Mlp) -> Graph:
     return net.finish({"output": net.linear("down", hidden, params.hidden, has_bias)})
 
 
-def attention(params: Attention) -> Graph:
+def attention(params: Heads) -> Graph:
     """Scores, softmax and context, with no projections. The query heads of a key head lie one below the other."""
     kv_heads, kv_len, size = params.kv_heads or params.heads, params.kv_len or params.q_len, params.head_dim
     groups, sharing = params.batch * kv_heads, params.heads // kv_heads
@@ -74,7 +75,7 @@ def attention(params: Attention) -> Graph:
     queries = net.builder.input("queries", (groups, sharing * params.q_len, size), DType.FLOAT32)
     keys = net.builder.input("keys", (groups, size, kv_len), DType.FLOAT32)
     values = net.builder.input("values", (groups, kv_len, size), DType.FLOAT32)
-    is_masked = params.causal and params.q_len > 1
-    mask = net.causal_mask(params.q_len, kv_len, sharing, earlier=kv_len - params.q_len) if is_masked else None
-    weights = net.softmax("softmax", net.node(Matmul(), "scores", queries, keys), mask)
-    return net.finish({"output": net.node(Matmul(), "context", weights, values)})
+    by_head = reshaped(net.builder, queries, [params.batch, params.heads, params.q_len, size])
+    operands = by_head, *net.by_request(params.batch, keys, values)
+    mixed = net.node(Attention(causal=params.causal), "attention", *operands)
+    return net.finish({"output": reshaped(net.builder, mixed, net.builder.shape(queries))})

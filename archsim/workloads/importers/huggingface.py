@@ -20,7 +20,7 @@ from archsim.workloads.builtin.vit import Vit
 from archsim.workloads.graph import Graph
 from archsim.workloads.importers import huggingface_keys as keys
 from archsim.workloads.importers.huggingface_vit import Images, read_vit
-from archsim.workloads.rope import Rope
+from archsim.workloads.rope import RopeSettings
 from archsim.workloads.transformer import Length, Transformer
 
 _Config = dict[str, object]
@@ -176,7 +176,7 @@ def _sliding_layers(window: _Window, family: str, layers: int, place: str) -> fr
     return sliding
 
 
-def _rope(config: _Config, sizes: Transformer, place: str) -> Rope:
+def _rope(config: _Config, sizes: Transformer, place: str) -> RopeSettings:
     """transformers 4 has rope_theta beside rope_scaling, and 5 has both in rope_parameters."""
     spellings = validated(_RopeSpellings, _part(config, _RopeSpellings), place)
     place += ": rope_scaling" if spellings.rope_scaling else ": rope_parameters"
@@ -188,10 +188,10 @@ def _rope(config: _Config, sizes: Transformer, place: str) -> Rope:
         raise InputError(f"{place}: partial_rotary_factor is not 1, but archsim turns whole heads. Export it to ONNX.")
     given.pop("finetuned", None)  # says only how the weights were trained
     given.setdefault("original_max_position_embeddings", sizes.max_position_embeddings)
-    outside = _part(config, Rope)
+    outside = _part(config, RopeSettings)
     if "rope_theta" in given:  # of the keys that may stand in both places, only this one is taken from inside
         outside.pop("rope_theta", None)
-    rope = validated(Rope, given | outside, place)
+    rope = validated(RopeSettings, given | outside, place)
     pairs = sizes.head_size // 2
     if rope.rope_type == "longrope" and not len(rope.short_factor) == len(rope.long_factor) == pairs:
         raise InputError(f"{place}: a head has {pairs} pairs. Give short_factor and long_factor a number for each.")
