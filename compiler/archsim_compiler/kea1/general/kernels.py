@@ -87,6 +87,11 @@ class Product(NamedTuple):
         return self.source.shape[-1] * (self.window.taps if self.window else 1)
 
     @property
+    def is_batched(self) -> bool:
+        """Whether each item along the first axis has weights of its own, as the heads of attention have."""
+        return isinstance(self.weights, View) and self.weights.shape[0] > 1
+
+    @property
     def weight_type(self) -> DType:
         return self.weights.dtype if isinstance(self.weights, View) else self.weights.codes.dtype
 

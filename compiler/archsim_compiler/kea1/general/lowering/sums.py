@@ -27,6 +27,18 @@ class _Factor(NamedTuple):
 
     fields: dict[str, Any]
     access: Access
+    item_stride: int = 0
+    """The bytes to the next item's, where each item of a batch has its own."""
+
+    def by_item(self, served: Box, box: Box) -> Iterator[tuple[Box, "_Factor"]]:
+        """The parts of a box that have the same weights. These start at the first item of `served`."""
+        if not self.item_stride:
+            yield box, self
+            return
+        buffer, offset = self.fields["w_addr"]
+        for item in box[0]:
+            address = buffer, offset + (item - served[0].start) * self.item_stride
+            yield replaced(box, 0, range(item, item + 1)), self._replace(fields=self.fields | {"w_addr": address})
 
 
 class Sums:
@@ -50,26 +62,30 @@ class Sums:
             }
         for start, stop in pairwise([*sorted(cuts), terms.stop]):
             for part in chunks(range(start, stop), self._mapping.depth):
-                for outputs, weights in self._weights_of_rows(head, part):
-                    for box in pieces(layouts, [head.source], replaced(self._tile, -1, part)):
-                        rows = self._homes.read(self._kernel, head.source, box)
-                        drafts = self._gemms(head, rows, replaced(box, -1, outputs), part, weights)
+                for served, weights in self._weights_of_rows(head, part):
+                    for box in pieces(layouts, [head.source], replaced(served, -1, part)):
+                        rows, drafts = self._homes.read(self._kernel, head.source, box), []
+                        for own, own_weights in weights.by_item(served, box):
+                            sums = replaced(own, -1, served[-1])
+                            drafts += self._gemms(head, rows.part(box, own), sums, part, own_weights)
                         yield self._job(drafts, [weights.access, rows.access(sizes_of(box))])
 
-    def _weights_of_rows(self, head: Product, terms: range) -> Iterator[tuple[range, _Factor]]:
+    def _weights_of_rows(self, head: Product, terms: range) -> Iterator[tuple[Box, _Factor]]:
+        """Each with the part of the tile that it serves."""
         if isinstance(head.weights, Weights):
-            yield self._tile[-1], self._constant_weights(head.weights, [terms])[0]
+            yield self._tile, self._constant_weights(head.weights, [terms])[0]
             return
         for box in pieces(self._homes.layouts, [head.weights], weights_box(head.weights, self._tile, terms)):
             weights = self._homes.read(self._kernel, head.weights, box, Space.SPM_W)
-            _, along_terms, along_outputs = weights.strides
+            along_items, along_terms, along_outputs = weights.strides
             runs_along_outputs = len(box[2]) == 1 or along_outputs == weights.element_size
             fields = {
                 "w_space": weights.buffer.space, "w_addr": weights.at(0), "w_layout": int(not runs_along_outputs),
                 "w_stride": along_terms if runs_along_outputs else along_outputs,
                 "group": 0, "group_start": 0, "scale_addr": 0,
             }  # fmt: skip
-            yield box[2], _Factor(fields, weights.access(sizes_of(box)))
+            served = replaced(self._tile, 0, box[0]) if head.is_batched else self._tile
+            yield replaced(served, -1, box[2]), _Factor(fields, weights.access(sizes_of(box)), along_items)
 
     def _constant_weights(self, weights: Weights, parts: Sequence[range]) -> list[_Factor]:
         """For several runs of terms, which come in one load."""

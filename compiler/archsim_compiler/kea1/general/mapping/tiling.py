@@ -139,12 +139,14 @@ class Tiler:
 
     def _shapes(self, kernel: Kernel, head: Product) -> Iterator[_Shape]:
         mxu, outputs = self._machine.mxu, kernel.shape[-1]
-        is_batched = isinstance(head.weights, View) and head.weights.shape[0] > 1
         narrow_gain = max(mxu.cols // outputs, 1)  # few outputs leave ACC room for more rows
         rows = min(self._settings.band_rows(self._machine) * narrow_gain, mxu.max_rows, self._tile_words)
+        if head.is_batched:  # small items share a tile, as long as their weights make one load
+            items = max(self._load_bytes // head.weight_type.nbytes(head.terms * outputs), 1)
+            rows = min(rows, items * prod(kernel.shape[1:-1]))
         found, spills = 0, False
         while rows and (found < 3 or spills):
-            cut = bands(whole_box(kernel.shape), rows, first_axis=int(is_batched))
+            cut = bands(whole_box(kernel.shape), rows)
             tallest = max(cut, key=rows_in)
             fitting = [
                 _Shape(cut, width, depth, together)
@@ -215,8 +217,8 @@ class Tiler:
         return max(array, vector, port) + _SIDE_COST * (array + vector + port) + unhidden
 
     def _all_bands_cycles(self, kernel: Kernel, head: Product, shape: _Shape) -> int:
-        rows = ceil_div(prod(kernel.shape[:-1]), len(shape.bands))
-        return len(shape.bands) * self._array_cycles(head, rows, kernel.shape[-1], shape.depth)
+        count = max(len(shape.bands), kernel.shape[0] * head.is_batched)
+        return count * self._array_cycles(head, ceil_div(prod(kernel.shape[:-1]), count), kernel.shape[-1], shape.depth)
 
     def _traffic(self, kernel: Kernel, head: Product, shape: _Shape) -> float:
         """The bytes of weights, and of activations that do not stay on chip because of this shape."""
