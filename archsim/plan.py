@@ -30,6 +30,13 @@ class CompileOptions(Section):
             raise CompileError(f"{machine.name} has no schedule to steer. Leave out the compiler's options.")
 
 
+class TimingOptions(CompileOptions):
+    """For programs that will only be timed, so that a back end may leave out the middle of a long tile loop."""
+
+    lap_jobs: int
+    """How much of such a loop is measured at once."""
+
+
 class Layer(NamedTuple):
     """A row of the reports. `macs` is what the model asks for, or None where no model is known."""
 

@@ -1,4 +1,4 @@
-"""Long models, timed from a few of their identical blocks and then with --unroll. The two should agree within 1%."""
+"""Long models, timed from a sample of their blocks and loops, and then with --unroll. They should agree within 1%."""
 
 import argparse
 import json
@@ -42,6 +42,10 @@ CASES = [
     Case("edge", "llama_8_blocks", {"batch": 2}, {"cores": 2}),
     Case("kea1", "llama_8_blocks"),
     Case("kea1", "llama_8_blocks", {}, {"dram.model": "lpddr4", "dispatch.launch_us": 20}),
+    Case("edge", "gemm", {"m": 16_384, "k": 4096, "n": 4096}),
+    Case("edge", "mlp", {"tokens": 32_768, "hidden": 512, "intermediate": 2048}),
+    Case("edge", "conv", {"batch": 256}),
+    Case("tpu_v6e", "attention", {"batch": 32, "heads": 16, "q_len": 2048}),
 ]
 
 
@@ -65,6 +69,7 @@ def measure(case: Case, folder: Path) -> dict[str, object]:
     return {
         "case": " ".join([case.machine, case.workload, *settings]),
         "blocks": " ".join(blocks.groups()) if blocks else "all",
+        "loops": sum(map(int, re.findall(r"(\d+) long tile loop", " ".join(sampled["notes"])))),
         "cycles": sampled["cycles"],
         "cycles_error": error("cycles"),
         "bytes_error": error("dram_read_bytes", "dram_write_bytes"),

@@ -2,12 +2,14 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 from archsim import _registry
 from archsim.api import models, plan_files, quantising
 from archsim.api.images import Preprocessing
+from archsim.api.repeating import Sampler, timing_plan
 from archsim.api.runnable import Plan
 from archsim.api.tensors import Inputs
 from archsim.config.machine import Machine
@@ -107,7 +109,7 @@ def _compiled_model(
             return quantising.quantised(part, needs_values, request.inputs)
         return replace(graph, notes=(*graph.notes, f"bits has no effect on {machine.name}")) if bits == 4 else graph
 
-    def compiled(graph: Graph) -> Compiled:
+    def compiled(graph: Graph, options: CompileOptions = options) -> Compiled:
         graph = expanded(graph, backend.composites)
         if backend.check_size:
             backend.check_size(graph, machine)
@@ -121,12 +123,11 @@ def _compiled_model(
         graph = quantising.folded(graph) if graph.is_float else graph
         return in_own_formats(graph, None, bits)
 
-    if repeat and backend.repeats and not (needs_values or request.unroll):
-        from archsim.api.repeating import Sampler
-
-        if plan := Sampler(repeat, machine, backend.repeats, model, stored, compiled).plan():
-            return plan
-    return Plan(compiled(model.graph), model.preprocessing)
+    if needs_values or request.unroll or not backend.repeats:
+        return Plan(compiled(model.graph), model.preprocessing)
+    planned = partial(timing_plan, compiled=compiled, options=options, model=model, repeats=backend.repeats)
+    sampled = Sampler(repeat, machine, backend.repeats, model, stored, planned).plan() if repeat else None
+    return sampled or planned(model.graph)
 
 
 def _for_backend(params: dict[str, object], machine: Machine) -> dict[str, object]:

@@ -1,6 +1,7 @@
-"""Times a long model from a sample of its identical blocks. docs/reports.md describes it under "Repeats"."""
+"""Times a long model from a sample of its blocks and tile loops. docs/reports.md describes it under "Repeats"."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from math import ceil
 from typing import NamedTuple
@@ -11,8 +12,11 @@ from archsim.api.models import Model
 from archsim.api.runnable import Plan
 from archsim.config.machine import Machine
 from archsim.errors import CompileError
+from archsim.kernel import laps
+from archsim.kernel.laps import UnsteadyError
 from archsim.kernel.timeline import NO_LAYER
-from archsim.plan import Compiled
+from archsim.plan import Compiled, CompileOptions, TimingOptions
+from archsim.reports.measured import Measured
 from archsim.reports.records import Row
 from archsim.reports.repeated import Copies, Pieces, RepeatedMeasured
 from archsim.target import AnyRepeats
@@ -25,6 +29,24 @@ _KEPT = (LEAST_KEPT, 6, 14)
 _MOST_SHARE = 0.4
 """Of the blocks, in a further sample. Beyond that it saves too little to be worth the try."""
 
+_LAP_JOBS = (256, 2048)
+"""The lengths of a tile loop's laps, in turn."""
+
+Compile = Callable[[Graph, CompileOptions], Compiled]
+
+
+def timing_plan(graph: Graph, compiled: Compile, options: CompileOptions, model: Model, repeats: AnyRepeats) -> Plan:
+    """One that can only be timed, because its long tile loops are simulated until they are steady and no further."""
+    for lap_jobs in _LAP_JOBS:
+        made = compiled(graph, TimingOptions(**dict(options), lap_jobs=lap_jobs))
+        plan = Plan(made, model.preprocessing)
+        if not any("loop_pairs" in program.metadata for program in made.programs):
+            return plan
+        with suppress(UnsteadyError):
+            plan._measured = Measured(made, plan._timeline, _counts(made, np.ones(len(made.layers)), repeats))
+            return plan
+    return Plan(compiled(graph, options), model.preprocessing)
+
 
 class Sampler(NamedTuple):
     whole: Repeat
@@ -33,7 +55,7 @@ class Sampler(NamedTuple):
     model: Model
     stored: Callable[[Graph], Graph]
     """Puts a graph into the machine's number formats."""
-    compiled: Callable[[Graph], Compiled]
+    planned: Callable[[Graph], Plan]
 
     def plan(self) -> Plan | None:
         """One that can only be timed. None if no sample is steady, so that all of the model must be simulated."""
@@ -41,29 +63,28 @@ class Sampler(NamedTuple):
             if kept > LEAST_KEPT and kept > _MOST_SHARE * self.whole.count:
                 break
             sample = self.whole.sample(kept)
-            compiled = self._fitting_whole(sample)
-            plan = Plan(compiled, self.model.preprocessing)
+            plan = self._fitting_whole(sample)
             if plan._timeline.status != "ok":
                 break
-            rows = _Rows(self.whole, sample, [layer.name for layer in compiled.layers])
+            rows = _Rows(self.whole, sample, [layer.name for layer in plan._compiled.layers])
             pieces = Pieces(plan._measured, rows.pieces, rows.phases, kept)
             if pieces.is_steady:
                 plan._measured = _measured(self.whole, sample, rows, pieces, self.repeats)
                 return plan
         return None
 
-    def _fitting_whole(self, sample: Repeat) -> Compiled:
+    def _fitting_whole(self, sample: Repeat) -> Plan:
         """Compiles the sample, unless DRAM is too small for the whole model."""
         stored, shorter = self.stored(sample.graph), self.stored(self.whole.sample(sample.count - 1).graph)
         of_a_block = footprint(stored).plus(footprint(shorter), times=-1)
         left_out = Footprint(0, 0, 0).plus(of_a_block, times=self.whole.count - sample.count)
         self.repeats.check_dram(stored, self.machine, left_out, self.model.calibration.bits)
         try:
-            compiled = self.compiled(sample.graph)
+            plan = self.planned(sample.graph)
         except CompileError as error:
             raise CompileError(f"{error} This is with {sample.count} of its {self.whole.count} blocks.") from None
-        self.repeats.check_dram(compiled, self.machine, left_out, self.model.calibration.bits)
-        return compiled
+        self.repeats.check_dram(plan._compiled, self.machine, left_out, self.model.calibration.bits)
+        return plan
 
 
 def _sources(count: int, kept: int) -> np.ndarray:
@@ -121,22 +142,24 @@ def _measured(whole: Repeat, sample: Repeat, rows: _Rows, pieces: Pieces, repeat
     period = pieces.ticks[2:-2].mean() * compiled.machine.clock / compiled.machine.ticks_per_second
     note = (
         f"{sample.count} of the {whole.count} identical blocks were simulated, in "
-        f"{pieces.run.counts['instructions']:,} instructions; the others are charged at their steady period of "
+        f"{sum(map(len, compiled.programs)):,} instructions; the others are charged at their steady period of "
         f"{period:,.0f} cycles, and --unroll simulates them all"
     )
     described = replace(compiled, steps=(), layers=layers, graph=whole.graph, notes=(*compiled.notes, note))
-    counts = _counts(compiled, rows, repeats, compiled.machine) | {"host_ops": host_ops}
+    counts = _counts(compiled, np.bincount(rows.sources)[rows.pieces], repeats) | {"host_ops": host_ops}
     return RepeatedMeasured(described, pieces, Copies(rows.sources, rows.copies), counts)
 
 
-def _counts(compiled: Compiled, rows: _Rows, repeats: AnyRepeats, machine: Machine) -> Row:
+def _counts(compiled: Compiled, occurrences: np.ndarray, repeats: AnyRepeats) -> Row:
     """Of the whole model. An instruction occurs as often as its layer, and a program as often as its first layer."""
-    occurrences = np.bincount(rows.sources)[rows.pieces]
     instructions = programs = 0
     for program in compiled.programs:
         layers = repeats.layers_of(program)
         pcs = np.flatnonzero(layers != NO_LAYER)
         with_those_after = np.diff(np.r_[0, pcs[1:], len(program)])  # such as semaphores, which have no layer
-        instructions += int(occurrences[layers[pcs]] @ with_those_after) if len(pcs) else len(program)
-        programs += int(occurrences[layers[pcs[0]]]) if len(pcs) else 1
-    return {"instructions": instructions, "programs": max(programs, ceil(instructions / repeats.capacity(machine)))}
+        of_layers = occurrences[laps.plain_layers(layers[pcs])]
+        in_loops = laps.occurrences(layers[pcs], program.metadata.get("loop_pairs", ()))
+        instructions += round((of_layers * in_loops) @ with_those_after) if len(pcs) else len(program)
+        programs += int(of_layers[0]) if len(pcs) else 1
+    least_programs = ceil(instructions / repeats.capacity(compiled.machine))
+    return {"instructions": instructions, "programs": max(programs, least_programs)}

@@ -30,6 +30,8 @@ class Metadata(TypedDict, total=False):
     """The layer table, as it was stored."""
     layer_runs: list[tuple[int, int]]
     """In program order: a layer's index, and how many instructions in a row belong to it."""
+    loop_pairs: list[float]
+    """Only for a program whose long loops are shortened: how many pairs of laps each one's measured pair stands for."""
 
 
 class Program(Protocol):

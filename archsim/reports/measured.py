@@ -27,8 +27,10 @@ _WINDOWS = 250
 class Measured:
     """Only the public members read spans or steps. `RepeatedMeasured` overrides those."""
 
-    def __init__(self, compiled: Compiled, timeline: Timeline) -> None:
+    def __init__(self, compiled: Compiled, timeline: Timeline, counts: Row | None = None) -> None:
+        """`counts` is for programs that stand for longer ones."""
         self.compiled, self.timeline, self._machine = compiled, timeline, compiled.machine
+        self._given_counts = counts or {}
         self._finished = timeline.status == "ok"
         self._cycles_per_tick = compiled.machine.clock / compiled.machine.ticks_per_second
 
@@ -71,7 +73,8 @@ class Measured:
     @property
     def counts(self) -> Row:
         programs = self.compiled.programs
-        return {"instructions": sum(map(len, programs)), "programs": len(programs), "host_ops": self.compiled.host_ops}
+        own = {"instructions": sum(map(len, programs)), "programs": len(programs), "host_ops": self.compiled.host_ops}
+        return own | self._given_counts
 
     @property
     def traced(self) -> Timeline:

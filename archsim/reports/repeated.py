@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from archsim.kernel.laps import COUNTED_BY_BYTES
 from archsim.kernel.stretch import Stretch, clipped, untangled
 from archsim.kernel.timeline import BUSY, NO_LAYER, Release, Resource, Timeline, shifted
 from archsim.plan import Compiled
@@ -24,8 +25,6 @@ from archsim.reports.traffic import moved_up_to
 _TOLERANCE = 0.005
 """How far two periods may differ and still be called the same."""
 _BYTES = ("read_bytes", "written_bytes")
-_COUNTED_BY_BYTES = ("dram_row_hits", "dram_row_misses", "dram_turnarounds")
-"""All other counters grow with time."""
 
 
 class Pieces:
@@ -95,18 +94,18 @@ class Copies(NamedTuple):
 class RepeatedMeasured(Measured):
     def __init__(self, whole: Compiled, pieces: Pieces, copies: Copies, counts: Row) -> None:
         """`whole` has the whole model's layers and no steps, so `counts` has the figures that those would give."""
-        self._pieces, self._sample, self._copies, self._given_counts = pieces, pieces.run, copies, counts
+        self._pieces, self._sample, self._copies = pieces, pieces.run, copies
         self._stretch = Stretch(pieces.ticks, copies.sources)
         piece, layer = np.nonzero(copies.layers != NO_LAYER)
         self._source_of_layer = layer[np.argsort(copies.layers[piece, layer])]
-        super().__init__(whole, self._without_spans())
+        super().__init__(whole, self._without_spans(), counts)
 
     def _without_spans(self) -> Timeline:
         sample, ticks = self._sample.timeline, self._stretch.ticks
         moved = sum(self._pieces.moved.values())
         more_bytes = 1 + float(self._stretch.added @ moved / max(np.sum(moved), 1))
         counters = {
-            key: round(count * (more_bytes if key in _COUNTED_BY_BYTES else ticks / sample.ticks))
+            key: round(count * (more_bytes if key in COUNTED_BY_BYTES else ticks / sample.ticks))
             for key, count in sample.counters.items()
         }
         energy = {}
@@ -115,10 +114,6 @@ class RepeatedMeasured(Measured):
             energy[part] = dict(enumerate(own[self._source_of_layer].tolist())) | {NO_LAYER: by_layer.get(NO_LAYER, 0)}
         resources: dict[Resource, dict[str, np.ndarray]] = {resource: {} for resource in sample.spans}
         return replace(sample, ticks=ticks, spans=resources, counters=counters, energy=energy, critical={}, views=())
-
-    @property
-    def counts(self) -> Row:
-        return self._given_counts
 
     @cached_property
     def layer_totals(self) -> list[LayerTotals]:

@@ -28,6 +28,7 @@ class _Annotations(BaseModel):
     long_names: dict[str, str] | None = None
     layers: list[object] | None = None
     layer_runs: list[tuple[Annotated[int, Field(ge=NO_LAYER, lt=2**31)], NonNegativeInt]] | None = None
+    loop_pairs: list[Annotated[float, Field(ge=1)]] | None = None
 
 
 class Bracket(NamedTuple):

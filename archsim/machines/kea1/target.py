@@ -11,6 +11,7 @@ import numpy as np
 from archsim.config.kea1 import Kea1
 from archsim.isa.kea1.program import Kea1Program
 from archsim.isa.program import Program
+from archsim.kernel.laps import lengthened
 from archsim.kernel.timeline import Timeline
 from archsim.machines.kea1 import system
 from archsim.plan import Compiled
@@ -44,7 +45,8 @@ class Kea1Target(Target[Kea1, Kea1Program, "Params"]):
             system.check_size(program, machine)
 
     def simulate(self, program: Kea1Program, machine: Kea1) -> Timeline:
-        return system.simulate(program, machine)
+        run = system.simulate(program, machine)
+        return lengthened(run, pairs) if (pairs := program.metadata.get("loop_pairs")) else run
 
     def precision(self, programs: Sequence[Kea1Program]) -> str | None:
         from archsim.machines.kea1.precision import precision_of

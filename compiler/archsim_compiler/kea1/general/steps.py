@@ -45,8 +45,9 @@ def compile_steps(
             steps.append(part)
         else:
             part, divided = staging.staged(part, machine, copies, on_chip)
-            fitted = search.best_of(part, divided, options, on_trial, is_long).fitted
-            steps += emit(part, fitted.endpoints, fitted.schedules, machine)
+            _, fitted, loop_pairs = search.best_of(part, divided, options, on_trial, is_long)
+            programs = emit(part, fitted.endpoints, fitted.schedules, machine)
+            steps += [each.annotated(loop_pairs=loop_pairs) if loop_pairs else each for each in programs]
     return steps, layers
 
 

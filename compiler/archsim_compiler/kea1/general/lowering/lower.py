@@ -2,6 +2,7 @@
 
 from archsim.isa.kea1.fields import Space
 from archsim_compiler.kea1.general.kernels import Copy, Depthwise, Lookup, PixelTotal, Product, Summing
+from archsim_compiler.kea1.general.lowering import laps
 from archsim_compiler.kea1.general.lowering.copies import lower_copy, lower_lookup
 from archsim_compiler.kea1.general.lowering.homes import Homes, Operand
 from archsim_compiler.kea1.general.lowering.loads import Loads
@@ -16,11 +17,14 @@ def lower(mapped: MappedSegment) -> tuple[list[Task], dict[str, Buffer]]:
     """The tasks, and the segment's inputs and outputs in DRAM."""
     tasks, segment = TaskList(mapped.machine), mapped.segment
     homes, loads = Homes(tasks, mapped.layouts, segment.routes), Loads(tasks, mapped.load_bytes, segment.routes)
-    for mapping, tiles in mapped.order:
+    for mapping, tiles, lap in mapped.order:
+        first = len(tasks.tasks)
         homes.begin_step()
         loads.begin_step()
         for tile in tiles:
             _lower_tile(homes, loads, mapping, tile)
+        if lap:
+            laps.mark((job for task in tasks.tasks[first:] for job in task.jobs), lap)
     used = {array.name: buffer for array, buffer in homes.in_dram.items() if array.is_end}
     ends = (segment.graph.tensors[name] for name in (*segment.inputs, *segment.outputs))
     return tasks.tasks, {end.name: used.get(end.name) or Buffer(Space.DRAM, end.nbytes, end.name) for end in ends}

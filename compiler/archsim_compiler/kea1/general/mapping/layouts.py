@@ -2,7 +2,7 @@
 
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from math import lcm, prod
@@ -31,6 +31,10 @@ class Extent(NamedTuple):
     def meets(self, other: "Extent") -> bool:
         rows_meet = self.top <= other.bottom and other.top <= self.bottom
         return rows_meet and self.left <= other.right and other.left <= self.right
+
+    def joined(self, other: "Extent") -> "Extent":
+        top, left = min(self.top, other.top), min(self.left, other.left)
+        return Extent(top, max(self.bottom, other.bottom), left, max(self.right, other.right))
 
 
 @dataclass(frozen=True)
@@ -106,7 +110,9 @@ def pieces(layouts: Layouts, views: Iterable[View], box: Box) -> list[Box]:
     return found
 
 
-def lay_out(segment: Segment, machine: Kea1, settings: Settings, on_chip: bool) -> dict[Array, Layout]:
+def lay_out(
+    segment: Segment, machine: Kea1, settings: Settings, on_chip: bool, too_large: Collection[Array] = ()
+) -> dict[Array, Layout]:
     views: dict[Array, list[View]] = defaultdict(list)
     by_whole_rows, tables = set(), set()
     for kernel in segment.kernels:
@@ -120,7 +126,8 @@ def lay_out(segment: Segment, machine: Kea1, settings: Settings, on_chip: bool) 
     layouts, first = {}, segment.kernels[0].head if segment.kernels else None
     preloaded = first.target.array if isinstance(first, Copy) and first.is_preload else None
     for array, own in views.items():
-        in_dram = array.is_end or array.constant is not None or array in tables or not (on_chip or array is preloaded)
+        may_stay = array is preloaded or (on_chip and array not in too_large)
+        in_dram = array.is_end or array.constant is not None or array in tables or not may_stay
         layout = layouts[array] = _layout(array, own, in_dram, array in by_whole_rows, machine, settings)
         is_small = array.constant and array.nbytes <= 2 * settings.load_bytes(machine)
         if is_small and array not in of_heads and all(prod(view.shape) > array.size for view in own):

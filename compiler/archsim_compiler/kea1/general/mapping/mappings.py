@@ -40,6 +40,8 @@ class Mapping:
 class Step(NamedTuple):
     mapping: Mapping
     tiles: tuple[Box, ...]
+    lap: int = 0
+    """Of a shortened loop, as `archsim.kernel.laps` numbers them."""
 
 
 class MappedSegment(NamedTuple):
@@ -49,3 +51,5 @@ class MappedSegment(NamedTuple):
     order: list[Step]
     load_bytes: int
     """The most for one load of constants."""
+    loop_pairs: tuple[float, ...] = ()
+    """For each loop that is shortened, how many pairs of laps its measured pair stands for."""

@@ -12,6 +12,7 @@ from archsim_compiler.kea1.general.mapping.layouts import Extent, Layouts
 from archsim_compiler.kea1.general.mapping.mappings import Mapping, Step
 from archsim_compiler.kea1.general.mapping.reach import reads_of
 from archsim_compiler.kea1.general.mapping.settings import Settings
+from archsim_compiler.kea1.general.mapping.tiles import around
 from archsim_compiler.kea1.general.views import Array, Box, View
 
 _LONGEST_RUN = 24
@@ -56,6 +57,12 @@ def runs_of(mappings: Sequence[Mapping], layouts: Layouts, machine: Kea1, settin
     return runs[::-1]
 
 
+def held_across(runs: Sequence[range], mappings: Sequence[Mapping], layouts: Layouts) -> set[Array]:
+    """The arrays on chip that one run leaves to another, whole."""
+    run_of = {index: run for run in runs for index in run}
+    return {array for array, (first, last) in _lives(mappings, layouts).items() if run_of[first] != run_of[last]}
+
+
 def _vector_cycles(kernel: Kernel, machine: Kea1) -> float:
     """Roughly."""
     vpu, rows, cycles = machine.vpu, prod(kernel.shape[:-1]), 0.0
@@ -91,7 +98,7 @@ def _bytes_in_flight(mappings: Sequence[Mapping], layouts: Layouts) -> dict[Arra
     read: dict[Array, int] = defaultdict(int)
     written: dict[Array, int] = defaultdict(int)
     for mapping in mappings:
-        box = _around(mapping.steps[len(mapping.steps) // 2])
+        box = around(mapping.steps[len(mapping.steps) // 2])
         for view, part in reads_of(mapping.kernel, box):
             read[view.array] = max(read[view.array], _block_bytes(view, part, layouts))
         for view in mapping.kernel.targets:
@@ -137,7 +144,7 @@ def _with_early_outputs(steps: Sequence[Step], layouts: Layouts) -> list[Step]:
     written: dict[Array, list[tuple[Extent, int]]] = defaultdict(list)
     places = []
     for place, step in enumerate(steps):
-        kernel, box = step.mapping.kernel, _around(step.tiles)
+        kernel, box = step.mapping.kernel, around(step.tiles)
         for view in kernel.targets:
             if view.array in sources:
                 written[view.array].append((layouts[view.array].extent(view, box), place))
@@ -164,7 +171,7 @@ class _Run:
             if not read_targets:
                 self._sinks.insert(0, index)
             for view, (number, tiles) in product(read_targets, enumerate(mapping.steps)):
-                self._unwritten[view.array][index, number].append(layouts[view.array].extent(view, _around(tiles)))
+                self._unwritten[view.array][index, number].append(layouts[view.array].extent(view, around(tiles)))
             read_later.update(view.array for view in mapping.kernel.sources)
 
     def steps(self) -> list[Step]:
@@ -185,7 +192,7 @@ class _Run:
         if (index, number) in self._done:
             return
         mapping, needed = self._mappings[index], set()
-        for view, box in reads_of(mapping.kernel, _around(mapping.steps[number])):
+        for view, box in reads_of(mapping.kernel, around(mapping.steps[number])):
             if (writers := self._unwritten.get(view.array)) and all(box):
                 extent = self._layouts[view.array].extent(view, box)
                 needed |= {step for step, own in writers.items() if step[0] < index and any(map(extent.meets, own))}
@@ -195,8 +202,3 @@ class _Run:
         self._order.append(Step(mapping, mapping.steps[number]))
         for view in mapping.kernel.targets:
             self._unwritten[view.array].pop((index, number), None)
-
-
-def _around(tiles: Sequence[Box]) -> Box:
-    axes = zip(*tiles, strict=True)
-    return tuple(range(min(part.start for part in parts), max(part.stop for part in parts)) for parts in axes)

@@ -1,5 +1,6 @@
 """Cutting boxes. Parts come in powers of two, so that the cuts of one tensor fall on those of the next."""
 
+from collections.abc import Sequence
 from itertools import product
 from math import prod
 
@@ -23,6 +24,13 @@ def bands(box: Box, most_rows: int, first_axis: int = 0) -> list[Box]:
         cuts.insert(0, halves(box[axis], fitting))
         rows *= len(box[axis])
     return list(product(*cuts, [box[-1]]))
+
+
+def around(tiles: Sequence[Box]) -> Box:
+    if len(tiles) == 1:
+        return tiles[0]
+    axes = zip(*tiles, strict=True)
+    return tuple(range(min(part.start for part in parts), max(part.stop for part in parts)) for parts in axes)
 
 
 def rows_in(box: Box) -> int:
