@@ -62,7 +62,9 @@ def samples(model: Model, inputs: Inputs | None = None) -> Iterator[Mapping[str,
     if source:
         path = Path(source)
         for sample in _files_in(path) if path.is_dir() else _stacked_samples(path, model.graph):
-            yield tensors.read_inputs(sample, ends, model.preprocessing, origin=source)
+            staged = tensors.read_inputs(sample, ends, model.preprocessing, origin=source)
+            tensors.refuse_non_numbers(staged, source)
+            yield staged
     elif inputs is not None:
         yield tensors.read_inputs(inputs, ends, model.preprocessing)
     else:

@@ -73,6 +73,8 @@ class Plan(Product):
             staged = tensors.default_inputs(self._compiled.inputs, seeded=graph is not None)
         else:
             staged = tensors.read_inputs(inputs, self._compiled.inputs, self._preprocessing)
+            if any(layer.macs for layer in self._compiled.layers):
+                tensors.refuse_non_numbers(staged, self._compiled.name)
         checked = self.check()
         if checked.status != "ok":
             return checked

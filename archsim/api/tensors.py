@@ -13,7 +13,7 @@ from archsim.api import images
 from archsim.api.images import Preprocessing
 from archsim.errors import InputError, suggestion
 from archsim.isa.program import Endpoint
-from archsim.workloads.dtypes import DType, Quant
+from archsim.workloads.dtypes import SMALL_FLOATS, DType, Quant
 
 Source = np.ndarray | str | Path
 Inputs = Source | Mapping[str, Source] | list[str]
@@ -52,6 +52,13 @@ def read_inputs(
     if missing := [name for name in by_name if name not in staged]:
         raise InputError(f"The input {missing[0]} was not given. Add --input {missing[0]}=FILE.")
     return staged
+
+
+def refuse_non_numbers(staged: Mapping[str, np.ndarray], origin: str) -> None:
+    """For a model with products, through which they would spread. Minus infinity is let in, since masks hold it."""
+    for name, values in staged.items():
+        if values.dtype == np.float32 and not (values < np.inf).all():
+            raise InputError(f"{origin}: the input {name} holds values that are not finite numbers. Give finite ones.")
 
 
 def _sources(given: Inputs, tensors: Collection[str]) -> Sequence[tuple[str, object]]:
@@ -101,7 +108,11 @@ def output_bytes(value: np.ndarray, path: Path) -> bytes:
 
 
 def _as_numpy_numbers(values: np.ndarray) -> np.ndarray:
-    return values.astype(np.float32) if values.dtype.name in _NARROW_FLOATS else values
+    """For bools, and the types of ml_dtypes."""
+    name = values.dtype.name
+    if name in (DType.BFLOAT16, *SMALL_FLOATS):
+        return values.astype(np.float32)
+    return values.astype(np.int16) if name in ("bool", "int4", "uint4", "int2", "uint2") else values
 
 
 def _read(path: Path, end: Endpoint, preprocessing: Preprocessing) -> np.ndarray:
@@ -134,7 +145,8 @@ def _conform(values: np.ndarray, end: Endpoint, origin: str) -> np.ndarray:
         remedy = "Move the channels to the last axis." if channels_first else "Give an array of that shape."
         raise InputError(f"{origin}: has the shape {list(values.shape)}, which does not fit {_wanted(end)}. {remedy}")
     values = _as_numpy_numbers(values)
-    if values.dtype.kind not in "iuf" or not np.isfinite(values).all():
+    is_unscaled_float = end.dtype is DType.FLOAT32 and not end.scale
+    if values.dtype.kind not in "iuf" or not (is_unscaled_float or np.isfinite(values).all()):
         raise InputError(f"{origin}: holds values that are not finite numbers. Give values for {_wanted(end)}.")
     if end.dtype is DType.FLOAT32 and end.scale and values.dtype == np.int8:  # as when a run calibrates on its input
         values = Quant(end.scale, end.zero_point).real(values)

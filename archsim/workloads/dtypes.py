@@ -6,6 +6,8 @@ from typing import NamedTuple, Self
 import numpy as np
 
 FLOAT8_MOST = 448.0
+SMALL_FLOATS = ("float8_e4m3fn", "float8_e4m3fnuz", "float8_e5m2", "float8_e5m2fnuz", "float4_e2m1fn")
+"""Model files store values in these, which a float Graph holds as float32."""
 
 
 class DType(StrEnum):

@@ -174,7 +174,7 @@ def test_symbolic_dimensions_are_bound_by_parameters(tmp_path):
 @pytest.mark.parametrize(
     ("last", "message"),
     [
-        (step("Sin", name="wave"), r"node wave \(Sin\) is not supported"),
+        (step("Det", name="volume"), r"node volume \(Det\) is not supported"),
         (step("Mine", domain="my.ops"), r"\(Mine\) is a custom operator"),
     ],
 )

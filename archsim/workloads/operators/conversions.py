@@ -6,7 +6,7 @@ from typing import Literal
 
 import numpy as np
 
-from archsim.workloads.dtypes import DType, Quant
+from archsim.workloads.dtypes import SMALL_FLOATS, DType, Quant
 from archsim.workloads.graph import Operator, Tensor, TensorType
 from archsim.workloads.operators.checks import (
     POSITIVE,
@@ -105,6 +105,30 @@ class Cast(Operator):
     def reference(self, inputs: Sequence[np.ndarray]) -> np.ndarray:
         (x,) = inputs
         return DType.of(self.dtype).cast(x.astype(np.int8) if x.dtype.name == DType.INT4 else x)
+
+
+@dataclass(frozen=True)
+class RoundTo(Operator):
+    """Float32 values, rounded to those of a small float type, which has its name in ml_dtypes."""
+
+    kind = "round_to"
+
+    format: str
+    saturates: bool = True
+    """If not, a value beyond the type's range becomes an infinity, or a NaN where it has none."""
+
+    def result_type(self, inputs: Sequence[Tensor]) -> TensorType:
+        x = only(inputs, DType.FLOAT32)
+        require(self.format in SMALL_FLOATS, f"needs a format among {list(SMALL_FLOATS)}")
+        return TensorType(x.shape, x.dtype)
+
+    def reference(self, inputs: Sequence[np.ndarray]) -> np.ndarray:
+        import ml_dtypes
+
+        small = getattr(ml_dtypes, self.format)
+        most = float(ml_dtypes.finfo(small).max) if self.saturates else np.inf
+        with np.errstate(all="ignore"):
+            return inputs[0].clip(-most, most).astype(small).astype(np.float32)
 
 
 @dataclass(frozen=True)

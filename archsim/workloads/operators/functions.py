@@ -70,6 +70,11 @@ FUNCTIONS: dict[str, Callable[..., np.ndarray]] = {
     "rsqrt": lambda x: 1 / np.sqrt(x),
     "log": lambda x: np.log(x),
     "power": _power,
+    "sin": lambda x: np.sin(x),
+    "cos": lambda x: np.cos(x),
+    "atan": lambda x: np.arctan(x),
+    "floor": lambda x: np.floor(x),
+    "round": lambda x: np.rint(x),
 }
 
 

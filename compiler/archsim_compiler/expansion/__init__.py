@@ -5,13 +5,15 @@ The one freedom is the order in which a float product adds its terms, which no o
 
 from dataclasses import replace
 
+from archsim.workloads.dtypes import DType
 from archsim.workloads.graph import Graph, Node
-from archsim.workloads.operators.conversions import FlipSign
+from archsim.workloads.operators.conversions import FlipSign, RoundTo
 from archsim.workloads.operators.elementwise import Add
 from archsim.workloads.operators.integer_norms import LayerNorm, Softmax, TfliteSoftmax
 from archsim.workloads.operators.pools import AvgPool2d, GlobalAvgPool, MaxPool2d, PaddedAvgPool2d, Resize
 from archsim.workloads.operators.products import Weighted
-from archsim_compiler.expansion import elementwise, norms, pools, products
+from archsim.workloads.operators.scans import RunningSum, TopK
+from archsim_compiler.expansion import elementwise, norms, pools, products, scans
 from archsim_compiler.expansion.folding import fold_constants
 from archsim_compiler.expansion.rewriter import Rewriter
 from archsim_compiler.passes import drop_unused
@@ -55,6 +57,12 @@ def _expanded(out: Rewriter, node: Node) -> str | None:
             return norms.tflite_softmax(out, softmax, x)
         case LayerNorm() as norm:
             return norms.layer_norm(out, norm, *node.inputs)
+        case TopK(k=k):
+            return scans.top_k(out, x, k)
+        case RunningSum():
+            return scans.running_sum(out, x)
+        case RoundTo(format=DType.FLOAT8, saturates=True):
+            return out.cast(out.cast(x, DType.FLOAT8), DType.FLOAT32)
         case FlipSign():
             return elementwise.flip_sign(out, x)
         case Add() if len(node.inputs) > 2:

@@ -3,15 +3,19 @@
 from collections.abc import Callable
 from functools import partial
 from inspect import signature
-from math import inf, log, pi, sqrt
+from math import inf, log, pi, sqrt, tau
+
+import numpy as np
 
 from archsim.workloads.dtypes import DType
 from archsim.workloads.operators.conversions import Cast
-from archsim.workloads.operators.elementwise import Add, Clamp, Maximum, Minimum, Mul, Sub
+from archsim.workloads.operators.elementwise import Add, Clamp, Less, Maximum, Minimum, Mul, Sub
 from archsim.workloads.operators.functions import FUNCTIONS, Function
 from archsim.workloads.operators.reductions import RowMax, RowSum
 from archsim_compiler.precision.reals import Emitter, Real
 from archsim_compiler.primitives import SPECIAL_FUNCTIONS
+
+_SERIES_DEGREE = 7
 
 
 def rewritten(emit: Emitter, function: Function, x: Real) -> Real:
@@ -101,6 +105,62 @@ def _power(emit: Emitter, x: Real, alpha: float) -> Real:
     return result
 
 
+def _round(emit: Emitter, x: Real) -> Real:
+    """By way of int32. What lies beyond 2 ** 23 is whole already."""
+    x = emit.settled(x)
+    near = emit.settled(emit.clamped(x, Clamp(-(2.0**23), 2.0**23)))
+    return emit.apply(Add(), _nearest_whole(emit, near), emit.apply(Sub(), x, near))
+
+
+def _nearest_whole(emit: Emitter, x: Real) -> Real:
+    return Real(emit.node(Cast(DType.INT32), emit.wide(x)))
+
+
+def _floor(emit: Emitter, x: Real) -> Real:
+    x = emit.settled(x)
+    nearest = _round(emit, x)
+    return emit.apply(Sub(), nearest, emit.apply(Less(), x, nearest))
+
+
+def _even_series(emit: Emitter, x: Real, function: Callable[[np.ndarray], np.ndarray], reach: float) -> Real:
+    """An even function for x from -reach to reach, as a polynomial in x * x that is as exact as float32."""
+    from numpy.polynomial import Chebyshev, Polynomial
+
+    fitted = Chebyshev.interpolate(lambda squares: function(np.sqrt(squares)), _SERIES_DEGREE, domain=[0, reach**2])
+    *lower, second, highest = fitted.convert(kind=Polynomial).coef.tolist()
+    squares = emit.apply(Mul(), x, x)
+    made = _line(emit, squares, highest, second)
+    for coefficient in reversed(lower):
+        made = emit.shifted(emit.apply(Mul(), made, squares), coefficient)
+    return made
+
+
+def _within_a_turn(emit: Emitter, x: Real) -> Real:
+    """The same angle, from -pi to pi. A turn is taken in two parts, of which the first has few bits and is exact."""
+    x = emit.settled(x)
+    turns = emit.settled(_nearest_whole(emit, emit.scaled(x, 1 / tau)))
+    for part in (6.28125, tau - 6.28125):
+        x = emit.apply(Sub(), x, emit.scaled(turns, part))
+    return x
+
+
+def _sin(emit: Emitter, x: Real) -> Real:
+    angle = _within_a_turn(emit, x)
+    return emit.apply(Mul(), angle, _even_series(emit, angle, lambda at: np.sin(at) / at, pi))
+
+
+def _cos(emit: Emitter, x: Real) -> Real:
+    return _even_series(emit, _within_a_turn(emit, x), np.cos, pi)
+
+
+def _atan(emit: Emitter, x: Real) -> Real:
+    """Twice the angle whose tangent is x / (1 + sqrt(1 + x * x)), which lies within -1 to 1."""
+    x = emit.settled(emit.clamped(x, Clamp(-1e18, 1e18)))
+    hypotenuse = _power(emit, emit.shifted(emit.apply(Mul(), x, x), 1.0), 0.5)
+    half = emit.apply(Mul(), x, _special(emit, emit.shifted(hypotenuse, 1.0), "reciprocal"))
+    return emit.apply(Mul(), half, _even_series(emit, half, lambda at: 2 * np.arctan(at) / at, 1.0))
+
+
 def _log_softmax(emit: Emitter, x: Real) -> Real:
     x = emit.settled(x)
     lowered = emit.apply(Sub(), x, emit.apply(RowMax(), x))
@@ -132,6 +192,11 @@ _RECIPES: dict[str, Callable[..., Real]] = {
     "abs": partial(_leaky_relu, alpha=-1.0),
     "softplus": _softplus,
     "power": _power,
+    "sin": _sin,
+    "cos": _cos,
+    "atan": _atan,
+    "floor": _floor,
+    "round": _round,
     "softmax": partial(attention_weights, dtype=DType.FLOAT32, peak=1),
     "log_softmax": _log_softmax,
     "rms_norm": _rms_norm,

@@ -98,6 +98,8 @@ class ChosenStorage(Storage):
         family, formats = self.uses.family[name], self._formats
         if family.is_cache:
             return self._cache
+        if name in self.uses.exact:
+            return FLOAT32 if self.uses.is_stored(name) else None
         if formats.is_integer and self._suits_int8(name, is_integer):
             return self._calibrated(family, DType.INT8, 0 if family.is_joined else step / MOST_GAIN)
         if not self.uses.is_stored(name):

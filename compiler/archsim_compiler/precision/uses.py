@@ -4,18 +4,22 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 
 from archsim.workloads.graph import Graph, Node
+from archsim.workloads.operators.conversions import Cast
 from archsim.workloads.operators.elementwise import Add, Affine, Arithmetic, Clamp
 from archsim.workloads.operators.functions import Function
 from archsim.workloads.operators.layout import Concat, Gather, Pad, Reshape, Slice, Transpose
 from archsim.workloads.operators.pools import AvgPool2d, GlobalAvgPool, MaxPool2d, PaddedAvgPool2d
 from archsim.workloads.operators.products import Matmul, Weighted
 from archsim.workloads.operators.reductions import RowReduction
+from archsim.workloads.operators.scans import RunningSum, TopK
 from archsim_compiler.precision.simplify import ROW_FUNCTIONS, Curve
 
 Move = Reshape | Transpose | Slice | Gather | MaxPool2d | Pad | Concat
 """These only choose among stored values, so they work in any form."""
 Average = AvgPool2d | PaddedAvgPool2d | GlobalAvgPool
-_Pass = Arithmetic | Affine | Clamp | Function | Curve | RowReduction
+_Pass = Arithmetic | Affine | Clamp | Function | Curve | RowReduction | Cast | RunningSum | TopK
+_MAGNIFYING = ("sin", "cos", "floor", "round")
+"""Functions that turn a small relative error into a large one."""
 
 
 class Use(Enum):
@@ -52,6 +56,8 @@ class Uses:
         """Results of a softmax on their way to a Matmul, which can divide by their sums afterwards."""
         self.before_product: set[str] = set()
         """Tensors on which some product depends."""
+        self.exact: set[str] = set()
+        """Such as positions and angles, which passes and moves lead to a whole number, a sine or a cosine."""
         self._stage: dict[str, int] = {}
         """For each tensor, the number of the last node before it that is neither a pass nor a move."""
         for number, node in enumerate(graph.nodes):
@@ -138,6 +144,8 @@ class Uses:
         operator = node.operator
         if isinstance(operator, Weighted | Matmul) or node.output in self.before_product:
             self.before_product.update(node.inputs)
+        if self._magnifies(node) or (node.output in self.exact and isinstance(operator, _Pass | Move)):
+            self.exact.update(node.inputs)
         leads_to_stream = node.output in self._streams
         if isinstance(operator, Move):
             if leads_to_stream:
@@ -159,6 +167,10 @@ class Uses:
         for name in node.inputs:
             self.family[name].uses.add(use)
             self.family[name].is_centred |= isinstance(operator, Matmul)
+
+    def _magnifies(self, node: Node) -> bool:
+        operators = [each.operator for each in (node.operator.nodes if isinstance(node.operator, Curve) else [node])]
+        return any(isinstance(each, Function) and each.name in _MAGNIFYING for each in operators)
 
     def _find_caches(self) -> None:
         """A decoder also has caches that it only reads, or only writes. Its first output is its result."""

@@ -7,8 +7,8 @@ from typing import TypeVar, cast
 import numpy as np
 
 from archsim.workloads.importers.common import UnsupportedError
-from archsim.workloads.importers.onnx.composer import Composer
-from archsim.workloads.importers.onnx.values import FLOATS, Constant, Value
+from archsim.workloads.importers.composing.composer import Composer
+from archsim.workloads.importers.composing.values import FLOATS, Constant, Value
 
 _Attribute = TypeVar("_Attribute")
 

@@ -1,42 +1,47 @@
-"""Arithmetic, activations and casts."""
+"""Arithmetic, comparisons, activations and casts."""
 
-from dataclasses import replace
+from functools import reduce
 from math import inf
 
 import numpy as np
 
-from archsim.workloads.dtypes import DType
+from archsim.workloads.dtypes import SMALL_FLOATS
 from archsim.workloads.importers.common import UnsupportedError
+from archsim.workloads.importers.composing import casts, elementwise
+from archsim.workloads.importers.composing.values import FLOATS, NUMBERS, Constant, Value, held_as, real
 from archsim.workloads.importers.onnx.call import Call, from_front
 from archsim.workloads.importers.onnx.file import type_name
-from archsim.workloads.importers.onnx.values import (
-    FLOATS,
-    NARROW_LIMITS,
-    WIDE_INTEGERS,
-    Constant,
-    Value,
-    held_as,
-    offset_of,
-    real,
-)
-from archsim.workloads.operators.conversions import Dequantize
-from archsim.workloads.operators.elementwise import Add, Clamp, Mul, Sub
-from archsim.workloads.operators.functions import Function
+from archsim.workloads.operators.conversions import RoundTo
+from archsim.workloads.operators.elementwise import Add
 
 FUNCTIONS = {
-    "Abs": Function("abs"),
-    "Erf": Function("erf"),
-    "Exp": Function("exp"),
-    "HardSwish": Function("hard_swish"),
-    "Log": Function("log"),
-    "Reciprocal": Function("power", alpha=-1.0),
-    "Sigmoid": Function("sigmoid"),
-    "Softplus": Function("softplus"),
-    "Sqrt": Function("power", alpha=0.5),
-    "Tanh": Function("tanh"),
+    **{op: op.lower() for op in ("Acos", "Asin", "Atan", "Ceil", "Cos", "Cosh", "Erf", "Exp", "Floor", "Log", "Mish")},
+    **{op: op.lower() for op in ("Round", "Sigmoid", "Sin", "Sinh", "Softplus", "Softsign", "Sqrt", "Tan", "Tanh")},
+    "Elu": "elu",
+    "HardSigmoid": "hard_sigmoid",
+    "HardSwish": "hard_swish",
+    "LeakyRelu": "leaky_relu",
+    "Reciprocal": "reciprocal",
+    "Selu": "selu",
 }
-"""The operators that have no attributes."""
-_ARITHMETIC = {"Add": Add(), "Sub": Sub(), "Mul": Mul()}
+"""The composer's name for each function of floats. Its coefficients have ONNX's names and defaults."""
+_COEFFICIENTS = {"Elu": ["alpha"], "HardSigmoid": ["alpha", "beta"], "LeakyRelu": ["alpha"], "Selu": ["alpha", "gamma"]}
+UNARY = {
+    "Abs": elementwise.absolute,
+    "IsNaN": elementwise.is_nan,
+    "Neg": elementwise.negate,
+    "Not": elementwise.logical_not,
+    "Sign": elementwise.sign,
+}
+ARITHMETIC = {
+    "Add": elementwise.add,
+    "Sub": elementwise.subtract,
+    "Mul": elementwise.multiply,
+    "Div": elementwise.divide,
+    "Pow": elementwise.power,
+}
+RELATIONS = {"Equal": "==", "Less": "<", "LessOrEqual": "<=", "Greater": ">", "GreaterOrEqual": ">="}
+_NUMBERS_AND_BOOL = (*NUMBERS, "bool")
 
 
 def _pair(call: Call, types: tuple[str, ...]) -> tuple[Value, Value]:
@@ -50,22 +55,37 @@ def _pair(call: Call, types: tuple[str, ...]) -> tuple[Value, Value]:
 
 
 def arithmetic(call: Call) -> Value:
-    return call.compose.apply(_ARITHMETIC[call.op], *_pair(call, FLOATS + WIDE_INTEGERS))
+    return ARITHMETIC[call.op](call.compose, *_pair(call, NUMBERS))
 
 
-def divide(call: Call) -> Value:
-    a, b = _pair(call, FLOATS)
-    inverse = real(1 / b.held()) if isinstance(b, Constant) else call.compose.apply(FUNCTIONS["Reciprocal"], b)
-    return call.compose.apply(Mul(), a, inverse)
+def modulo(call: Call) -> Value:
+    rule = elementwise.fmod if call.attribute("fmod", 0) else elementwise.remainder
+    return rule(call.compose, *_pair(call, NUMBERS))
 
 
-def power(call: Call) -> Value:
-    x, exponent = call.real(), call.constant(1).array
-    call.ignore("broadcast", "axis")  # they place the exponents, which are all alike
-    if np.unique(exponent).size != 1:
-        raise UnsupportedError("has several different exponents, which is not supported")
-    raised = call.compose.apply(Function("power", alpha=float(exponent.flat[0])), x)
-    return call.compose.expand(raised, np.broadcast_shapes(x.shape, exponent.shape))
+def comparison(call: Call) -> Value:
+    return elementwise.compare(call.compose, RELATIONS[call.op], *_pair(call, _NUMBERS_AND_BOOL))
+
+
+def logic(call: Call) -> Value:
+    """And, Or and Xor."""
+    return elementwise.logical(call.compose, call.op.lower(), *_pair(call, ("bool",)))
+
+
+def unary(call: Call) -> Value:
+    return UNARY[call.op](call.compose, call.input(0, _NUMBERS_AND_BOOL))
+
+
+def is_inf(call: Call) -> Value:
+    x, compose = call.real(), call.compose
+    positive, negative = call.attribute("detect_positive", 1), call.attribute("detect_negative", 1)
+    if positive and negative:
+        return elementwise.is_inf(compose, x)
+    return elementwise.compare(compose, "==", x, real(inf if positive else -inf if negative else np.nan))
+
+
+def where(call: Call) -> Value:
+    return elementwise.where(call.compose, *call.every_input(_NUMBERS_AND_BOOL))
 
 
 def total(call: Call) -> Value:
@@ -74,78 +94,83 @@ def total(call: Call) -> Value:
     if len(terms) == 1:
         return terms[0]
     added = call.compose.apply(Add(), *terms)
-    return call.compose.apply(Mul(), added, real(1 / len(terms))) if call.op == "Mean" else added
+    return elementwise.multiply(call.compose, added, real(1 / len(terms))) if call.op == "Mean" else added
 
 
-def negate(call: Call) -> Value:
-    return call.compose.apply(Mul(), call.real(), real(-1))
-
-
-def clamped(call: Call, x: Value, low: float, high: float) -> Value:
-    """Where the bounds cross, ONNX gives the upper one."""
-    low, dtype = min(low, high), held_as(x.dtype)
-    if dtype is not DType.FLOAT32:
-        low, high = dtype.saturate(np.array([low, high]) - offset_of(x.dtype)).tolist()
-    return call.compose.apply(Clamp(low, high), x)
+def extreme(call: Call) -> Value:
+    """Max and Min."""
+    rule = elementwise.maximum if call.op == "Max" else elementwise.minimum
+    return reduce(lambda a, b: rule(call.compose, a, b), call.every_input(NUMBERS))
 
 
 def relu(call: Call) -> Value:
-    return clamped(call, call.input(), 0.0, inf)
+    return elementwise.clamped(call.compose, call.input(), 0.0, inf)
 
 
 def clip(call: Call) -> Value:
-    low, high = call.array(1, "min"), call.array(2, "max")
-    return clamped(
-        call, call.input(), -inf if low is None else float(low.item()), inf if high is None else float(high.item())
-    )
+    x, bounds = call.input(), [call.optional(1), call.optional(2)]
+    if all(each is None or isinstance(each, Constant) for each in bounds):
+        low, high = call.array(1, "min"), call.array(2, "max")
+        return elementwise.clamped(
+            call.compose, x, -inf if low is None else float(low.item()), inf if high is None else float(high.item())
+        )
+    for rule, bound in zip((elementwise.maximum, elementwise.minimum), bounds, strict=True):
+        x = rule(call.compose, x, call.compose.reshape(bound, [])) if bound else x
+    return x
 
 
 def function(call: Call) -> Value:
-    return call.compose.apply(FUNCTIONS[call.op], call.real())
+    given = {key: call.attribute(key, 0.0) for key in _COEFFICIENTS.get(call.op, ()) if key in call.attributes}
+    return elementwise.function(call.compose, FUNCTIONS[call.op], call.real(), **given)
+
+
+def celu(call: Call) -> Value:
+    alpha = call.attribute("alpha", 1.0)
+    if alpha < 0:
+        raise UnsupportedError(f"has alpha={alpha}, which is not supported")
+    return elementwise.function(call.compose, "elu", call.real(), alpha=alpha, input_scale=1 / alpha)
+
+
+def thresholded_relu(call: Call) -> Value:
+    x, compose = call.real(), call.compose
+    passes = elementwise.compare(compose, ">", x, real(call.attribute("alpha", 1.0)))
+    return elementwise.where(compose, passes, x, real(0))
 
 
 def gelu(call: Call) -> Value:
     name = "gelu" if call.choice("approximate", "none", ["tanh"]) == "none" else "gelu_tanh"
-    return call.compose.apply(Function(name), call.real())
-
-
-def hard_sigmoid(call: Call) -> Value:
-    alpha, beta = call.attribute("alpha", 0.2), call.attribute("beta", 0.5)
-    return call.compose.apply(Function("hard_sigmoid", alpha=alpha, beta=beta), call.real())
-
-
-def leaky_relu(call: Call) -> Value:
-    return call.compose.apply(Function("leaky_relu", alpha=call.attribute("alpha", 0.01)), call.real())
+    return elementwise.function(call.compose, name, call.real())
 
 
 def swish(call: Call) -> Value:
-    call.choice("alpha", 1.0)
-    return call.compose.apply(Function("silu"), call.real())
+    """Swish, and onnxruntime's QuickGelu."""
+    x, compose, alpha = call.real(), call.compose, call.attribute("alpha", 1.0 if call.op == "Swish" else 1.702)
+    if alpha == 1:
+        return elementwise.function(compose, "silu", x)
+    gate = elementwise.function(compose, "sigmoid", elementwise.multiply(compose, x, real(alpha)))
+    return elementwise.multiply(compose, x, gate)
 
 
 def parametric_relu(call: Call) -> Value:
     x, slope, compose = call.real(0), call.real(1), call.compose
     if call.opset < 7 and len(slope.shape) == 1:  # a slope for each channel
         slope = compose.reshape(slope, slope.shape + (1,) * (len(x.shape) - 2))
-    below = compose.apply(Mul(), clamped(call, x, -inf, 0.0), slope)
-    return compose.apply(Add(), clamped(call, x, 0.0, inf), below)
+    return elementwise.prelu(compose, x, slope)
 
 
 def cast(call: Call) -> Value:
     """Cast and CastLike."""
-    x = call.input()
-    call.ignore("saturate", "round_mode")  # they are for 8-bit floats
+    x, compose, saturates = call.input(), call.compose, bool(call.attribute("saturate", 1))
+    call.ignore("round_mode")  # it is for float8_e8m0fnu
     dtype = call.input(1).dtype if call.op == "CastLike" else type_name(call.attribute("to", 0))
-    if isinstance(x, Constant):
-        return Constant(x.array.astype(dtype))
-    if x.dtype in NARROW_LIMITS and dtype in FLOATS:
-        return call.compose.convert(Dequantize(1.0, -offset_of(x.dtype)), x, dtype)
-    if not any({x.dtype, dtype} <= set(alike) for alike in (FLOATS, WIDE_INTEGERS, [dtype])):
-        raise UnsupportedError(f"converts {x.dtype} to {dtype}, which is not supported")
-    return replace(x, dtype=dtype)
+    if dtype in SMALL_FLOATS and dtype != x.dtype:
+        return compose.convert(RoundTo(dtype, saturates), casts.cast(compose, x, "float32"), dtype)
+    if not isinstance(x, Constant):
+        held_as(dtype)
+    return casts.cast(compose, x, dtype)
 
 
-def dropout(call: Call) -> Value:
+def dropout(call: Call) -> list[Value]:
     """It does nothing, except in training."""
     call.ignore("seed")
     if call.opset < 7:
@@ -158,4 +183,5 @@ def dropout(call: Call) -> Value:
             raise UnsupportedError(f"has {switch} and so drops values at random, which is not supported")
     call.optional(1)
     call.ignore("ratio")
-    return call.input()
+    x = call.input()
+    return [x, Constant(np.broadcast_to(True, x.shape))] if call.opset >= 10 else [x]

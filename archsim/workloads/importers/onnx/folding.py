@@ -6,12 +6,10 @@ from collections.abc import Sequence
 import numpy as np
 from onnx import AttributeProto, defs
 
-from archsim.workloads.builder import GraphBuilder
 from archsim.workloads.importers.common import UnsupportedError
-from archsim.workloads.importers.onnx.composer import Composer
+from archsim.workloads.importers.composing.composer import Composer
+from archsim.workloads.importers.composing.values import Constant, Value
 from archsim.workloads.importers.onnx.nodes import FileNode
-from archsim.workloads.importers.onnx.values import Constant, Value, offset_of
-from archsim.workloads.interpreter import evaluate
 
 _RANDOM = ("Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike")
 _NEVER_EVALUATED = (*_RANDOM, "LpPool")
@@ -20,7 +18,7 @@ _ALWAYS_CONVERTED = (
     *("Constant", "Shape", "Size", "Dropout", "DequantizeLinear", "QLinearConv", "MaxPool", "Resize"),
     *("Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose"),  # these keep the scales of weights
 )
-_ALWAYS_EVALUATED = ("Add", "Sub", "Mul", "Div", "Pow", "Sqrt", "Cast", "CastLike", "QuantizeLinear")
+_ALWAYS_EVALUATED = ("Add", "Sub", "Mul", "Div", "Mod", "Pow", "Sqrt", "Cast", "CastLike", "QuantizeLinear")
 """Shapes and stored weights are worked out with these, so their last bit matters."""
 _MEANING_SINCE = {"RoiAlign": 16, "GroupNormalization": 21, "PRelu": 7}
 """The opsets at which an operator changed, although its inputs and defaults do not show it."""
@@ -33,14 +31,13 @@ def can_fold(node: FileNode) -> bool:
     return bool(node.converter) or (is_standard and not has_subgraph and node.op not in _NEVER_EVALUATED)
 
 
-def fold(node: FileNode, inputs: Sequence[Value | None]) -> list[Value]:
+def fold(node: FileNode, inputs: Sequence[Value | None], compose: Composer) -> list[Value]:
     """A converter gives constants the same meaning as activations. onnx's evaluator does what converters cannot."""
     if not _suits_converter(node, inputs) and _evaluator_knows_opset(node):
         return _evaluated(node, inputs)
     if not node.converter:
         raise UnsupportedError(f"is not supported in the form that it has at opset {node.opset}")
-    compose = Composer(GraphBuilder(str(node)))
-    return [_computed(compose, value) for value in node.convert(inputs, compose)]
+    return node.convert(inputs, compose)
 
 
 def _suits_converter(node: FileNode, inputs: Sequence[Value | None]) -> bool:
@@ -51,15 +48,6 @@ def _suits_converter(node: FileNode, inputs: Sequence[Value | None]) -> bool:
         return True
     operands = [each for each in inputs if each]
     return operands[0].dtype in ("float32", "float16", "bfloat16") and all(0 not in each.shape for each in operands)
-
-
-def _computed(compose: Composer, value: Value) -> Constant:
-    if isinstance(value, Constant):
-        return value
-    tensor = compose.plain(value)
-    held = evaluate(compose.builder.finish([tensor]), {})[tensor]
-    array = held.astype(np.int16) + offset_of(value.dtype) if value.dtype == "uint8" else held
-    return Constant(array.astype(value.dtype).reshape(value.shape))
 
 
 def _evaluator_knows_opset(node: FileNode) -> bool:

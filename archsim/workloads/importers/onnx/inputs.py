@@ -6,29 +6,18 @@ from pathlib import Path
 import onnx
 
 from archsim.errors import InputError, suggestion
-from archsim.workloads.dtypes import DType
 from archsim.workloads.graph import Shape
 from archsim.workloads.importers.common import UnsupportedError
-from archsim.workloads.importers.onnx.composer import Composer
+from archsim.workloads.importers.composing.composer import Composer
+from archsim.workloads.importers.composing.values import Activation
 from archsim.workloads.importers.onnx.file import type_name
-from archsim.workloads.importers.onnx.values import Activation, held_as
-from archsim.workloads.operators.conversions import FlipSign
-
-_TYPES = ("float32", "float16", "float64", "int8", "uint8", "int32", "int64")
 
 
 def declare(compose: Composer, entry: onnx.ValueInfoProto, sizes: Mapping[str, int], path: Path) -> Activation:
     kind = entry.type.WhichOneof("value")
     if kind not in ("tensor_type", None):
         raise UnsupportedError(f"is of the kind {kind.removesuffix('_type')}, which is not supported")
-    dtype, builder = type_name(entry.type.tensor_type.elem_type), compose.builder
-    if dtype not in _TYPES:
-        raise UnsupportedError(f"has the type {dtype}, which is not supported")
-    shape = _shape(entry, sizes, path)
-    tensor = builder.input(entry.name, shape or (1,), DType.UINT8 if dtype == "uint8" else held_as(dtype))
-    if dtype == "uint8":
-        tensor = builder.derive(FlipSign(), f"{tensor}.int8", [tensor])
-    return Activation(tensor, shape, dtype)
+    return compose.input(entry.name, _shape(entry, sizes, path), type_name(entry.type.tensor_type.elem_type))
 
 
 def refuse_unknown_sizes(entries: Sequence[onnx.ValueInfoProto], sizes: Mapping[str, int], path: Path) -> None:

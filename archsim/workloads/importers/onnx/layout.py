@@ -5,8 +5,9 @@ from math import ceil, prod
 import numpy as np
 
 from archsim.workloads.importers.common import UnsupportedError
+from archsim.workloads.importers.composing.indexing import padded
+from archsim.workloads.importers.composing.values import Constant, Value
 from archsim.workloads.importers.onnx.call import Call, MalformedError, from_front
-from archsim.workloads.importers.onnx.values import WIDE_INTEGERS, Constant, Value
 
 
 def constant(call: Call) -> Value:
@@ -97,11 +98,6 @@ def slice_(call: Call) -> Value:
     return call.compose.slice(x, parts)
 
 
-def gather(call: Call) -> Value:
-    x, indices, axis = call.input(0), call.input(1, WIDE_INTEGERS), call.axis(default=0)
-    return call.compose.gather(x, axis, indices)
-
-
 def expand(call: Call) -> Value:
     x = call.input()
     return call.compose.expand(x, np.broadcast_shapes(x.shape, tuple(call.integers(1))))
@@ -117,22 +113,13 @@ def tile(call: Call) -> Value:
 
 
 def pad(call: Call) -> Value:
-    """A negative count of cells takes them away."""
     x, compose = call.input(), call.compose
     counts = call.integers(1, "paddings" if call.opset < 2 else "pads")
     axes = [from_front(axis, len(x.shape)) for axis in call.integers(3)] or list(range(len(x.shape)))
     sides = {axis: (counts[at], counts[len(axes) + at]) for at, axis in enumerate(axes)}
     mode = call.choice("mode", "constant", ["reflect", "edge", "wrap"])
     fill = call.array(2, "value")
-    added = {axis: (max(before, 0), max(after, 0)) for axis, (before, after) in sides.items()}
-    kept = {axis: slice(max(-before, 0), after if after < 0 else None) for axis, (before, after) in sides.items()}
-    if mode == "constant":
-        x = compose.pad(x, added, Constant(np.zeros((), x.dtype) if fill is None or not fill.size else fill))
-        return compose.slice(x, kept) if min(counts, default=0) < 0 else x
-    for axis in axes:
-        rows = np.arange(x.shape[axis])[kept[axis]]
-        x = compose.take(x, axis, np.pad(rows, added[axis], mode))  # type: ignore[call-overload]
-    return x
+    return padded(compose, x, sides, mode, Constant(fill) if fill is not None and fill.size else None)
 
 
 def depth_to_space(call: Call) -> Value:

@@ -7,11 +7,11 @@ import numpy as np
 import onnx
 from onnx import defs, helper, numpy_helper, shape_inference
 
+from archsim.workloads.importers.composing.composer import Composer
+from archsim.workloads.importers.composing.values import Constant, Value
 from archsim.workloads.importers.onnx.call import Call
-from archsim.workloads.importers.onnx.composer import Composer
 from archsim.workloads.importers.onnx.converters import CONVERTERS, Converter
 from archsim.workloads.importers.onnx.file import to_array
-from archsim.workloads.importers.onnx.values import Constant, Value
 
 _MOST_SHAPING_VALUES = 64
 """A longer constant is data, which ONNX's checks of a node do not read."""

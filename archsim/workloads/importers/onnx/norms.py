@@ -1,47 +1,22 @@
 """Softmax and the normalisations."""
 
-from collections.abc import Sequence
 from math import prod
 
+import numpy as np
+
 from archsim.workloads.importers.common import UnsupportedError
+from archsim.workloads.importers.composing import elementwise, norms
+from archsim.workloads.importers.composing.reductions import mean, total
+from archsim.workloads.importers.composing.values import FLOATS, Value, real
 from archsim.workloads.importers.onnx.call import Call
-from archsim.workloads.importers.onnx.composer import Composer
-from archsim.workloads.importers.onnx.reductions import mean
-from archsim.workloads.importers.onnx.values import FLOATS, Value, real
-from archsim.workloads.operators.elementwise import Add, Mul, Sub
-from archsim.workloads.operators.functions import Function
-
-
-def _over_rows(compose: Composer, function: Function, x: Value, rows: Sequence[int]) -> Value:
-    """The function over the last axis of x, when that is given the shape `rows`."""
-    made = compose.node(function, compose.plain(compose.reshape(x, rows)))
-    return compose.reshape(compose.result(made, x.dtype), x.shape)
-
-
-def _inverse_root(compose: Composer, variance: Value, epsilon: float) -> Value:
-    return compose.apply(Function("power", alpha=-0.5), compose.apply(Add(), variance, real(epsilon)))
-
-
-def _affine(compose: Composer, x: Value, gain: Value, shift: Value | None) -> Value:
-    scaled = compose.apply(Mul(), x, gain)
-    return compose.apply(Add(), scaled, shift) if shift else scaled
-
-
-def _for_each_channel(call: Call, slot: int) -> Value:
-    """An operand whose axes begin at the channels of the first input."""
-    operand = call.real(slot)
-    later_axes = len(call.input().shape) - 1 - len(operand.shape)
-    return call.compose.reshape(operand, operand.shape + (1,) * later_axes)
 
 
 def softmax(call: Call) -> Value:
     """Softmax and LogSoftmax. Before opset 13 they worked over all the axes from `axis` on."""
     x, compose = call.real(), call.compose
     axis = call.axis(default=-1 if call.opset >= 13 else 1)
-    before, after = prod(x.shape[:axis]), prod(x.shape[axis + 1 :]) if call.opset >= 13 else 1
-    rows = compose.transpose(compose.reshape(x, [before, prod(x.shape[axis:]) // after, after]), [0, 2, 1])
-    made = _over_rows(compose, Function("softmax" if call.op == "Softmax" else "log_softmax"), rows, rows.shape)
-    return compose.reshape(compose.transpose(made, [0, 2, 1]), x.shape)
+    rows = x if call.opset >= 13 else compose.reshape(x, [*x.shape[:axis], prod(x.shape[axis:])])
+    return compose.reshape(norms.softmax(compose, rows, axis, is_log=call.op == "LogSoftmax"), x.shape)
 
 
 def batch_norm(call: Call) -> Value:
@@ -49,41 +24,51 @@ def batch_norm(call: Call) -> Value:
     if any(call.outputs[1:]):
         raise UnsupportedError("gives running statistics and so is in training_mode, which is not supported")
     call.ignore("momentum", "is_test", "spatial")  # the operands' shapes show whether it is spatial
-    compose = call.compose
-    gain, shift, centre, variance = (_for_each_channel(call, slot) for slot in range(1, 5))
-    gain = compose.apply(Mul(), gain, _inverse_root(compose, variance, call.attribute("epsilon", 1e-5)))
-    shift = compose.apply(Sub(), shift, compose.apply(Mul(), centre, gain))
-    return _affine(compose, call.real(), gain, shift)
+    x, gain, shift, centre, variance = call.every_input(FLOATS)
+    return norms.batch_norm(call.compose, x, gain, shift, centre, variance, call.attribute("epsilon", 1e-5))
 
 
 def layer_norm(call: Call) -> list[Value]:
-    """LayerNormalization and RMSNormalization."""
+    """LayerNormalization, RMSNormalization, and onnxruntime's SimplifiedLayerNormalization, which is the latter."""
     x, compose, axis = call.real(), call.compose, call.axis(default=-1)
-    epsilon = call.attribute("epsilon", 1e-5)
+    epsilon, is_rms = call.attribute("epsilon", 1e-5), call.op != "LayerNormalization"
     call.ignore("stash_type")  # the least precision of the sums
-    function = Function("layer_norm" if call.op == "LayerNormalization" else "rms_norm", eps=epsilon)
-    normal = _over_rows(compose, function, x, [*x.shape[:axis], prod(x.shape[axis:])])
-    results = [_affine(compose, normal, call.real(1), call.optional(2, FLOATS))]
+    results = [norms.layer_norm(compose, x, axis, epsilon, call.real(1), call.optional(2, FLOATS), is_rms)]
+    if is_rms or not (call.wants(1) or call.wants(2)):
+        return results
     axes = range(axis, len(x.shape))
-    if call.wants(1) or call.wants(2):
-        results.append(mean(compose, x, axes))
-    if call.wants(2):
-        deviation = compose.apply(Sub(), x, results[1])
-        variance = mean(compose, compose.apply(Mul(), deviation, deviation), axes)
-        results.append(_inverse_root(compose, variance, epsilon))
-    return results
+    centre = mean(compose, x, axes)
+    deviation = elementwise.subtract(compose, x, centre)
+    variance = mean(compose, elementwise.multiply(compose, deviation, deviation), axes)
+    return [*results, centre, norms.inverse_root(compose, variance, epsilon)]
 
 
 def group_norm(call: Call) -> Value:
     """GroupNormalization, and InstanceNormalization, where each channel is a group."""
     x, compose = call.real(), call.compose
-    batch, channels = x.shape[:2]
-    groups = call.attribute("num_groups", channels)
+    channels = x.shape[1]
     call.ignore("stash_type")
-    function = Function("layer_norm", eps=call.attribute("epsilon", 1e-5))
-    normal = _over_rows(compose, function, x, [batch, groups, prod(x.shape[1:]) // groups])
-    operands = call.real(1), call.real(2)
-    count = operands[0].shape[0]  # one for each channel, but before opset 21 one for each group
-    gain, shift = (compose.reshape(each, [count, 1]) for each in operands)
-    spread = compose.reshape(normal, [batch, count, prod(x.shape[1:]) // count])
-    return compose.reshape(_affine(compose, spread, gain, shift), x.shape)
+    # They have a value for each channel, but before opset 21 one for each group.
+    rows = np.arange(channels) * call.real(1).shape[0] // channels
+    gain, shift = (compose.take(call.real(slot), 0, rows) for slot in (1, 2))
+    groups, epsilon = call.attribute("num_groups", channels), call.attribute("epsilon", 1e-5)
+    return norms.group_norm(compose, x, groups, epsilon, gain, shift)
+
+
+def lp_norm(call: Call) -> Value:
+    """A row of zeros stays so."""
+    x, compose, axis, order = call.real(), call.compose, call.axis(default=-1), call.choice("p", 2, [1])
+    terms = elementwise.absolute(compose, x) if order == 1 else elementwise.multiply(compose, x, x)
+    sums = elementwise.maximum(compose, total(compose, terms, [axis]), real(1e-37))
+    return elementwise.multiply(compose, x, elementwise.function(compose, "power", sums, alpha=-1 / order))
+
+
+def local_response_norm(call: Call) -> Value:
+    x, compose, size = call.real(), call.compose, call.attribute("size", 1)
+    alpha, beta, bias = call.attribute("alpha", 1e-4), call.attribute("beta", 0.75), call.attribute("bias", 1.0)
+    squares = compose.pad(elementwise.multiply(compose, x, x), {1: ((size - 1) // 2, size // 2)}, real(0))
+    sums = compose.slice(squares, {1: slice(x.shape[1])})
+    for start in range(1, size):
+        sums = elementwise.add(compose, sums, compose.slice(squares, {1: slice(start, start + x.shape[1])}))
+    level = elementwise.add(compose, elementwise.multiply(compose, sums, real(alpha / size)), real(bias))
+    return elementwise.multiply(compose, x, elementwise.function(compose, "power", level, alpha=-beta))

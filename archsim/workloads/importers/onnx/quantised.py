@@ -10,10 +10,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from archsim.workloads.importers.common import UnsupportedError
+from archsim.workloads.importers.composing.elementwise import clamped
+from archsim.workloads.importers.composing.values import NARROW_LIMITS, Constant, Value, offset_of, real
 from archsim.workloads.importers.onnx.call import Call, from_front
-from archsim.workloads.importers.onnx.elementwise import clamped
 from archsim.workloads.importers.onnx.file import type_name
-from archsim.workloads.importers.onnx.values import NARROW_LIMITS, Constant, Value, offset_of, real
 from archsim.workloads.operators.conversions import Dequantize, Quantize
 from archsim.workloads.operators.elementwise import Add, Mul, Sub
 
@@ -57,7 +57,7 @@ def _quantised(call: Call, x: Value, grid: _Grid, dtype: str) -> Value:
         x = compose.apply(Add(), compose.apply(Mul(), x, real(1 / grid.scale)), real(grid.zero_point))
         scale, zero_point = 1.0, 0
     stored = compose.convert(Quantize(scale, zero_point - offset_of(dtype), ties="even"), x, dtype)
-    return stored if dtype.endswith("8") else clamped(call, stored, *NARROW_LIMITS[dtype])
+    return stored if dtype.endswith("8") else clamped(compose, stored, *NARROW_LIMITS[dtype])
 
 
 def _dequantised(call: Call, x: Value, grid: _Grid, dtype: str = "float32") -> Value:

@@ -12,13 +12,12 @@ from archsim.errors import InputError
 from archsim.workloads.builder import GraphBuilder
 from archsim.workloads.graph import Graph
 from archsim.workloads.importers.common import UnsupportedError
+from archsim.workloads.importers.composing.composer import Composer
+from archsim.workloads.importers.composing.values import Constant, Value
 from archsim.workloads.importers.onnx import file, inputs
 from archsim.workloads.importers.onnx.call import MalformedError
-from archsim.workloads.importers.onnx.composer import Composer
 from archsim.workloads.importers.onnx.folding import can_fold, fold
 from archsim.workloads.importers.onnx.nodes import FileNode
-from archsim.workloads.importers.onnx.values import Constant, Value
-from archsim.workloads.operators.conversions import FlipSign
 
 _REMEDY = "docs/workloads.md lists what archsim reads."
 _DATA_INPUTS = {"Shape": 0, "Size": 0, "CastLike": 1}
@@ -51,10 +50,8 @@ def read(path: Path, sizes: Mapping[str, int]) -> Graph:
     outputs = {}
     for entry in model.graph.output:
         with _at(path, f"the output {entry.name}"):
-            value = _look_up(known, entry.name)
-            made = compose.plain(value)
-            outputs[entry.name] = builder.derive(FlipSign(), made, [made]) if value.dtype == "uint8" else made
-    return builder.finish(builder.publish(outputs), keeps_types=True)
+            outputs[entry.name] = compose.output(_look_up(known, entry.name))
+    return compose.finish(outputs)
 
 
 def _needed_nodes(model: onnx.ModelProto) -> list[FileNode]:
@@ -102,7 +99,7 @@ def _results(
 ) -> dict[str, Value]:
     with _at(path, str(node), is_malformed=lambda: node.breaks_the_standard(operands)):
         if all(each is None or isinstance(each, Constant) for each in operands):
-            made = fold(node, operands)
+            made = fold(node, operands, compose)
         else:
             made = node.convert(operands, compose)
         for slot, name in enumerate(node.proto.output):
