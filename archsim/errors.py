@@ -14,6 +14,10 @@ class CompileError(InputError):
     """A well-formed model that this machine cannot run."""
 
 
+class TooLargeError(CompileError):
+    """A model that needs more DRAM than the machine has."""
+
+
 class CallError(InputError, TypeError):
     """An argument of a Python call that is unknown, missing or of the wrong type."""
 

@@ -11,6 +11,7 @@ from archsim.config.machine import Machine, Section
 from archsim.config.quantities import Whole
 from archsim.errors import CompileError
 from archsim.isa.program import Endpoint, Program
+from archsim.workloads.footprint import Memory
 from archsim.workloads.graph import Graph, Tensor
 
 HIGHEST_EFFORT = 3
@@ -77,6 +78,8 @@ class Compiled:
     """Nodes that run on the host outside any host step. A note says what they are charged."""
     precision: str | None = None
     """The number formats, as `--param precision` names them, where they are known."""
+    memory: Memory | None = None
+    """What it keeps in DRAM. Where the back end does not say, the Target works it out."""
 
     @property
     def programs(self) -> tuple[Program, ...]:

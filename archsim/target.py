@@ -12,7 +12,7 @@ from archsim.config.machine import Machine, Section
 from archsim.isa.program import Program
 from archsim.kernel.timeline import Timeline
 from archsim.plan import Compiled, CompileOptions, Progress
-from archsim.workloads.footprint import Footprint
+from archsim.workloads.footprint import Footprint, Memory, footprint
 from archsim.workloads.graph import Graph
 from archsim.workloads.operators.composite import Composite
 
@@ -111,6 +111,10 @@ class Target(ABC, Generic[MachineT, ProgramT, ParamsT]):
     def precision(self, programs: Sequence[ProgramT]) -> str | None:
         """The number formats of ready programs, where their instructions tell."""
         return None
+
+    def memory(self, compiled: Compiled, machine: MachineT) -> Memory | None:
+        """For steps that came without this figure, such as ready programs."""
+        return Memory(*footprint(compiled.graph), None) if compiled.graph else None
 
     def gauge(self, machine: MachineT) -> Gauge | None:
         """None for a machine of which `archsim fit` takes only the times of workloads."""

@@ -47,13 +47,13 @@ def _row(machine: Machine, overrides: Mapping[str, object], request: Request) ->
             raise MemoryError from None
         return failed("infeasible", str(error))
     notes = [*result["notes"], *(f"an estimate: it rests on {each}" for each in result["estimate_rests_on"])]
-    figures = {key: result[key] for key in SCALARS}
+    figures = {key: result[key] for key in (*SCALARS, "precision")}
     return {"status": result["status"], "reason": " ".join(result["errors"][:1]), **figures, "notes": notes}
 
 
 def failed(status: str, reason: str) -> Row:
     one_line = " ".join(reason.split()).removeprefix("--")
-    return {"status": status, "reason": one_line, **dict.fromkeys(SCALARS), "notes": []}
+    return {"status": status, "reason": one_line, **dict.fromkeys(SCALARS), "precision": None, "notes": []}
 
 
 def check_keys(machine: Machine, keys: Iterable[str], flag: str) -> None:
@@ -122,8 +122,17 @@ def compared(
     for (machine, changes, request), watch in zip(runs, watches, strict=True):
         row: Row = {"machine": machine.name} | attempt(machine, changes, request, watch)
         rate = 1 / row["seconds"] if row["seconds"] and not row["tokens_per_second"] else None
-        rows.append(row | {"runs_per_second": rate, "notes": "; ".join(row["notes"])})
+        setup = {"precision": row.pop("precision"), "devices": _devices(machine, changes)}
+        rows.append(row | {"runs_per_second": rate, "notes": "; ".join(row["notes"])} | setup)
     return rows
+
+
+def _devices(machine: Machine, overrides: Mapping[str, object]) -> int | None:
+    """A machine without the key `devices` is one device."""
+    try:
+        return int(load_machine(machine, overrides).model_dump().get("devices", 1))
+    except InputError:
+        return None
 
 
 def _own(settings: Mapping[str, object], machine: Machine) -> dict[str, object]:

@@ -63,22 +63,26 @@ class Sampler(NamedTuple):
             if kept > LEAST_KEPT and kept > _MOST_SHARE * self.whole.count:
                 break
             sample = self.whole.sample(kept)
-            plan = self._fitting_whole(sample)
+            left_out = self.require_room(sample)
+            plan = self._fitting_whole(sample, left_out)
             if plan._timeline.status != "ok":
                 break
             rows = _Rows(self.whole, sample, [layer.name for layer in plan._compiled.layers])
             pieces = Pieces(plan._measured, rows.pieces, rows.phases, kept)
             if pieces.is_steady:
-                plan._measured = _measured(self.whole, sample, rows, pieces, self.repeats)
+                plan._measured = _measured(self.whole, sample, rows, pieces, self.repeats, left_out)
                 return plan
         return None
 
-    def _fitting_whole(self, sample: Repeat) -> Plan:
-        """Compiles the sample, unless DRAM is too small for the whole model."""
+    def require_room(self, sample: Repeat) -> Footprint:
+        """Refuses a whole model that DRAM cannot hold, before any compiling. Gives what the sample leaves out."""
         stored, shorter = self.stored(sample.graph), self.stored(self.whole.sample(sample.count - 1).graph)
         of_a_block = footprint(stored).plus(footprint(shorter), times=-1)
         left_out = Footprint(0, 0, 0).plus(of_a_block, times=self.whole.count - sample.count)
         self.repeats.check_dram(stored, self.machine, left_out, self.model.calibration.bits)
+        return left_out
+
+    def _fitting_whole(self, sample: Repeat, left_out: Footprint) -> Plan:
         try:
             plan = self.planned(sample.graph)
         except CompileError as error:
@@ -135,7 +139,9 @@ class _Rows:
             self.in_order.append((source, name))
 
 
-def _measured(whole: Repeat, sample: Repeat, rows: _Rows, pieces: Pieces, repeats: AnyRepeats) -> RepeatedMeasured:
+def _measured(
+    whole: Repeat, sample: Repeat, rows: _Rows, pieces: Pieces, repeats: AnyRepeats, left_out: Footprint
+) -> RepeatedMeasured:
     compiled = pieces.run.compiled
     layers = tuple(compiled.layers[source]._replace(name=name) for source, name in rows.in_order)
     host_ops = [name for _, name in _Rows(whole, sample, compiled.host_ops, of_nodes=True).in_order]
@@ -145,7 +151,8 @@ def _measured(whole: Repeat, sample: Repeat, rows: _Rows, pieces: Pieces, repeat
         f"{sum(map(len, compiled.programs)):,} instructions; the others are charged at their steady period of "
         f"{period:,.0f} cycles, and --unroll simulates them all"
     )
-    described = replace(compiled, steps=(), layers=layers, graph=whole.graph, notes=(*compiled.notes, note))
+    notes, memory = (*compiled.notes, note), compiled.memory and compiled.memory.plus(left_out)
+    described = replace(compiled, steps=(), layers=layers, graph=whole.graph, notes=notes, memory=memory)
     counts = _counts(compiled, np.bincount(rows.sources)[rows.pieces], repeats) | {"host_ops": host_ops}
     return RepeatedMeasured(described, pieces, Copies(rows.sources, rows.copies), counts)
 

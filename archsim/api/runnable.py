@@ -1,6 +1,7 @@
 """The Plan that users hold: it times, checks, executes and verifies what a back end compiled."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import cached_property
 from math import ceil
 from pathlib import Path
@@ -16,7 +17,7 @@ from archsim.api.images import Preprocessing
 from archsim.api.tensors import Inputs
 from archsim.config.machine import Machine
 from archsim.errors import InputError
-from archsim.isa.program import Program
+from archsim.isa.program import Endpoint, Program
 from archsim.kernel.sequence import in_sequence
 from archsim.kernel.timeline import Resource, Timeline
 from archsim.plan import Compiled, HostStep
@@ -24,6 +25,7 @@ from archsim.reports.measured import Measured
 from archsim.reports.result import Outcome, Result
 from archsim.target import AnyTarget, Executor
 from archsim.units.host import run_on_host
+from archsim.workloads.dtypes import Quant
 from archsim.workloads.graph import Graph
 from archsim.workloads.importers.unknown import require_values
 from archsim.workloads.interpreter import evaluate
@@ -35,7 +37,10 @@ class Plan(Product):
     """A compiled workload. It is timed and checked for races once, however often it runs."""
 
     def __init__(self, compiled: Compiled, preprocessing: Preprocessing) -> None:
-        self._compiled = compiled
+        memory = compiled.memory or _registry.target(compiled.machine.kind).memory(compiled, compiled.machine)
+        self._compiled = replace(compiled, memory=memory)
+        self._routed: Callable[[Mapping[str, np.ndarray]], Plan] | None = None
+        """For a model with experts: compiles it again, for the routing that these real values have."""
         self._preprocessing = preprocessing
         self._files_read = inputs_so_far()
 
@@ -75,6 +80,9 @@ class Plan(Product):
             staged = tensors.read_inputs(inputs, self._compiled.inputs, self._preprocessing)
             if any(layer.macs for layer in self._compiled.layers):
                 tensors.refuse_non_numbers(staged, self._compiled.name)
+        if self._routed:
+            real = {end.name: _real_values(staged[end.name], end) for end in self._compiled.inputs}
+            return self._routed(real).run(inputs, verify=verify, values=values)
         checked = self.check()
         if checked.status != "ok":
             return checked
@@ -100,6 +108,11 @@ class Plan(Product):
     @public
     def save(self, path: str | Path) -> list[Path]:
         """Write the format that the suffix names. Returns the files; the first is the one to run."""
+        if self._routed:
+            raise InputError(
+                f"{self._compiled.name}: its program serves one routing of its experts, and would give wrong values "
+                "for other inputs, so it cannot be saved. Run the model itself."
+            )
         files = plan_files.files(self._compiled, Path(path))
         write_files(files)
         return list(files)
@@ -192,6 +205,12 @@ class Plan(Product):
             else:
                 values |= execute(step, machine, timeline, values)
         return values
+
+
+def _real_values(stored: np.ndarray, end: Endpoint) -> np.ndarray:
+    if end.scale is not None:
+        return Quant(end.scale, end.zero_point).real(stored).astype(np.float32)
+    return stored.astype(np.float32) if end.dtype.is_float else stored
 
 
 def _equal_shares(batch: np.ndarray, count: int) -> list[np.ndarray]:

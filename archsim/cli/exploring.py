@@ -110,12 +110,13 @@ def compare(
     if as_json:
         print(json.dumps({"workload": workload, "machines": rows}))
         return
-    cells = [["machine", "latency", "throughput", "in flight", "energy", "area", "bound by"]]
+    cells = [["machine", "precision", "devices", "latency", "throughput", "in flight", "energy", "area", "bound by"]]
     for row in rows:
         latency, energy, area = _costs(row)
-        cells.append([row["machine"], latency, *_throughput(row), energy, area, _bound(row)])
+        setup = row["machine"], row["precision"] or "", str(row["devices"] or "")
+        cells.append([*setup, latency, *_throughput(row), energy, area, _bound(row)])
     remarks = [labelled(row["machine"], text) for row in rows if (text := row["reason"] or row["notes"])]
-    print(*table(cells, "<>>>>><"), "", *remarks, sep="\n")
+    print(*table(cells, "<<>>>>>><"), "", *remarks, sep="\n")
     if files:
         print(wrote(files))
 

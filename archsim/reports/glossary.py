@@ -9,6 +9,7 @@ OF_A_RUN = {
     "ceiling_tokens_per_second": ("1/s", "The rate if the step's bytes moved at DRAM's peak."),
     "prefill_tokens_per_second": ("1/s", "Tokens of the prompts that a prefill reads in a second."),
     "precision": ("name", "The number formats of the weights and the activations."),
+    "parameters": ("values", "That the model has learned. Tied weights count once, and every expert counts."),
     "instructions": ("instructions", "In all programs; ops or calls on a machine that has no instruction stream."),
     "macs": ("MACs", "Multiply-accumulates that the machine did, padding included."),
     "dram_read_bytes": ("bytes", "Read from DRAM."),

@@ -51,6 +51,8 @@ class Measured:
             "machine": self._machine.name,
             "workload": compiled.name,
             "precision": compiled.precision,
+            "parameters": compiled.graph.parameters if compiled.graph else None,
+            "memory": compiled.memory._asdict() if compiled.memory else None,
             **self.totals,
             **self._token_rates,
             "prefill_tokens_per_second": self._prefill_rate,

@@ -30,12 +30,21 @@ class _Tables(_Part):
     occupancy: dict[str, list[int | float]] = {}
 
 
+class _Memory(_Part):
+    weights_bytes: int
+    kv_bytes: int
+    activation_bytes: int
+    capacity_bytes: int | None
+
+
 class _Document(_Part):
     version: Literal[1]
     status: Status
     machine: str
     workload: str
     precision: str | None = None
+    parameters: int | None = None
+    memory: _Memory | None = None
     cycles: int | None
     seconds: float | None
     device_seconds: float | None

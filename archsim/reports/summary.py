@@ -7,6 +7,7 @@ from archsim.kernel.timeline import BUSY, SYNC
 from archsim.reports.metrics import STATE_KINDS, unit_kinds
 from archsim.reports.records import Row
 from archsim.reports.text import LABEL_WIDTH, labelled, printable, scaled, table
+from archsim.workloads.footprint import shown_bytes
 
 _BAR_WIDTH, _NAME_WIDTH = 20, 40
 _SLOWEST_LAYERS, _MOST_HOST_NAMES, _MOST_BATCH_ROWS = 5, 4, 4
@@ -58,6 +59,8 @@ def _work(result: Row, machine: Machine) -> _Lines:
     peak_rate = scaled(machine.roofs.dram_bytes_per_cycle * machine.clock, "B/s")
     yield "DRAM", f"{scaled(read, 'B')} read, {scaled(written, 'B')} written: {rate} of {peak_rate}"
 
+    yield from _memory(result)
+
     if energy := result["energy_joules"]:
         area = f"; {result['area_mm2']:.2f} mm2 at {result['technology']}" if result["area_mm2"] else ""
         yield "energy", f"{scaled(energy, 'J')}: {_shares(result['energy_by_part'], _TOP_ENERGY_PARTS)}{area}"
@@ -68,6 +71,22 @@ def _work(result: Row, machine: Machine) -> _Lines:
         yield "code", f"{result['instructions']:,} instructions in {programs}"
     elif not result["details"]:
         yield "DMC load", f"{result['dmc_load']:.1%}"
+
+
+def _memory(result: Row) -> _Lines:
+    if not (memory := result.get("memory")):
+        return
+    parts = {
+        "weights": memory["weights_bytes"],
+        "KV cache": memory["kv_bytes"],
+        "activations": memory["activation_bytes"],
+    }
+    room = f" of {shown_bytes(memory['capacity_bytes'])}" if memory["capacity_bytes"] else ""
+    listed = ", ".join(f"{part} {shown_bytes(size, 3)}" for part, size in parts.items() if size)
+    if result.get("parameters"):
+        yield "model", f"{result['parameters']:,} parameters"
+    if listed:
+        yield "memory", f"{shown_bytes(sum(parts.values()), 3)}{room}: {listed}"
 
 
 def _rates(result: Row) -> _Lines:

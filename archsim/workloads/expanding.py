@@ -17,7 +17,8 @@ def expanded(graph: Graph, keep: tuple[type[Composite], ...] = ()) -> Graph:
             into.replace_node(node, node.operator)
         else:
             into.nodes.append(node)
-    made = replace(graph, tensors=into.tensors, nodes=tuple(into.nodes), notes=(*graph.notes, *into.notes))
+    notes = *graph.notes, *into.notes
+    made = replace(graph, tensors=into.tensors, nodes=tuple(into.nodes), notes=notes, idle_weights=into.idle_weights)
     nodes = _with_reshapes_merged(made)
     used = {*graph.inputs, *(name for node in nodes for name in (*node.inputs, node.output))}
     return replace(made, tensors={name: each for name, each in made.tensors.items() if name in used}, nodes=nodes)

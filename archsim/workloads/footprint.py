@@ -2,11 +2,23 @@
 
 from collections.abc import Callable
 from math import inf
-from operator import attrgetter
 from typing import NamedTuple
 
-from archsim.errors import CompileError
+from archsim.errors import TooLargeError
 from archsim.workloads.graph import Graph, Tensor
+from archsim.workloads.operators.products import Weighted
+
+
+class Memory(NamedTuple):
+    """What a run keeps in DRAM, and the room that it has. The last is None if the machine does not say."""
+
+    weights_bytes: int
+    kv_bytes: int
+    activation_bytes: int
+    capacity_bytes: int | None
+
+    def plus(self, more: "Footprint") -> "Memory":
+        return Memory(*more.plus(Footprint(*self[:3])), self.capacity_bytes)
 
 
 class Footprint(NamedTuple):
@@ -22,33 +34,50 @@ class Footprint(NamedTuple):
     def plus(self, other: "Footprint", times: int = 1) -> "Footprint":
         return Footprint(*(own + times * more for own, more in zip(self, other, strict=True)))
 
-    def require_fit(self, model: str, machine: str, capacity_bytes: int, key: str, most_bytes: float = inf) -> None:
+    def require_fit(self, model: str, machine: str, capacity_bytes: int, key: str, most_bytes: float = inf) -> Memory:
         """`key` is the machine's setting for the size of its DRAM, and `most_bytes` the most that it may be."""
         if self.total_bytes <= capacity_bytes:
-            return
+            return Memory(*self, capacity_bytes)
         parts = {"weights": self.weights_bytes, "KV cache": self.kv_bytes, "activations": self.activation_bytes}
         listed = ", ".join(f"{shown_bytes(size)} of {part}" for part, size in parts.items() if size)
         enough = max(1 << (self.total_bytes - 1).bit_length(), 2**10)
         remedy = f"Run with --set {key}={shown_bytes(enough).replace(' ', '')}, or make the model smaller."
         if self.total_bytes > most_bytes:
             remedy = f"{key} can be {shown_bytes(int(most_bytes))} at most, so make the model smaller."
-        raise CompileError(
+        raise TooLargeError(
             f"{model} needs {shown_bytes(self.total_bytes)} of DRAM ({listed}), "
             f"and {machine} has {shown_bytes(capacity_bytes)}. {remedy}"
         )
 
 
-def footprint(graph: Graph, stored_bytes: Callable[[Tensor], int] = attrgetter("nbytes")) -> Footprint:
+def _own_bytes(tensor: Tensor) -> int:
+    return 0 if tensor.is_zero else tensor.nbytes
+
+
+def footprint(graph: Graph, stored_bytes: Callable[[Tensor], int] = _own_bytes) -> Footprint:
     """`stored_bytes` is for a machine that keeps a tensor in a format of its own, or not in DRAM at all."""
     used = {name for node in graph.nodes for name in (*node.inputs, node.output)}
     sizes = {name: stored_bytes(graph.tensors[name]) for name in used.union(graph.inputs)}
-    weights = {name for name in used if graph.tensors[name].is_constant}
-    # A cache grows in place, so only its extended form counts.
-    caches = graph.caches
-    kv_bytes = sum(max(sizes[before], sizes[after]) for before, after in graph.state.items())
-    kv_bytes += sum(sizes[name] for name in graph.excerpt.caches) if graph.excerpt else 0
-    activations = {name: size for name, size in sizes.items() if name not in weights and name not in caches}
-    return Footprint(sum(sizes[name] for name in weights), kv_bytes, _most_live(graph, activations))
+    constants, caches = {name for name in used if graph.tensors[name].is_constant}, graph.caches
+    weights = sum(sizes[name] for name in constants if graph.tensors[name].is_learned)
+    tables = sum(sizes[name] for name in constants) - weights
+    # A cache grows in place. An output that is larger than its input is the whole cache, and any other its new end.
+    kv_bytes = sum(sizes.get(name, 0) for name in caches)
+    kv_bytes -= sum(sizes[before] for before, after in graph.state.items() if sizes[after] > sizes[before])
+    activations = {name: size for name, size in sizes.items() if name not in constants and name not in caches}
+    return Footprint(weights + idle_bytes(graph, stored_bytes), kv_bytes, tables + _most_live(graph, activations))
+
+
+def idle_bytes(graph: Graph, stored_bytes: Callable[[Tensor], int] = _own_bytes) -> int:
+    """Of the experts that no token goes to. They are stored as the weights of the graph's products are."""
+    if not graph.idle_weights:
+        return 0
+    count = size = 0
+    for name in {node.inputs[1] for node in graph.nodes if isinstance(node.operator, Weighted)}:
+        widening = graph.writer.get(name)
+        count += graph.tensors[name].size
+        size += sum(map(stored_bytes, graph.operands(widening) if widening else [graph.tensors[name]]))
+    return graph.idle_weights * size // count
 
 
 def _most_live(graph: Graph, sizes: dict[str, int]) -> int:
@@ -63,8 +92,8 @@ def _most_live(graph: Graph, sizes: dict[str, int]) -> int:
     return most
 
 
-def shown_bytes(size: int) -> str:
+def shown_bytes(size: int, digits: int = 5) -> str:
     for unit, power in (("GiB", 30), ("MiB", 20), ("KiB", 10)):
         if size >= 2**power:
-            return f"{size / 2**power:.5g} {unit}"
+            return f"{float(f'{size / 2**power:.{digits}g}'):g} {unit}"
     return f"{size} B"

@@ -31,6 +31,8 @@ class Tensor:
     """Set for constants. Called on first use, so a model can be timed without its weights existing."""
     is_zero: bool = False
     """Marks the bias of a layer that has none."""
+    is_learned: bool = True
+    """False for a constant that follows from the sizes alone, such as a mask. It does not count as a weight."""
 
     @property
     def size(self) -> int:
@@ -144,11 +146,18 @@ class Graph:
     excerpt: Excerpt | None = None
     image_settings: Mapping[str, object] = field(default_factory=dict)
     """How the model's makers prepare an image for it, as values of `--param`."""
+    parameters: int | None = None
+    """How many learned values the model has, as its makers count them."""
+    lone_caches: tuple[str, ...] = ()
+    """Keys and values outside `state`: inputs that no output extends, and outputs that begin a cache."""
+    idle_weights: int = 0
+    """How many weights belong to experts that no token goes to. No node reads them, but memory holds them."""
 
     @property
     def caches(self) -> set[str]:
         """The inputs and outputs that hold keys and values."""
-        return {*self.state, *self.state.values(), *(self.excerpt.caches if self.excerpt else ())}
+        filled = self.excerpt.caches if self.excerpt else ()
+        return {*self.state, *self.state.values(), *filled, *self.lone_caches}
 
     @property
     def is_float(self) -> bool:

@@ -72,6 +72,7 @@ class Repeat:
             inputs=remaining(graph.inputs),
             outputs=remaining(graph.outputs),
             state={old: new for old, new in graph.state.items() if old in used and new in used},
+            lone_caches=remaining(graph.lone_caches),
             excerpt=graph.excerpt and graph.excerpt._replace(caches=remaining(graph.excerpt.caches)),
         )
         return Repeat(sample, self.start, self.length, kept)

@@ -99,9 +99,8 @@ class _Quantiser:
             name: self._int8[name].tensor if gives_int8 and name in self._made_as_int8 else self._as_plain(name)
             for name in graph.outputs
         }
-        return builder.finish(
-            builder.publish(outputs), graph.notes, state=graph.state, quantised=True, excerpt=graph.excerpt
-        )
+        made = builder.finish(builder.publish(outputs))
+        return replace(graph, tensors=made.tensors, nodes=made.nodes, outputs=made.outputs, quantised=True)
 
     def _convert(self, node: Node) -> None:
         operands, result = self._graph.operands(node), self._graph.tensors[node.output]
@@ -153,6 +152,7 @@ class _Quantiser:
             tensor, builder = self._graph.tensors[name], self._builder
             if tensor.is_constant:
                 made = builder.constant(builder.fresh(name), tensor.shape, tensor.dtype, lambda: tensor.value)
+                builder.tensors[made] = replace(builder.tensors[made], is_learned=tensor.is_learned)
             else:
                 stored = self._int8[name]
                 made = builder.derive(Dequantize(stored.scale, stored.zero_point), f"{name}.float", [stored.tensor])

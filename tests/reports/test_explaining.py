@@ -133,8 +133,9 @@ def test_a_saved_result_that_lacks_a_key_is_shown_as_before_or_refused_by_name(m
     result = archsim.run(machine, workload)
     path = result.save(tmp_path / "a.json")
     whole = json.loads(path.read_text())
+    of_later_releases = "precision", "parameters", "memory"
     for block in (whole, whole["layers"][0], whole["critical_path"][0]):
-        for key in sorted(block.keys() - {"machine_settings", "tables", "precision"}):  # older results lack it
+        for key in sorted(block.keys() - {"machine_settings", "tables", *of_later_releases}):
             value = block.pop(key)
             path.write_text(json.dumps(whole))
             block[key] = value

@@ -16,6 +16,7 @@ from archsim.kernel.timeline import Timeline
 from archsim.machines.kea1 import system
 from archsim.plan import Compiled
 from archsim.target import Backend, Executor, Formats, Repeats, Target
+from archsim.workloads.footprint import Memory
 
 if TYPE_CHECKING:
     from archsim_compiler.kea1.formats import Params
@@ -43,6 +44,11 @@ class Kea1Target(Target[Kea1, Kea1Program, "Params"]):
         for program in compiled.programs:
             assert isinstance(program, Kea1Program)
             system.check_size(program, machine)
+
+    def memory(self, compiled: Compiled, machine: Kea1) -> Memory:
+        from archsim_compiler.kea1 import dram
+
+        return dram.memory_of(compiled, machine)
 
     def simulate(self, program: Kea1Program, machine: Kea1) -> Timeline:
         run = system.simulate(program, machine)

@@ -1,7 +1,8 @@
 """The parts that transformers are built from."""
 
 from collections.abc import Mapping, Sequence
-from math import inf, sqrt
+from dataclasses import replace
+from math import inf, prod, sqrt
 
 import numpy as np
 
@@ -42,8 +43,11 @@ class Blocks:
         self.config = config
         self._checkpoint = Checkpoint(weights) if weights else None
         self._seed = seed
+        self._parameters = 0
         self._appended: dict[str, str] = {}
         """For each cache, the tensor that this step adds to it."""
+        self._read: list[str] = []
+        """The caches that are inputs."""
         self.filled: dict[str, str] = {}
         """For each cache that a prefill gives whole, its tensor."""
 
@@ -56,6 +60,7 @@ class Blocks:
 
         if name in self.builder.tensors:
             return name
+        self._parameters += prod(shape)
         make = self._checkpoint.maker(name, shape) if self._checkpoint else seeded
         return self.builder.constant(name, shape, DType.FLOAT32, make)
 
@@ -137,6 +142,7 @@ class Blocks:
         size = self.config.head_size
         keys = self.builder.input(f"{name}.keys", (groups, size, tokens), DType.FLOAT32, CACHE_QUANT)
         values = self.builder.input(f"{name}.values", (groups, tokens, size), DType.FLOAT32, CACHE_QUANT)
+        self._read += [keys, values]
         return keys, values
 
     def append_to_cache(self, name: str, key: str, value: str) -> str:
@@ -161,4 +167,6 @@ class Blocks:
         state = {cache: f"{cache}.new" for cache in self._appended if self.builder.is_input(cache)}
         notes = self._checkpoint.notes() if self._checkpoint else [SEEDED]
         published = self.builder.publish({**outputs, **appended, **self.filled})
-        return self.builder.finish(published, notes, state=state, decoder=decoder, excerpt=excerpt)
+        graph = self.builder.finish(published, notes, state=state, decoder=decoder, excerpt=excerpt)
+        lone = tuple(name for name in (*self._read, *appended) if name not in graph.caches)
+        return replace(graph, parameters=self._parameters, lone_caches=lone)

@@ -1,5 +1,6 @@
 """Layers with seeded float weights, scaled so that a signal keeps its size through any depth."""
 
+from dataclasses import replace
 from math import hypot, inf, prod, sqrt
 
 import numpy as np
@@ -33,6 +34,7 @@ class Network:
     def __init__(self, name: str, shape: Shape, seed: int, checkpoint: Checkpoint | None = None) -> None:
         self.builder = GraphBuilder(name)
         self._seed = seed
+        self._parameters = 0
         self._checkpoint = checkpoint
         self.input = self.builder.input("input", shape, DType.FLOAT32, PIXELS)
         self._spread = {self.input: _INPUT_SPREAD}
@@ -104,7 +106,8 @@ class Network:
         return self.dense("logits", flat, classes, SavedAs(module))
 
     def finish(self, output: str) -> Graph:
-        return self.builder.finish([output], self._checkpoint.notes() if self._checkpoint else [SEEDED])
+        graph = self.builder.finish([output], self._checkpoint.notes() if self._checkpoint else [SEEDED])
+        return replace(graph, parameters=self._parameters)
 
     def _weighted(
         self, operator: Weighted, name: str, x: str, shape: Shape, then: _Then, saved_as: SavedAs | None
@@ -112,6 +115,7 @@ class Network:
         summed = operator.summed_axes
         terms = prod(shape[axis] for axis in summed)
         outputs, filter_length = prod(shape) // terms, _SUM_SPREAD / self._spread[x]
+        self._parameters += prod(shape) + outputs * (2 if saved_as and saved_as.norm else 1)  # a batch norm has two
         trained = self._checkpoint.weighted(operator, shape, saved_as) if self._checkpoint and saved_as else None
 
         def make_weights() -> np.ndarray:

@@ -32,6 +32,7 @@ class Expansion(GraphBuilder):
         self.tensors.update(graph.tensors)
         self.notes: dict[str, None] = {}
         """An ordered set."""
+        self.idle_weights = graph.idle_weights
         self._shared: dict[Hashable, str] = {}
 
     @property
@@ -47,7 +48,8 @@ class Expansion(GraphBuilder):
     def shared(self, key: Hashable, name: str, shape: Shape, make_value: Callable[[], np.ndarray]) -> str:
         """A float constant that all nodes with the same key read."""
         if key not in self._shared:
-            self._shared[key] = self.constant(self.fresh(name), shape, DType.FLOAT32, make_value)
+            table = Tensor(self.fresh(name), shape, DType.FLOAT32, make_value=make_value, is_learned=False)
+            self._shared[key] = self._add(table)
         return self._shared[key]
 
     def number(self, name: str, value: float) -> str:

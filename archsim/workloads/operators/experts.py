@@ -105,15 +105,17 @@ class Experts(Composite):
     def expand(self, into: Expansion, name: str, inputs: Sequence[str]) -> str:
         """Each expert in use gathers its tokens, so its weights are read once. The others appear nowhere."""
         x, scores, *weights = inputs
-        routes = self.routes([into.tensors[each] for each in inputs])
-        into.notes[self._note] = None
-        tokens = reshaped(into, x, [len(routes), into.shape(x)[-1]], f"{name}.tokens")
+        operands = [into.tensors[each] for each in inputs]
+        routes, in_use, (count, inner, width) = self.routes(operands), self.in_use(operands), operands[2].shape
+        into.notes[self.note] = None
+        into.idle_weights += 3 * (count - len(in_use)) * inner * width
+        tokens = reshaped(into, x, [len(routes), width], f"{name}.tokens")
         shares = self._shares(into, f"{name}.shares", scores, routes)
         results, places, done = [], np.empty_like(routes), 0
-        for expert in sorted(set(routes.ravel().tolist())):
+        for expert in in_use:
             rows, ranks = np.nonzero(routes == expert)
             own = _rows(into, f"{name}.{expert}.tokens", tokens, rows)
-            results.append(self.one_expert(into, f"{name}.{expert}", own, weights, expert))
+            results.append(self._one_expert(into, f"{name}.{expert}", own, weights, expert))
             places[rows, ranks] = done + np.arange(len(rows))
             done += len(rows)
         if len(routes) > 1 or len(results) == 1:
@@ -128,7 +130,7 @@ class Experts(Composite):
         total = reduce(lambda a, b: into.derive(Add(), f"{name}.sum", [a, b]), terms)
         return reshaped(into, total, into.shape(x), f"{name}.result")
 
-    def one_expert(self, into: Expansion, name: str, x: str, weights: Sequence[str], expert: int) -> str:
+    def _one_expert(self, into: Expansion, name: str, x: str, weights: Sequence[str], expert: int) -> str:
         def product(part: str, stack: str, given: str) -> str:
             w = into.item(f"{name}.{part}.weight", stack, expert)
             no_bias = into.zeros(into.fresh(f"{name}.{part}.bias"), into.shape(w)[0])
@@ -149,7 +151,8 @@ class Experts(Composite):
         return into.derive(Function("softmax"), name, [picked]) if self.normalised else picked
 
     @property
-    def _note(self) -> str:
+    def note(self) -> str:
+        """What a result must say of it."""
         routing = "the real routing of these inputs, as the float model finds it"
         if self.routing is None:
             routing = f"a seeded routing (seed {self.seed}): even, and alike in all layers. Values get the real one"

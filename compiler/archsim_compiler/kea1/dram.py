@@ -12,8 +12,9 @@ from archsim.isa.kea1.program import Kea1Program
 from archsim.isa.program import Endpoint
 from archsim.plan import Compiled, HostStep
 from archsim.workloads.dtypes import DType
-from archsim.workloads.footprint import Footprint, footprint
+from archsim.workloads.footprint import Footprint, Memory, footprint, idle_bytes
 from archsim.workloads.graph import Graph, Tensor
+from archsim.workloads.operators.products import Conv2d, FullyConnected
 from archsim_compiler.kea1.mapping.fusion import Fusion
 
 _NOTHING = Footprint(0, 0, 0)
@@ -78,11 +79,37 @@ def check_compiled(compiled: Compiled, machine: Kea1, left_out: Footprint = _NOT
     programs = [step for step in compiled.steps if isinstance(step, Kea1Program)]
     graphs = [step.graph for step in compiled.steps if isinstance(step, HostStep)]
     of_host = {name: each.nbytes for graph in graphs for name, each in graph.tensors.items() if each.is_constant}
-    others = Footprint(sum(of_host.values()), 0, compiled.copies * _most_live_bytes(compiled)).plus(left_out)
+    idle = idle_bytes(compiled.graph) // _packing(compiled, machine) if compiled.graph else 0
+    others = Footprint(sum(of_host.values()) + idle, 0, compiled.copies * _most_live_bytes(compiled)).plus(left_out)
     constants = sum(program.map.dram.const_bytes for program in programs)
     if others.total_bytes + constants > machine.dram.size:  # only then is it worth making the weights
         needed = others._replace(weights_bytes=others.weights_bytes + _distinct_constant_bytes(programs))
         require_fit(compiled.name, needed, machine)
+
+
+def memory_of(compiled: Compiled, machine: Kea1) -> Memory:
+    """A model's weights count without the padding that its programs add. Ready programs have only their maps."""
+    live = compiled.copies * _most_live_bytes(compiled)
+    if not (graph := compiled.graph):
+        hosts = (footprint(step.graph).weights_bytes for step in compiled.steps if isinstance(step, HostStep))
+        programs = (step.map.dram.const_bytes for step in compiled.steps if isinstance(step, Kea1Program))
+        return Memory(sum(hosts) + sum(programs), 0, live, machine.dram.size)
+    loaded_by_array = (node for node in graph.nodes if isinstance(node.operator, Conv2d | FullyConnected))
+    packed = {node.inputs[1] for node in loaded_by_array} if _packing(compiled, machine) > 1 else set()
+
+    def stored_bytes(tensor: Tensor) -> int:
+        if tensor.name in packed:
+            return DType.INT4.nbytes(tensor.size)
+        return tensor.nbytes if not tensor.is_zero and (tensor.is_constant or tensor.name in caches) else 0
+
+    caches = graph.caches
+    weights, kv, tables = footprint(graph, stored_bytes)
+    return Memory(weights, kv, tables + max(live - kv, 0), machine.dram.size)
+
+
+def _packing(compiled: Compiled, machine: Kea1) -> int:
+    """Without a general vector unit, 4-bit weights are int8 tensors in the Graph."""
+    return 2 if compiled.precision == "int4" and not machine.vpu.general else 1
 
 
 def _distinct_constant_bytes(programs: Sequence[Kea1Program]) -> int:

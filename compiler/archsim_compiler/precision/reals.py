@@ -193,6 +193,7 @@ class Emitter:
         source = self.builder.tensors[x.tensor]
         if source.is_constant and FLOAT32.matches(x.form):
             made = self.constant(form.dtype, source.shape, form.dtype, Converted(source, form.stored))
+            self.builder.tensors[made] = replace(self.builder.tensors[made], is_learned=source.is_learned)
         elif form.dtype is DType.FLOAT32:
             made = self.wide(x)
         elif form.dtype is not DType.INT8:
