@@ -1,7 +1,7 @@
 """The errors that archsim raises on purpose."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from importlib import import_module
 from types import ModuleType
 
@@ -37,6 +37,11 @@ def optional_module(name: str, extra: str) -> ModuleType:
         raise UnavailableError(
             f"This needs the package {name}. Install the extra {extra}, as in: pip install '.[{extra}]'"
         ) from None
+
+
+def listed(names: Sequence[str]) -> str:
+    """The first few, for a message."""
+    return ", ".join(name[:40] for name in names[:6]) + (f" and {len(names) - 6} more" if len(names) > 6 else "")
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:

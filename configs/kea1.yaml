@@ -7,7 +7,9 @@ clock: 1GHz                     # datasheet
 cores: 1                        # datasheet; more share the DRAM port, and divide a batch
 energy: 45nm                    # assumed: a table in energy/, or the path of your own, or none
 
-mxu:                            # weight-stationary array
+mxu:                            # the array
+  dataflow: ws                  # datasheet: weights stay in the cells; or os (outputs), or is (inputs)
+  sparsity: false               # datasheet; or true, or a pattern such as 2:4, to skip zero weights
   rows: 16                      # datasheet: inputs summed in one pass (K)
   cols: 16                      # datasheet: outputs of one pass (N)
   banks: 2                      # datasheet

@@ -4,6 +4,7 @@ from dataclasses import replace
 from math import prod, sqrt
 
 from archsim.config.loader import load_machine
+from archsim.config.sparsity import parse_pattern
 from archsim.isa.kea1.code import Code
 from archsim.units import instruction_set as isa
 from archsim.workloads.builder import GraphBuilder
@@ -13,6 +14,7 @@ from archsim.workloads.operators.elementwise import Add, Clamp
 from archsim.workloads.operators.layout import Concat, Pad, Reshape, Transpose
 from archsim.workloads.operators.pools import AvgPool2d, GlobalAvgPool, MaxPool2d
 from archsim.workloads.operators.products import Conv2d, DepthwiseConv2d, FullyConnected, Matmul
+from archsim.workloads.pruning import sparse_for
 from archsim.workloads.scaling import Scaling
 
 MOST_WEIGHTS = 60_000
@@ -38,6 +40,22 @@ def random_machine(rng):
         "dispatch.queue_depth": one_of(1, 4, 16),
     }
     return load_machine("kea1", settings)
+
+
+def with_random_array(graph, machine, rng):
+    """The machine with any dataflow and sparsity, and the model pruned for it."""
+
+    def one_of(*values):
+        return values[rng.integers(len(values))]
+
+    pattern = one_of("1:1", "1:1", "2:4", "2:4", "1:2", "3:4", "1:4", "2:3", "3:8", "5:16", "2:7")
+    settings = {
+        "mxu.dataflow": one_of("ws", "os", "is"),
+        "mxu.overlaps_folds": one_of(False, False, True),
+        "mxu.sparsity": one_of(True, pattern),
+    }
+    machine = load_machine(machine, settings)
+    return sparse_for(machine, graph, parse_pattern(pattern)), machine
 
 
 class RandomGraph:

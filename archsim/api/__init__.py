@@ -20,6 +20,7 @@ from archsim.reports.records import Row
 from archsim.reports.result import Outcome, Result
 from archsim.reports.saved import FILE_NAME, read_saved
 from archsim.workloads.expanding import expanded
+from archsim.workloads.pruning import pruned, sparse_for
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -136,10 +137,11 @@ def estimate(
 
     loaded, path = load_machine(machine, overrides), Path(workload)
     if path.suffix.lower() == ".csv":
-        models.only_params(lower_keys(params), models.NoParams)
-        rows, notes = read_rows(path)
+        asked = models.only_params(lower_keys(params), models.Pruning).sparsity
+        rows, notes = bounds.as_run_on(loaded, read_rows(path), asked)
         return bounds.estimate(path.stem, list(bounds.topology_products(rows)), loaded, notes)
-    graph = expanded(models.load_model(path, lower_keys(params)).graph)
+    model = models.load_model(path, lower_keys(params))
+    graph = sparse_for(loaded, expanded(model.graph), model.sparsity)
     return bounds.estimate(graph.name, list(bounds.graph_products(graph)), loaded, notes_on_work(graph))
 
 
@@ -158,6 +160,7 @@ def quantize(model: str | Path, path: str | Path, *, params: Mapping[str, object
     loaded = models.load_model(Path(model), lower_keys(params))
     if not loaded.graph.is_float:
         raise InputError(f"{model}: this is quantised already. Run it as it is.")
+    loaded = loaded._replace(graph=pruned(expanded(loaded.graph), loaded.sparsity))
     graph = quantising.quantised(loaded, needs_values=True)
     layers = list(errors(quantising.folded(expanded(loaded.graph)), graph, quantising.samples(loaded)))
     write_files(files := kgraph.kgraph_files(graph, Path(path)))

@@ -20,6 +20,7 @@ from archsim.plan import Compiled, CompileOptions, Progress
 from archsim.target import Observe
 from archsim.workloads.expanding import expanded
 from archsim.workloads.graph import Graph
+from archsim.workloads.pruning import sparse_for
 from archsim.workloads.repeats import long_repeat
 
 
@@ -110,7 +111,7 @@ def _compiled_model(
         return replace(graph, notes=(*graph.notes, f"bits has no effect on {machine.name}")) if bits == 4 else graph
 
     def compiled(graph: Graph, options: CompileOptions = options) -> Compiled:
-        graph = expanded(graph, backend.composites)
+        graph = sparse_for(machine, expanded(graph, backend.composites), model.sparsity)
         if backend.check_size:
             backend.check_size(graph, machine)
         compile_graph = backend.repeats.compile if backend.repeats and repeat else backend.compile
@@ -119,7 +120,7 @@ def _compiled_model(
 
     def stored(graph: Graph) -> Graph:
         """In the machine's formats, without the cost of a calibration."""
-        graph = expanded(graph, backend.composites)
+        graph = sparse_for(machine, expanded(graph, backend.composites), model.sparsity)
         graph = quantising.folded(graph) if graph.is_float else graph
         return in_own_formats(graph, None, bits)
 

@@ -13,6 +13,7 @@ from archsim.api import plan_files
 from archsim.api.images import Preprocessing
 from archsim.config.machine import Section
 from archsim.config.quantities import Count
+from archsim.config.sparsity import DENSE, Pattern, Sparsity
 from archsim.config.validation import validated
 from archsim.errors import InputError, UnknownNameError, suggestion
 from archsim.workloads.graph import Graph
@@ -42,6 +43,10 @@ class Calibration(Section):
     bits: Annotated[Literal[8, 4], BeforeValidator(lambda bits: {"8": 8, "4": 4}.get(str(bits), bits))] = 8
 
 
+class Pruning(Section):
+    sparsity: Sparsity = DENSE
+
+
 class _Lacking(Section):
     unknown: Literal["refuse", "host"] = "refuse"
     """What becomes of operators that archsim cannot compute."""
@@ -51,6 +56,8 @@ class Model(NamedTuple):
     graph: Graph
     preprocessing: Preprocessing
     calibration: Calibration
+    sparsity: Pattern = DENSE
+    """What its weights are still to be pruned to."""
 
 
 def own_params(params: Mapping[str, object], model: type[_Params]) -> _Params:
@@ -70,14 +77,15 @@ def only_params(params: Mapping[str, object], model: type[_Params], *shared: typ
 
 def load_model(path: Path, params: Mapping[str, object], others: type[Section] = NoParams) -> Model:
     """`others` has the parameters that are the back end's."""
-    shared = Preprocessing, Calibration, others
+    shared = Preprocessing, Calibration, Pruning, others
     is_file = path.suffix.lower() in _FILE_SUFFIXES or path.is_file() or (path / "config.json").is_file()
     if is_file:
         charges_host = own_params(params, _Lacking).unknown == "host"
         graph = settled(_read(path, params, (*shared, _Lacking)), str(path), charges_host)
     else:
         graph = _builtin(path, params, shared)
-    return Model(graph, _preprocessing(graph, params), own_params(params, Calibration))
+    sparsity = own_params(params, Pruning).sparsity
+    return Model(graph, _preprocessing(graph, params), own_params(params, Calibration), sparsity)
 
 
 def _preprocessing(graph: Graph, params: Mapping[str, object]) -> Preprocessing:

@@ -9,6 +9,7 @@ from pydantic import Field, model_validator
 
 from archsim.config.machine import Section
 from archsim.config.quantities import Count, NotNegative, Positive, Size, Version
+from archsim.config.sparsity import Pattern
 
 
 class Logic(Section):
@@ -73,6 +74,11 @@ _FLOATS_OVER_MAC = {
 }
 """For a table without `float_logic`: energy and area as multiples of the int8 MAC's, as they are at 45 nm."""
 
+_REGISTER_BITS = 48
+"""In `pe_registers`."""
+_SELECTORS_AN_ADDER = 64
+"""Assumed: choosing one of two bits costs half as much as one bit of the int32 adder."""
+
 
 class EnergyTable(Section):
     version: Version = 1
@@ -106,6 +112,15 @@ class EnergyTable(Section):
     def mac_of(self, dtype: str) -> Logic:
         """For factors of this format."""
         return {"bfloat16": self.floats.bf16_mac, "float8_e4m3fn": self.floats.fp8_mac}.get(dtype, self.mac)
+
+    def selector(self, pattern: Pattern, activation_bits: int) -> Logic:
+        """What sparse weights add to a cell: its share of a block's activations, an index, and the choice by it."""
+        held_bits = (pattern.block / pattern.kept - 1) * activation_bits + pattern.index_bits
+        registers, adders = held_bits / _REGISTER_BITS, (pattern.block - 1) * activation_bits / _SELECTORS_AN_ADDER
+        return Logic.model_construct(
+            pj=registers * self.pe_registers.pj + adders * self.add.pj,
+            um2=registers * self.pe_registers.um2 + adders * self.add.um2,
+        )
 
     def pj_per_byte(self, memory: Banking, access: _Access) -> float:
         """An access costs the energy of the one bank that it reaches. A wide word is several of the table's."""

@@ -11,6 +11,7 @@ from archsim.config.energy import Banking, EnergyTable
 from archsim.config.lpddr import Lpddr, Lpddr4, Lpddr5
 from archsim.config.machine import Host, Machine, Roofs, Section, Silicon
 from archsim.config.quantities import AnyCase, Count, Cycles, NotNegative, Positive, Size, Whole
+from archsim.config.sparsity import DENSE, FLEXIBLE, Pattern, SparsitySupport
 
 WORD_BYTES = 4
 INSTRUCTION_BYTES = 32
@@ -33,6 +34,11 @@ _OneOrTwo = Annotated[Whole, Field(ge=1, le=2)]
 class MxuSettings(Section):
     rows: _Side
     cols: _Side
+    dataflow: Annotated[Literal["ws", "os", "is"], AnyCase] = "ws"
+    """What stays in the cells: the weights, the outputs or the inputs."""
+    overlaps_folds: bool = False
+    """For os and is: whether a fold enters the array while the one before leaves. For ws, a second bank does that."""
+    sparsity: SparsitySupport = False
     arrays: _Byte = 1
     """They share the weight tiles of each product, and each has a weight port of its own."""
     banks: _OneOrTwo
@@ -60,6 +66,19 @@ class MxuSettings(Section):
     @property
     def cells(self) -> int:
         return self.arrays * self.rows * self.cols
+
+    @property
+    def sparsest(self) -> Pattern:
+        """The pattern that its cells are sized for."""
+        if isinstance(self.sparsity, Pattern):
+            return self.sparsity
+        return FLEXIBLE if self.sparsity else DENSE
+
+    @property
+    def edge_bytes(self) -> tuple[int, int]:
+        """What one array reads in a cycle of int8: activations, and weights."""
+        by_dataflow = {"ws": (self.rows, self.load_bytes_per_cycle), "os": (self.rows, self.cols)}
+        return by_dataflow.get(self.dataflow, (self.cols, self.rows))
 
 
 class DwuSettings(Section):
@@ -282,6 +301,12 @@ class Kea1(Machine):
         timing, width = self.dram.timing, self.dram.bytes_a_cycle(self.clock)
         return min(width, timing.mega_transfers * 1e6 * timing.bus_bytes / self.clock) if timing else width
 
+    def sparse_form(self, pattern: Pattern) -> Pattern:
+        if self.mxu.sparsity is True and pattern.block <= FLEXIBLE.block:
+            return pattern
+        is_built_for_it = isinstance(self.mxu.sparsity, Pattern) and pattern.fits(self.mxu.sparsity)
+        return self.mxu.sparsest if is_built_for_it else DENSE
+
     @property
     def has_background(self) -> bool:
         return bool(self.background and self.background.clients)
@@ -331,7 +356,7 @@ class Kea1(Machine):
     def banking(self) -> dict[str, Banking]:
         """How each memory is built, for its energy and area. ACC has a lane for each column of the array."""
         mxu, imem = self.mxu, Banking(1, self.imem.size, INSTRUCTION_BYTES)
-        rows, weights, lanes = (mxu.arrays * each for each in (mxu.rows, mxu.load_bytes_per_cycle, mxu.cols))
+        rows, weights, lanes = (mxu.arrays * each for each in (*mxu.edge_bytes, mxu.cols))
         if self.spm:
             return {"SPM": self._scratchpad_banking(self.spm.size, rows + weights + lanes * WORD_BYTES), "IMEM": imem}
         return {
@@ -358,8 +383,9 @@ class Kea1(Machine):
     def silicon(self) -> Silicon | None:
         if not (table := self.energy):
             return None
+        selector = table.selector(self.mxu.sparsest, activation_bits=16 if self.mxu.bf16_rate else 8)
         logic_um2 = {
-            "MXU": self.mxu.cells * (table.mac.um2 * self.mxu.int8_rate + table.pe_registers.um2),
+            "MXU": self.mxu.cells * (table.mac.um2 * self.mxu.int8_rate + table.pe_registers.um2 + selector.um2),
             "DWU": self.dwu.lanes * self.dwu.macs_per_lane * table.mac.um2 * self.mxu.int8_rate,
             "VPU": self.vpu.lanes * (table.multiply.um2 + table.add.um2),
         }

@@ -7,6 +7,7 @@ from typing import Annotated, ClassVar, NamedTuple
 from pydantic import BaseModel, ConfigDict, Field
 
 from archsim.config.quantities import Count, Cycles, Frequency, NotNegative, Version
+from archsim.config.sparsity import DENSE, Pattern
 
 
 class Section(BaseModel):
@@ -79,6 +80,10 @@ class Machine(Section):
     def main_resources(self) -> dict[str, tuple[str, ...]]:
         """For `--what-if`: the keys that double each. One that starts with / is halved."""
         return {}
+
+    def sparse_form(self, pattern: Pattern) -> Pattern:
+        """That in which it stores and multiplies weights of this pattern. DENSE if it cannot skip their zeros."""
+        return DENSE
 
     def setting(self, key: str) -> object:
         return reduce(getattr, key.split("."), self)

@@ -13,7 +13,11 @@ _KEYS = {
     "ifmapsramszkb": ("spm_a.size", "KiB"),
     "filtersramszkb": ("spm_w.size", "KiB"),
     "ofmapsramszkb": ("acc.size", "KiB"),
+    "dataflow": ("mxu.dataflow", ""),
+    "sparsitysupport": ("mxu.sparsity", ""),
 }
+_SPARSE_FORM = "ellpack_block"
+"""SCALE-Sim's name for the kept weights of each block with their places in it."""
 
 
 def read_cfg(path: Path) -> dict[str, object]:
@@ -33,8 +37,14 @@ def read_cfg(path: Path) -> dict[str, object]:
         width, *_ = unread.pop("bandwidth").split(",")
         overrides |= {"dram.bytes_per_cycle": width, "dma.bytes_per_cycle": width}
         notes.append("Bandwidth is one port here, which inputs, weights and outputs share")
-    if unread.get("dataflow", "").lower() == "ws":
-        del unread["dataflow"]
+    if str(overrides.get("mxu.sparsity")).lower() == "true":
+        if unread.pop("optimizedmapping", "false").lower() != "false":
+            raise InputError(
+                f"{path}: OptimizedMapping draws a random ratio for each row of weights, which archsim does not "
+                "model. Set it to false, and give each layer its ratio in the topology."
+            )
+        if (form := unread.pop("sparserep", _SPARSE_FORM)).lower() != _SPARSE_FORM:
+            notes.append(f"sparse weights are stored as {_SPARSE_FORM} here, not as {form}")
     if unread:
         notes.append(f"these keys of {path.name} have no meaning here: {', '.join(spellings[key] for key in unread)}")
     return overrides | {"notes": notes}

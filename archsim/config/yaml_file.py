@@ -1,5 +1,6 @@
 """Reads YAML as plain data, and remembers the line of each key."""
 
+import re
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -10,6 +11,7 @@ from archsim._files import read_text
 from archsim.errors import InputError
 
 _MOST_LEVELS, _MOST_KEYS, _MOST_BYTES = 8, 200_000, 2**21
+_RATIO = re.compile(r"\d+:\d+")
 
 
 if yaml.__with_libyaml__:
@@ -36,6 +38,8 @@ def read_yaml(
 
     def plain(node: yaml.Node, prefix: str) -> object:
         if isinstance(node, yaml.ScalarNode):
+            if _RATIO.fullmatch(node.value):  # YAML 1.1 would read 2:4 in base 60, as 124
+                return node.value
             return yaml.constructor.SafeConstructor().construct_document(node)
         if prefix.count(".") > _MOST_LEVELS or len(lines) > _MOST_KEYS:
             raise InputError(f"{origin}: has too many keys, or nests them too deeply. Remove any alias.")

@@ -5,12 +5,14 @@ from math import ceil, prod
 from typing import NamedTuple
 
 from archsim.config.machine import Machine, Roofs
+from archsim.config.sparsity import DENSE, Pattern
 from archsim.reports.records import Row
 from archsim.reports.text import scaled, table
+from archsim.workloads import pruning
 from archsim.workloads.dtypes import DType
 from archsim.workloads.graph import Graph
 from archsim.workloads.importers import scalesim_rows
-from archsim.workloads.operators.products import Conv2d, DepthwiseConv2d, FullyConnected, Matmul
+from archsim.workloads.operators.products import Conv2d, DepthwiseConv2d, FullyConnected, Matmul, Weighted
 
 DATAFLOWS = ("ws", "os", "is")
 _HEADINGS = {
@@ -25,7 +27,10 @@ _HEADINGS = {
 
 
 class Product(NamedTuple):
-    """`groups` products of m x k by k x n, and the bytes that must cross the port for them however they are fused."""
+    """`groups` products of m x k by k x n, and the bytes that must cross the port for them however they are fused.
+
+    With sparse weights, k counts only those that are kept.
+    """
 
     name: str
     m: int
@@ -39,6 +44,20 @@ class Product(NamedTuple):
         return self.groups * self.m * self.n * self.k
 
 
+def as_run_on(machine: Machine, topology: scalesim_rows.Topology, asked: Pattern) -> scalesim_rows.Topology:
+    """With the sparsity that each row has in a run."""
+    pruning.require_support(machine, asked)
+    rows, changed = [], dict[Pattern, list[str]]()
+    for row in topology.rows:
+        pattern = row.sparsity if row.sparsity.is_sparse or row.is_depthwise else asked
+        form = machine.sparse_form(pattern) if pattern.is_sparse else DENSE
+        rows.append(row._replace(sparsity=form))
+        if form != pattern:
+            changed.setdefault(form, []).append(row.name)
+    notes = [pruning.form_note(machine, form, names) for form, names in changed.items()]
+    return scalesim_rows.Topology(rows, [*topology.notes, *notes])
+
+
 def topology_products(rows: Sequence[scalesim_rows.Row]) -> Iterator[Product]:
     """A depthwise row becomes a layer for each channel, as in SCALE-Sim."""
     for row in rows:
@@ -48,8 +67,8 @@ def topology_products(rows: Sequence[scalesim_rows.Row]) -> Iterator[Product]:
         axes = zip(row.size, row.kernel, row.stride, strict=True)
         read = row.batch * channels * prod(size if taps >= step else size // step * taps for size, taps, step in axes)
         names = [f"{row.name}Channel_{channel}" for channel in range(row.channels)] if row.is_depthwise else [row.name]
-        weights, written = k * row.filters, m * row.filters
-        yield from (Product(name, m, row.filters, k, DType.INT8.nbytes(read + weights + written)) for name in names)
+        moved = DType.INT8.nbytes(read + m * row.filters) + row.sparsity.stored_bytes(k, row.filters, DType.INT8.bits)
+        yield from (Product(name, m, row.filters, row.sparsity.kept_of(k), moved) for name in names)
 
 
 def graph_products(graph: Graph) -> Iterator[Product]:
@@ -68,12 +87,14 @@ def graph_products(graph: Graph) -> Iterator[Product]:
                 groups = right.shape[0]
         is_loaded = right.is_constant or right.name in graph.inputs
         dtype = right.dtype if right.dtype.bits < DType.INT8.bits else DType.INT8
+        pattern = node.operator.pattern if isinstance(node.operator, Weighted) else DENSE
+        terms = right.size // (n * groups)
         yield Product(
             name=node.output.removesuffix(".linear").removesuffix(".sums"),
             m=result.size // (n * groups),
             n=n,
-            k=right.size // (n * groups),
-            dram_bytes=dtype.nbytes(right.size) if is_loaded else 0,
+            k=pattern.kept_of(terms),
+            dram_bytes=pattern.stored_bytes(terms, n * groups, dtype.bits) if is_loaded else 0,
             groups=groups,
         )
 

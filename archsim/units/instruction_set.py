@@ -31,10 +31,11 @@ OPS = tuple(sorted(_BY_OWNER, key=attrgetter("opcode")))
 
 
 def all_ops() -> tuple[Op, ...]:
-    """With those of the general vector unit, which a run on plain KEA-1 never imports."""
+    """With those of the general vector unit and of other arrays, which a run on plain KEA-1 never imports."""
+    from archsim.units.arrays import BY_DATAFLOW
     from archsim.units.general import GENERAL_OPS
 
-    return (*OPS, *GENERAL_OPS)
+    return (*OPS, *GENERAL_OPS, *BY_DATAFLOW.values())
 
 
 def load_and_store(machine: Kea1) -> tuple[Op, Op]:

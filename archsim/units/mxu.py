@@ -4,7 +4,7 @@
                                    │
     SPM_A ──── a row a cycle ──▶ array ──▶ ACC    MATMUL holds the array and one bank
 
-So one bank can be loaded while the array multiplies by the other.
+So one bank can be loaded while the array multiplies by the other. units/arrays.py has the other kinds of array.
 """
 
 from collections.abc import Iterator
@@ -33,6 +33,12 @@ def _granule_of_weights(operands: Operands[np.ndarray], machine: Kea1) -> np.nda
     return packed_bytes(machine.granule, operands)
 
 
+def other_dataflow(columns: Columns, dataflow: str, machine: Kea1) -> Iterator[Fault]:
+    if machine.mxu.dataflow != dataflow:
+        cause = f"is for an array of dataflow {dataflow}, and that of {machine.name} is {machine.mxu.dataflow}"
+        yield Fault(int(columns.pcs[0]), f"{cause}. Compile it again, or run with --set mxu.dataflow={dataflow}.")
+
+
 class _LoadWeights(Op):
     """Fills a bank with a tile of `k_rows` by `n_cols` weights, and the rest of it with zeros."""
 
@@ -45,6 +51,9 @@ class _LoadWeights(Op):
         _bank(bit=1),
         dtype_flag(bit=0),
     )
+
+    def faults(self, columns: Columns, machine: Kea1) -> Iterator[Fault]:
+        return other_dataflow(columns, "ws", machine)
 
     def holds(self, operands: Operands[Ints]) -> tuple[int, Ints]:
         return WEIGHT_PORT, FIRST_BANK + operands["bank"]
@@ -86,6 +95,7 @@ class _Matmul(Op):
     )
 
     def faults(self, columns: Columns, machine: Kea1) -> Iterator[Fault]:
+        yield from other_dataflow(columns, "ws", machine)
         rows, most = columns.operands["m_inner"] * columns.operands["m_outer"], machine.mxu.max_rows
         for index in np.flatnonzero(rows > most)[:1]:
             yield Fault(int(columns.pcs[index]), f"has {rows[index]} rows, but the most is {most}. Split it in two.")

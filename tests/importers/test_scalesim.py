@@ -8,7 +8,9 @@ import archsim
 from archsim import InputError
 from archsim.api.models import load_model
 from archsim.config.loader import load_machine
+from archsim.config.sparsity import DENSE
 from archsim.workloads.graph import macs
+from archsim.workloads.pruning import sparse_for
 from reference import FULL, needs_full_data
 
 FOLDER = FULL / "scalesim"
@@ -27,6 +29,7 @@ arrayheight: 12
 ArrayWidth = 14\x20
 IfmapSramSzkB: 36
 Dataflow: os
+MemoryBanks: 1
 Bandwidth: 10,20
 [run_presets]
 InterfaceBandwidth: USER
@@ -139,7 +142,7 @@ def test_what_is_skipped_is_noted(tmp_path):
     expected = {
         "these lines of t.csv have no sizes, and are skipped as titles: Stage one",
         "these columns of t.csv are not read: MAC count, column 11",
-        "sparsity is not modelled, so these rows run as dense: conv",
+        "kea1 lacks mxu.sparsity for their pattern, so these sparse layers run as dense: conv",
     }
 
     assert set(archsim.estimate("kea1", tmp_path / "t.csv")["notes"]) == expected
@@ -157,7 +160,8 @@ def test_a_cfg_is_a_machine_with_a_note_of_what_it_ignores(tmp_path):
         36 * 1024,
         10,
     )
-    assert machine.notes[-1].endswith("no meaning here: Dataflow")
+    assert machine.mxu.dataflow == "os"
+    assert machine.notes[-1].endswith("no meaning here: MemoryBanks")
 
 
 def test_estimate_is_labelled_as_a_bound(cli):
@@ -172,7 +176,7 @@ def test_estimate_is_labelled_as_a_bound(cli):
 @needs_full_data
 def test_every_published_file_loads_with_its_macs():
     for row in rows_of("totals.csv"):
-        graph = load_model(FOLDER / row["topology"], {}).graph
+        graph = sparse_for(load_machine("kea1"), load_model(FOLDER / row["topology"], {}).graph, DENSE)
         assert (len(graph.nodes), sum(macs(graph, node) for node in graph.nodes)) == (
             int(row["layer_rows"]),
             int(row["macs_ceil_rule"]),

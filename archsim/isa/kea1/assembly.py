@@ -9,7 +9,7 @@ from archsim.errors import InputError, suggestion
 from archsim.isa.kea1.code import Code, Instruction
 from archsim.isa.kea1.fields import parse_integer
 from archsim.isa.kea1.memory_map import MemoryMap
-from archsim.isa.kea1.op import ARCH, ISA_REVISION, GeneralOp, Op, Unit
+from archsim.isa.kea1.op import ARCH, ISA_REVISION, Op, Unit, WideOp
 from archsim.isa.kea1.program import Kea1Program
 from archsim.isa.kea1.words import overflows
 
@@ -171,7 +171,7 @@ def _instruction(statement: str, ops: Mapping[str, Op], memory_map: MemoryMap, i
             raise ValueError(f"{op.name} lacks {', '.join(each for each in op.field if each not in texts)}. Add it.")
         try:
             operands[name] = kind.parse(texts[name], operands, memory_map)
-            allowed = kind.wide_range if is_wide or isinstance(op, GeneralOp) else kind.range
+            allowed = kind.wide_range if is_wide or isinstance(op, WideOp) else kind.range
             if operands[name] not in allowed:
                 raise ValueError(f"does not fit the field. Use {allowed[0]} to {allowed[-1]}.")
         except ValueError as error:

@@ -12,7 +12,7 @@ import numpy as np
 
 from archsim.isa.kea1 import wide, words
 from archsim.isa.kea1.fields import Operands
-from archsim.isa.kea1.op import Columns, GeneralOp, Op, Unit
+from archsim.isa.kea1.op import Columns, Op, Unit, WideOp
 
 
 class Instruction(NamedTuple):
@@ -72,7 +72,7 @@ class Code:
 
     @cached_property
     def fits_words(self) -> bool:
-        return not (any(isinstance(op, GeneralOp) for op in self.columns) or words.overflows(self.columns))
+        return not (any(isinstance(op, WideOp) for op in self.columns) or words.overflows(self.columns))
 
     def to_bytes(self) -> bytes:
         """As 32-byte words."""

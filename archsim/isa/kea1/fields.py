@@ -58,7 +58,7 @@ def parse_integer(text: str) -> int:
 
 @dataclass(frozen=True)
 class Number:
-    """An operand that is stored as `type`, `at` so many bytes into the word. A GeneralOp has no word."""
+    """An operand that is stored as `type`, `at` so many bytes into the word. A WideOp has no word."""
 
     name: str
     type: np.dtype

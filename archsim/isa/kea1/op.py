@@ -181,5 +181,9 @@ class Op:
         return Touch(space, operands[field], run, inner, outer, adds, True)
 
 
-class GeneralOp(Op):
-    """An instruction that only a machine with `vpu.general` has. It does not fit KEA-1's 32-byte words."""
+class WideOp(Op):
+    """An instruction of our own, which does not fit KEA-1's 32-byte words."""
+
+
+class GeneralOp(WideOp):
+    """An instruction that only a machine with `vpu.general` has."""

@@ -6,14 +6,14 @@ import numpy as np
 
 from archsim.config.kea1 import INSTRUCTION_BYTES
 from archsim.errors import InputError
-from archsim.isa.kea1.op import ARCH, Columns, GeneralOp, Op, Unit
+from archsim.isa.kea1.op import ARCH, Columns, Op, Unit, WideOp
 
 _OPCODE_AT, _UNIT_AT = 0, 1
 
 
 def overflows(columns: Mapping[Op, Columns]) -> bool:
     """Whether an operand of one of KEA-1's own instructions is too large for its field."""
-    return any(_overflow(op, own) for op, own in columns.items() if not isinstance(op, GeneralOp))
+    return any(_overflow(op, own) for op, own in columns.items() if not isinstance(op, WideOp))
 
 
 def _overflow(op: Op, columns: Columns) -> str | None:
@@ -40,7 +40,7 @@ def decode(words: np.ndarray, ops: Iterable[Op], origin: str) -> tuple[np.ndarra
     is_sound = np.zeros(len(words), bool)
     for op in ops:
         pcs = np.flatnonzero(words[:, _OPCODE_AT] == op.opcode)
-        if not len(pcs) or isinstance(op, GeneralOp):
+        if not len(pcs) or isinstance(op, WideOp):
             continue
         own = words[pcs]
         operands = {field.name: field.read(own) for field in op.fields}

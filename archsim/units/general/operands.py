@@ -102,6 +102,10 @@ def larger(a: Ints, b: Ints) -> Ints:
     return (a + b + abs(a - b)) // 2
 
 
+def smaller(a: Ints, b: Ints) -> Ints:
+    return a + b - larger(a, b)
+
+
 def other_types(columns: Columns, field: str, allowed: Sequence[str], remedy: str = "") -> Iterator[Fault]:
     wrong = ~np.isin(columns.operands[field], [CODE_OF[DType.of(each)] for each in allowed])
     for index in np.flatnonzero(wrong)[:1]:

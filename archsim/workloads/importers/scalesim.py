@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from archsim.config.sparsity import Pattern
 from archsim.workloads.builder import GraphBuilder
 from archsim.workloads.builtin.checkpoint import SEEDED, seeded_normal
 from archsim.workloads.builtin.network import PIXELS
@@ -13,6 +14,7 @@ from archsim.workloads.dtypes import DType
 from archsim.workloads.graph import Graph, Shape
 from archsim.workloads.importers.scalesim_rows import Row, read_rows
 from archsim.workloads.operators.products import Conv2d, DepthwiseConv2d
+from archsim.workloads.pruning import pruned_weights
 
 
 def read_topology(path: Path) -> Graph:
@@ -37,14 +39,17 @@ def _layer(builder: GraphBuilder, row: Row) -> str:
         shape, outputs = (*row.kernel, row.channels, row.filters), row.channels * row.filters
     else:
         shape, outputs = (row.filters, *row.kernel, row.channels), row.filters
-    w = builder.constant(builder.fresh(f"{name}.w"), shape, DType.FLOAT32, partial(_weights, name, shape, outputs))
+    make_weights = partial(_weights, name, shape, outputs, row.sparsity)
+    w = builder.constant(builder.fresh(f"{name}.w"), shape, DType.FLOAT32, make_weights)
     bias = builder.constant(
         builder.fresh(f"{name}.b"), (outputs,), DType.FLOAT32, partial(np.zeros, outputs, np.float32)
     )
     bottom, right = row.overhang
     convolution = DepthwiseConv2d if row.is_depthwise else Conv2d
-    return builder.node(convolution(pad=(0, bottom, 0, right), stride=row.stride), name, [x, w, bias])
+    operator = convolution(pad=(0, bottom, 0, right), stride=row.stride).marked(row.sparsity)
+    return builder.node(operator, name, [x, w, bias])
 
 
-def _weights(name: str, shape: Shape, outputs: int) -> np.ndarray:
-    return seeded_normal(0, name, shape) / sqrt(prod(shape) // outputs)
+def _weights(name: str, shape: Shape, outputs: int, sparsity: Pattern) -> np.ndarray:
+    weights = seeded_normal(0, name, shape) / sqrt(prod(shape) // outputs)
+    return pruned_weights(weights, sparsity) if sparsity.is_sparse else weights

@@ -5,12 +5,14 @@ from pathlib import Path
 from typing import NamedTuple
 
 from archsim._tables import plain_number, read_table
-from archsim.errors import InputError
+from archsim.config.sparsity import DENSE, Pattern, parse_pattern
+from archsim.errors import InputError, listed
 
 _MOST_ROWS = 10_000
 _SIZE = re.compile(r"\+?0*([1-9]\d{0,11})(?:[.,]0{1,2})?")
 _NUMBER = re.compile(r"[+-]?\d[\d.,]*")
-_SPARSITY = re.compile(r"(\d+)\s*:\s*(\d+)")
+_SPARSITY = re.compile(r"(\d+\s*:\s*\d+)(?::00)?")
+"""A spreadsheet takes 2:4 for a time of day, and saves it as 02:04 or 02:04:00."""
 _TOTALS = ("total", "totals", "sum", "grand total")
 _GEMM_COLUMNS = ("M", "N", "K")
 _CONV_COLUMNS = ("height", "width", "filter height", "filter width", "channels", "filters", "stride")
@@ -40,6 +42,7 @@ class Row(NamedTuple):
     batch: int = 1
     is_depthwise: bool = False
     """Then `filters` counts the outputs of each channel."""
+    sparsity: Pattern = DENSE
 
     @property
     def overhang(self) -> tuple[int, ...]:
@@ -81,16 +84,13 @@ def read_rows(path: Path) -> Topology:
     rows = [reader.row(line) for line in lines]
     notes = []
     if titles:
-        notes.append(f"these lines of {path.name} have no sizes, and are skipped as titles: {_listed(titles)}")
+        notes.append(f"these lines of {path.name} have no sizes, and are skipped as titles: {listed(titles)}")
     if reader.unread_columns:
-        notes.append(f"these columns of {path.name} are not read: {_listed(list(reader.unread_columns))}")
-    if reader.sparse_rows:
-        notes.append(f"sparsity is not modelled, so these rows run as dense: {_listed(reader.sparse_rows)}")
+        notes.append(f"these columns of {path.name} are not read: {listed(list(reader.unread_columns))}")
+    if depthwise := [row.name for row in rows if row.is_depthwise and row.sparsity.is_sparse]:
+        notes.append(f"a depthwise layer cannot be sparse, so these rows run as dense: {listed(depthwise)}")
+        rows = [row._replace(sparsity=DENSE) if row.is_depthwise else row for row in rows]
     return Topology(rows, notes)
-
-
-def _listed(names: list[str]) -> str:
-    return ", ".join(name[:40] for name in names[:6]) + (f" and {len(names) - 6} more" if len(names) > 6 else "")
 
 
 def _sorted_lines(path: Path) -> tuple[_Line | None, list[_Line], list[str]]:
@@ -154,7 +154,6 @@ class _RowReader:
         self._batch = self._later_column(_BATCH)
         self._second_stride = None if self._is_gemm else self._later_column("stride")
         self.unread_columns: dict[str, None] = {}
-        self.sparse_rows: list[str] = []
 
     def _is_in_order(self) -> bool:
         if self._is_gemm:
@@ -175,16 +174,27 @@ class _RowReader:
         for at in range(len(self._columns), len(line.cells)):
             if at not in (self._batch, self._second_stride):
                 self._check_unread(line, at)
+        sparsity = self._sparsity(line)
         if self._is_gemm:
             m, n, k = sizes
-            return Row(name, (m, 1), (1, 1), k, n, batch=batch)
+            return Row(name, (m, 1), (1, 1), k, n, batch=batch, sparsity=sparsity)
         size, kernel = self._height_first(sizes[0], sizes[1], 0, 1), self._height_first(sizes[2], sizes[3], 2, 3)
         channels, filters, stride = sizes[4:]
         second_stride = self._optional_size(line, self._second_stride) or stride
         strides = self._height_first(stride, second_stride, 6, self._second_stride or 6)
         if kernel[0] > size[0] or kernel[1] > size[1]:
             raise self._fault(line, f"the filter of {name} is larger than its input. Check the order of the columns.")
-        return Row(name, size, kernel, channels, filters, strides, batch, is_depthwise="DP" in name)
+        return Row(name, size, kernel, channels, filters, strides, batch, "DP" in name, sparsity)
+
+    def _sparsity(self, line: _Line) -> Pattern:
+        later = (_cell(line, at) for at in range(len(self._columns), len(line.cells)))
+        ratios = [ratio for text in later if (ratio := _SPARSITY.fullmatch(text))]
+        if len(ratios) > 1:
+            raise self._fault(line, f"{line.name[:40]} has {len(ratios)} ratios. Give only that of its weights.")
+        try:
+            return parse_pattern(ratios[0][1]) if ratios else DENSE
+        except ValueError as error:
+            raise self._fault(line, f"the sparsity of {line.name[:40]} is {ratios[0][0][:30]}, but {error}.") from None
 
     def _height_first(self, first: int, second: int, first_at: int, second_at: int) -> tuple[int, int]:
         is_labelled = second_at < len(self._words)
@@ -206,9 +216,7 @@ class _RowReader:
         if not (text := _cell(line, at)):
             return
         label = self._labels[at] if at < len(self._labels) else ""
-        if ratio := _SPARSITY.fullmatch(text):
-            if ratio[1] != ratio[2]:
-                self.sparse_rows.append(line.name)
+        if _SPARSITY.fullmatch(text):
             return
         if not label and at == len(self._columns) and _SIZE.fullmatch(text):
             raise self._fault(

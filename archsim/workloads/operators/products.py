@@ -1,12 +1,13 @@
 """Sums of products. Those of int8 factors are int32, and those of any float format are float32."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import prod
-from typing import ClassVar
+from typing import ClassVar, Self
 
 import numpy as np
 
+from archsim.config.sparsity import DENSE, MOST_BLOCK, Pattern
 from archsim.workloads.dtypes import DType
 from archsim.workloads.graph import Operator, Shape, Tensor, TensorType
 from archsim.workloads.operators.checks import (
@@ -38,12 +39,25 @@ class Weighted(Operator):
 
     input_zp: int = 0
     weight_zp: int = 0
+    sparsity: tuple[int, int] | None = None
+    """N and M, where the weights of each output, in the order in which they lie, keep at most N of every M."""
+
+    @property
+    def pattern(self) -> Pattern:
+        return Pattern(*self.sparsity) if self.sparsity else DENSE
+
+    def marked(self, pattern: Pattern) -> Self:
+        return replace(self, sparsity=(pattern.kept, pattern.block) if pattern.is_sparse else None)
 
     def macs(self, inputs: Sequence[Tensor], result: Tensor) -> int:
-        return result.size * prod(inputs[1].shape[axis] for axis in self.summed_axes)
+        return result.size * self.pattern.kept_of(prod(inputs[1].shape[axis] for axis in self.summed_axes))
 
     def _checked(self, inputs: Sequence[Tensor], input_rank: int | None, weight_rank: int) -> Sequence[Tensor]:
         zero_points(input_zp=self.input_zp, weight_zp=self.weight_zp)
+        if self.sparsity is not None:
+            whole("sparsity", self.sparsity, (1, MOST_BLOCK), (2,))
+            require(self.pattern.is_sparse, "needs sparsity to keep fewer weights than a block has")
+            require(0 not in self.summed_axes and getattr(self, "groups", 1) == 1, "has groups, and cannot be sparse")
         factor = _factor_type(inputs)
         bias = DType.FLOAT32 if factor.is_float else DType.INT32
         return operands(inputs, (factor, input_rank), (factor, weight_rank), (bias, 1))

@@ -7,6 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
+from archsim.config.sparsity import DENSE, Pattern
 from archsim.isa.kea1.arithmetic import ceil_div
 from archsim.workloads.graph import Graph
 from archsim_compiler.kea1.geometry import POINT, Axis, Image
@@ -44,6 +45,7 @@ class Kernel:
     """Channels mix only within a group."""
     planes: int = 1
     """How many int8 matrices it takes to add up to the weights, which may be wider after their zero point."""
+    sparsity: Pattern = DENSE
     make_weights: Callable[[], np.ndarray] | None = None
     """As [tap, input within its group, output]."""
     operand_zeros: tuple[int, int] = (0, 0)
@@ -82,7 +84,8 @@ class Kernel:
 
     @property
     def is_plain_matrix(self) -> bool:
-        return self.kind is Kind.CONVOLUTION and self.is_pointwise and self.groups == self.planes == 1
+        is_matrix = self.kind is Kind.CONVOLUTION and self.is_pointwise
+        return is_matrix and self.groups == self.planes == 1 and not self.sparsity.is_sparse
 
     def fan_in(self, outputs: range) -> range:
         """The input channels that these outputs depend on."""

@@ -233,7 +233,8 @@ def _weighted(graph: Graph, node: Node, operator: Weighted) -> _Match | None:
         planes = max(ceil_div(int(weights().max()), 127), ceil_div(-int(weights().min()), 128), 1)
     kernel = replace(
         _kernel(graph, Kind.CONVOLUTION, nodes), down=down, across=across, pad_value=operator.input_zp, groups=groups,
-        planes=planes, make_weights=weights, make_records=records, zero_point=scaling.output_zp,
+        planes=planes, sparsity=operator.pattern, make_weights=weights, make_records=records,
+        zero_point=scaling.output_zp,
     )  # fmt: skip
     return _Match(nodes, family, kernel)
 

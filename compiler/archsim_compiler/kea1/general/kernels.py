@@ -5,10 +5,12 @@ from functools import cached_property
 from math import inf
 from typing import NamedTuple
 
+from archsim.config.sparsity import DENSE, Pattern
 from archsim.units.steps import Route
 from archsim.workloads.dtypes import DType
 from archsim.workloads.graph import Graph, Node, Operator, Shape, Tensor
 from archsim.workloads.operators.conversions import Rescale
+from archsim_compiler.kea1.arrays import Formats
 from archsim_compiler.kea1.general.views import View
 from archsim_compiler.kea1.geometry import Axis
 
@@ -57,10 +59,13 @@ class Weights(NamedTuple):
     codes: Tensor
     scales: Tensor | None = None
     group: int = 0
+    sparsity: Pattern = DENSE
 
     @property
     def nbytes(self) -> int:
-        return self.codes.dtype.nbytes(self.codes.size) + (self.scales.nbytes if self.scales else 0)
+        outputs = self.codes.shape[0]
+        codes = self.sparsity.stored_bytes(self.codes.size // outputs, outputs, self.codes.dtype.bits)
+        return codes + (self.scales.nbytes if self.scales else 0)
 
 
 class Window(NamedTuple):
@@ -94,6 +99,15 @@ class Product(NamedTuple):
     @property
     def weight_type(self) -> DType:
         return self.weights.dtype if isinstance(self.weights, View) else self.weights.codes.dtype
+
+    @property
+    def formats(self) -> Formats:
+        sparsity = DENSE if isinstance(self.weights, View) else self.weights.sparsity
+        return Formats(self.source.dtype, self.weight_type, sparsity)
+
+    def weight_bytes(self, outputs: int) -> int:
+        """Of all terms, with their indices and without their scales."""
+        return self.formats.pattern.stored_bytes(self.terms, outputs, self.weight_type.bits)
 
 
 class Depthwise(NamedTuple):

@@ -5,8 +5,9 @@ from itertools import islice, product
 from typing import NamedTuple
 
 from archsim.isa.kea1.fields import Space
+from archsim_compiler.kea1.arrays import is_folded
 from archsim_compiler.kea1.geometry import Box
-from archsim_compiler.kea1.lowering import diagonal, dwu, matmul, mxu, vector, vpu
+from archsim_compiler.kea1.lowering import diagonal, dwu, folds, matmul, mxu, vector, vpu
 from archsim_compiler.kea1.lowering.in_dram import Fetched, Home
 from archsim_compiler.kea1.lowering.on_chip import Blocks, Frames
 from archsim_compiler.kea1.lowering.site import Site
@@ -14,9 +15,16 @@ from archsim_compiler.kea1.lowering.tasks import Buffer, Job, Task, TaskList
 from archsim_compiler.kea1.mapping.mappings import Chunk, MappedSegment, Mapping, Method
 from archsim_compiler.kea1.mapping.order import visits
 
+
+def _lower_on_mxu(site: Site, box: Box, chunk: Chunk) -> Iterator[list[Job]]:
+    if is_folded(site.machine, site.kernel.sparsity):
+        return folds.lower(site, box, chunk)
+    return (matmul if chunk.method is Method.PRODUCT else mxu).lower(site, box, chunk)
+
+
 _LOWERINGS: dict[Method, Callable[[Site, Box, Chunk], Iterator[list[Job]]]] = {
-    Method.CONVOLUTION: mxu.lower,
-    Method.PRODUCT: matmul.lower,
+    Method.CONVOLUTION: _lower_on_mxu,
+    Method.PRODUCT: _lower_on_mxu,
     Method.DIAGONALS: diagonal.lower,
     Method.VECTOR: vector.lower,
     Method.DEPTHWISE: dwu.lower_depthwise,

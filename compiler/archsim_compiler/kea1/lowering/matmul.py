@@ -7,8 +7,6 @@ its operand: (a - za)(b - zb) = ab + (-za)b + a(-zb) + za zb.
 from collections.abc import Iterator
 from functools import partial
 
-import numpy as np
-
 from archsim.isa.kea1.fields import Space
 from archsim.isa.kea1.op import Unit
 from archsim.units import instruction_set as isa
@@ -16,7 +14,7 @@ from archsim_compiler.kea1.geometry import Box, round_up, tiles
 from archsim_compiler.kea1.lowering import moves, mxu
 from archsim_compiler.kea1.lowering.in_dram import Fetched
 from archsim_compiler.kea1.lowering.mxu import Slice
-from archsim_compiler.kea1.lowering.site import Site, int8_parts
+from archsim_compiler.kea1.lowering.site import Site, negated
 from archsim_compiler.kea1.lowering.tasks import Buffer, Draft, Job, whole
 from archsim_compiler.kea1.mapping.mappings import Chunk
 from archsim_compiler.kea1.mapping.unit_costs import pass_cycles
@@ -24,7 +22,7 @@ from archsim_compiler.kea1.mapping.unit_costs import pass_cycles
 
 def lower(site: Site, box: Box, chunk: Chunk) -> Iterator[list[Job]]:
     machine, outputs = site.machine, box.channels
-    records, pixel_words = _constant(site, Space.SPM_W, site.records(outputs)), round_up(len(outputs), machine.mxu.cols)
+    records, pixel_words = site.constant(Space.SPM_W, site.records(outputs)), round_up(len(outputs), machine.mxu.cols)
     a_load = max(site.mapping.load_bytes // (site.weight_bytes(outputs) * machine.mxu.rows), 1)
     for tile in tiles(box, 0, chunk.tile_pixels):
         acc = Buffer(Space.ACC, len(tile.rows) * pixel_words)
@@ -34,17 +32,6 @@ def lower(site: Site, box: Box, chunk: Chunk) -> Iterator[list[Job]]:
             for start in range(0, len(every), a_load):
                 jobs.append(_job(site, box, tile, inputs, every[start : start + a_load], acc, is_first=not jobs))
         yield [*jobs, *site.drain(tile, acc, pixel_words, (records, 0))]
-
-
-def _constant(site: Site, space: Space, data: bytes) -> Buffer:
-    return site.tasks.once(
-        (site, space, data), lambda: moves.constant(site.tasks, site.kernel, space, len(data), lambda: data)
-    )
-
-
-def _negated(zero_point: int) -> list[int]:
-    """As a sum of int8 values: none for 0, and two for -128."""
-    return [int(part) for part in int8_parts(np.array(-zero_point), 2) if part]
 
 
 def _right_operand(site: Site, box: Box, inputs: range, slices: list[Slice]) -> Buffer:
@@ -70,7 +57,7 @@ def _job(site: Site, box: Box, tile: Box, inputs: range, slices: list[Slice], ac
     )
     view, (left_zero, right_zero) = site.window(box, inputs), kernel.operand_zeros
     left = view.access(tile.rows, tile.cols, max(height - view.pixel_stride, 0))
-    left_constants = [_constant(site, Space.SPM_A, bytes([part % 256]) * height) for part in _negated(left_zero)]
+    left_constants = [site.constant(Space.SPM_A, bytes([part % 256]) * height) for part in negated(left_zero)]
     product = {"m_inner": len(tile.rows), "m_outer": 1, "a_outer_stride": 0, "acc_outer_stride": 0, "dtype": 0}
     product["acc_inner_stride"] = round_up(len(outputs), cols)
     drafts: list[Draft] = []
@@ -80,8 +67,8 @@ def _job(site: Site, box: Box, tile: Box, inputs: range, slices: list[Slice], ac
         rows = (view.buffer, left.low + each.start), view.row_stride
         repeated_rows = [((constant, 0), 0) for constant in left_constants]
         passes = [((right, offset), [rows, *repeated_rows])]
-        for part in _negated(right_zero):
-            constant = _constant(site, Space.SPM_W, bytes([part % 256]) * each.k_rows * row_bytes)
+        for part in negated(right_zero):
+            constant = site.constant(Space.SPM_W, bytes([part % 256]) * each.k_rows * row_bytes)
             used.append(constant)
             passes.append(((constant, 0), [rows]))
         for n in range(0, len(outputs), cols):

@@ -24,6 +24,11 @@ def int8_parts(values: np.ndarray, count: int) -> list[np.ndarray]:
     return parts
 
 
+def negated(zero_point: int) -> list[int]:
+    """As a sum of int8 values: none for 0, and two for -128."""
+    return [int(part) for part in int8_parts(np.array(-zero_point), 2) if part]
+
+
 class Site:
     def __init__(
         self, mapping: Mapping, tasks: TaskList, sources: Sequence[Blocks | Fetched], target: Blocks, homes: list[Home]
@@ -61,6 +66,12 @@ class Site:
     def load_records(self, channels: range) -> Buffer:
         size = self.record_bytes(channels)
         return moves.constant(self.tasks, self.kernel, Space.SPM_W, size, lambda: self.records(channels))
+
+    def constant(self, space: Space, data: bytes) -> Buffer:
+        """One buffer serves all of the kernel's uses of these bytes."""
+        return self.tasks.once(
+            (self, space, data), lambda: moves.constant(self.tasks, self.kernel, space, len(data), lambda: data)
+        )
 
     def write(self, box: Box, make: Callable[[Piece], tuple[list[Draft], list[Access]]]) -> list[Job]:
         """The jobs that write `box`. `make` gives the drafts for each piece, and what they read."""

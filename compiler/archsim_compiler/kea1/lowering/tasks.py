@@ -113,6 +113,8 @@ class Job:
     moved_bytes: int = 0
     gap_filler: Callable[[], list[Draft]] | None = None
     """For an ACC tile with gaps: writes them, where it lands on words that nothing has written."""
+    loads_for_itself: bool = False
+    """For the MXU: whether it has no first LOAD_W that could run ahead of it."""
     after: list["Job"] = field(default_factory=list)
     buffers: list[Buffer] = field(default_factory=list)
     task: "Task | None" = None

@@ -5,6 +5,7 @@ from collections import Counter
 from archsim.config.kea1 import Kea1
 from archsim.isa.kea1.arithmetic import ceil_div
 from archsim.isa.kea1.op import Unit
+from archsim_compiler.kea1.arrays import is_folded
 from archsim_compiler.kea1.geometry import round_up, tile_shape
 from archsim_compiler.kea1.mapping import unit_costs
 from archsim_compiler.kea1.mapping.mappings import Chunk, MappedSegment, Mapping, Method
@@ -37,6 +38,8 @@ def _least_of(mapping: Mapping, machine: Kea1) -> int:
 def _least_a_tile(mapping: Mapping, chunk: Chunk, machine: Kea1) -> int:
     """With one instruction of the VPU, which writes the tile."""
     kernel, read = mapping.kernel, mapping.inputs[0]
+    if chunk.method.unit is Unit.MXU and is_folded(machine, kernel.sparsity):
+        return (len(read.chunks) if kernel.groups == 1 else 1) + 1
     if chunk.method.unit is Unit.MXU:
         if kernel.groups > 1:
             passes = unit_costs.fewest_passes(kernel, kernel.source.channels // kernel.groups, machine)

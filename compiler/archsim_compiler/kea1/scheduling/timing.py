@@ -120,7 +120,7 @@ class Timing:
         else:
             start = max(start, self._array_free[unit])
             has_stopped = not (previous and start == previous.end)
-            if unit is Unit.MXU and has_stopped and not self._machine.vpu.general:  # a GEMM loads for itself
+            if unit is Unit.MXU and has_stopped and not (job.loads_for_itself or self._machine.vpu.general):
                 if previous and all(each.retired + _SAFELY_EARLIER < previous.end for each in weights):
                     job.early_load = EarlyLoad(previous.end, weights)
                 else:

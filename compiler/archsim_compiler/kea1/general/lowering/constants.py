@@ -6,14 +6,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from archsim.isa.kea1.arithmetic import ceil_div, pack_int4
+from archsim.isa.kea1.arithmetic import ceil_div
 from archsim.units.general.vpu import RECORD_BYTES
-from archsim.workloads.dtypes import DType
 from archsim.workloads.graph import Tensor
 from archsim.workloads.operators.conversions import Rescale
 from archsim.workloads.operators.elementwise import Affine, Table
-from archsim_compiler.kea1.general.kernels import Kernel, Pass, Weights
+from archsim_compiler.kea1 import arrays
+from archsim_compiler.kea1.arrays import Piece
+from archsim_compiler.kea1.general.kernels import Kernel, Pass, Product, Weights
 from archsim_compiler.kea1.general.views import View
+from archsim_compiler.kea1.geometry import POINT
 
 
 class Entry(NamedTuple):
@@ -28,23 +30,27 @@ def joined(entries: Sequence[Entry]) -> bytes:
     return b"".join(entry.make_data() for entry in entries)
 
 
-def weight_entries(weights: Weights, outputs: range, terms: range) -> list[Entry]:
-    """A row of codes for each output, and then a row of scales for each."""
-    codes, scales, group = weights
-    size = len(outputs) * codes.dtype.nbytes(len(terms))
-    entries = [Entry(terms, size, partial(_part_of_matrix, codes, outputs, terms))]
+def weight_entries(head: Product, outputs: range, piece: Piece) -> list[Entry]:
+    """A row of codes for each output, the indices of sparse ones, and then a row of scales for each output."""
+    assert isinstance(head.weights, Weights)
+    _, scales, group, sparsity = head.weights
+    size = sum(arrays.stored_sizes(head.formats, piece.kept(sparsity), len(outputs)))
+    entries = [Entry(piece, size, partial(_codes, head, head.weights, outputs, piece))]
     if scales:
-        groups = range(terms.start // group, ceil_div(terms.stop, group))
+        groups = range(piece.start // group, ceil_div(piece.start + piece.terms, group))
         size = scales.dtype.nbytes(len(outputs) * len(groups))
-        entries.append(Entry((terms, "scales"), size, partial(_part_of_matrix, scales, outputs, groups)))
+        entries.append(Entry((piece, "scales"), size, partial(_part_of_matrix, scales, outputs, groups)))
     return entries
 
 
+def _codes(head: Product, weights: Weights, outputs: range, piece: Piece) -> bytes:
+    codes, taps = weights.codes, [axis.taps for axis in head.window or (POINT, POINT)]
+    matrix = piece.of(codes.value[outputs.start : outputs.stop].reshape(len(outputs), *taps, -1))
+    return arrays.stored(matrix, codes.dtype, weights.sparsity, piece.start, head.zero_points[1], head.sums.name)
+
+
 def _part_of_matrix(tensor: Tensor, rows: range, cols: range) -> bytes:
-    part = tensor.value.reshape(tensor.shape[0], -1)[rows.start : rows.stop, cols.start : cols.stop]
-    if tensor.dtype is DType.INT4:
-        part = pack_int4(np.pad(part.astype(np.int8), ((0, 0), (0, len(cols) % 2))))
-    return part.tobytes()
+    return tensor.value.reshape(tensor.shape[0], -1)[rows.start : rows.stop, cols.start : cols.stop].tobytes()
 
 
 def taps_entry(weights: Tensor, channels: range) -> Entry:

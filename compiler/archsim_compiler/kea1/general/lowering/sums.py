@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 from functools import partial
-from itertools import pairwise, product
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 from archsim.isa.kea1.fields import Space
 from archsim.units.general import DEPTHWISE, GEMM
 from archsim.units.general.operands import CODE_OF
+from archsim_compiler.kea1 import arrays
+from archsim_compiler.kea1.arrays import Piece
 from archsim_compiler.kea1.general.kernels import Depthwise, PixelTotal, Product, Weights, Window
 from archsim_compiler.kea1.general.lowering import copies
 from archsim_compiler.kea1.general.lowering.constants import Entry, taps_entry, weight_entries
@@ -15,10 +17,10 @@ from archsim_compiler.kea1.general.lowering.homes import Homes, Operand, nests
 from archsim_compiler.kea1.general.lowering.loads import Loads
 from archsim_compiler.kea1.general.mapping.layouts import pieces
 from archsim_compiler.kea1.general.mapping.mappings import Mapping
-from archsim_compiler.kea1.general.mapping.reach import weights_box, window_box
+from archsim_compiler.kea1.general.mapping.reach import weights_box, window_box, window_pieces
 from archsim_compiler.kea1.general.mapping.tiles import bands
 from archsim_compiler.kea1.general.views import Box, View, replaced, sizes_of, whole_box
-from archsim_compiler.kea1.geometry import chunks
+from archsim_compiler.kea1.geometry import POINT, chunks
 from archsim_compiler.kea1.lowering.tasks import Access, Draft, Job, whole
 
 
@@ -46,7 +48,7 @@ class Sums:
 
     def __init__(self, homes: Homes, loads: Loads, mapping: Mapping, tile: Box, acc: Operand) -> None:
         self._homes, self._loads, self._mapping, self._tile, self._acc = homes, loads, mapping, tile, acc
-        self._kernel = mapping.kernel
+        self._kernel, self._machine = mapping.kernel, homes.tasks.machine
 
     def _job(self, drafts: list[Draft], reads: Sequence[Access]) -> Job:
         return self._homes.tasks.job(self._kernel, drafts, reads, [whole(self._acc.buffer)])
@@ -67,13 +69,13 @@ class Sums:
                         rows, drafts = self._homes.read(self._kernel, head.source, box), []
                         for own, own_weights in weights.by_item(served, box):
                             sums = replaced(own, -1, served[-1])
-                            drafts += self._gemms(head, rows.part(box, own), sums, part, own_weights)
+                            drafts += self._gemms(head, rows.part(box, own), sums, _run(part), own_weights)
                         yield self._job(drafts, [weights.access, rows.access(sizes_of(box))])
 
     def _weights_of_rows(self, head: Product, terms: range) -> Iterator[tuple[Box, _Factor]]:
         """Each with the part of the tile that it serves."""
         if isinstance(head.weights, Weights):
-            yield self._tile, self._constant_weights(head.weights, [terms])[0]
+            yield self._tile, self._constant_weights(head, [_run(terms)])[0]
             return
         for box in pieces(self._homes.layouts, [head.weights], weights_box(head.weights, self._tile, terms)):
             weights = self._homes.read(self._kernel, head.weights, box, Space.SPM_W)
@@ -82,38 +84,39 @@ class Sums:
             fields = {
                 "w_space": weights.buffer.space, "w_addr": weights.at(0), "w_layout": int(not runs_along_outputs),
                 "w_stride": along_terms if runs_along_outputs else along_outputs,
-                "group": 0, "group_start": 0, "scale_addr": 0,
+                "group": 0, "group_start": 0, "scale_addr": 0, "index_addr": 0,
             }  # fmt: skip
             served = replaced(self._tile, 0, box[0]) if head.is_batched else self._tile
             yield replaced(served, -1, box[2]), _Factor(fields, weights.access(sizes_of(box)), along_items)
 
-    def _constant_weights(self, weights: Weights, parts: Sequence[range]) -> list[_Factor]:
-        """For several runs of terms, which come in one load."""
-        outputs, mapping = self._tile[-1], self._mapping
+    def _constant_weights(self, head: Product, parts: Sequence[Piece]) -> list[_Factor]:
+        """For several pieces of the terms, which come in one load."""
+        outputs, mapping, weights = self._tile[-1], self._mapping, head.weights
+        assert isinstance(weights, Weights)
 
         def entries() -> list[Entry]:
-            return [entry for terms in parts for entry in weight_entries(weights, outputs, terms)]
+            return [entry for piece in parts for entry in weight_entries(head, outputs, piece)]
 
         load = self._loads.load(self._kernel, (outputs, *parts), entries, mapping.keeps_weights, mapping.shares_weights)
         factors = []
-        for terms in parts:
+        for piece in parts:
+            row_bytes = weights.codes.dtype.nbytes(piece.kept(weights.sparsity))
             fields = {
-                "w_space": Space.SPM_W, "w_addr": load.at(terms), "w_layout": 1,
-                "w_stride": weights.codes.dtype.nbytes(len(terms)), "group": weights.group,
-                "group_start": terms.start % weights.group if weights.scales else 0,
-                "scale_addr": load.at((terms, "scales")) if weights.scales else 0,
+                "w_space": Space.SPM_W, "w_addr": load.at(piece), "w_layout": 1, "w_stride": row_bytes,
+                "group": weights.group, "group_start": piece.start % weights.group if weights.scales else 0,
+                "scale_addr": load.at((piece, "scales")) if weights.scales else 0,
+                "index_addr": load.at(piece, len(outputs) * row_bytes) if weights.sparsity.is_sparse else 0,
             }  # fmt: skip
             factors.append(_Factor(fields, whole(load.buffer)))
         return factors
 
-    def _gemms(self, head: Product, rows: Operand, box: Box, terms: range, weights: _Factor) -> list[Draft]:
-        """For a box of the tile. The run of terms that starts at 0 comes first, and overwrites ACC."""
+    def _gemms(self, head: Product, rows: Operand, box: Box, piece: Piece, weights: _Factor) -> list[Draft]:
+        """For a box of the tile. The terms of a row lie side by side."""
         sums, drafts = self._acc.part(self._tile, box), list[Draft]()
-        fields = weights.fields | {
-            "k": len(terms), "n": len(box[-1]), "a_space": Space.SPM_A, "a_type": CODE_OF[rows.dtype],
-            "a_zp": head.zero_points[0], "w_type": CODE_OF[head.weight_type], "w_zp": head.zero_points[1],
-            "acc_mode": int(terms.start > 0),
-        }  # fmt: skip
+        op, fields = GEMM, _product_fields(head, box, piece, weights) | {"k": piece.terms}
+        if self._is_folded(head):
+            op = arrays.instruction(self._machine)
+            fields |= piece.fields((POINT, POINT), head.formats.pattern)
         for [inner, outer], (in_rows, in_sums) in nests(sizes_of(box)[:-1], [rows.strides, sums.strides], depth=2):
             loops = {
                 "a_addr": rows.at(in_rows), "acc_addr": sums.at(in_sums),
@@ -121,34 +124,47 @@ class Sums:
                 "a_inner_stride": inner.strides[0], "acc_inner_stride": inner.strides[1],
                 "a_outer_stride": outer.strides[0], "acc_outer_stride": outer.strides[1],
             }  # fmt: skip
-            drafts.append((GEMM, fields | loops))
+            drafts.append((op, fields | loops))
         return drafts
 
+    def _is_folded(self, head: Product) -> bool:
+        return arrays.is_folded(self._machine, head.formats.pattern)
+
     def of_windows(self, head: Product, window: Window) -> Iterator[Job]:
-        """A GEMM for each tap, or for each row of taps where their pixels follow each other."""
-        assert isinstance(head.weights, Weights)
-        down, across = window
-        channels, outputs = head.source.shape[-1], len(self._tile[-1])
-        for part in chunks(range(channels), self._mapping.depth):
+        """An instruction for each piece of the window. Small pieces share a load."""
+        formats, outputs = head.formats, len(self._tile[-1])
+        for part in chunks(range(head.source.shape[-1]), self._mapping.depth):
             pixels = self._window(head.source, window, part, head.zero_points[0])
-            image_bytes, row_bytes, pixel_bytes, size = pixels.strides
-            strides = image_bytes, down.stride * row_bytes, across.stride * pixel_bytes, size
-            by_rows = len(part) == channels and across.dilation == 1
-            row_fits = head.weight_type.nbytes(across.taps * channels * outputs) <= self._loads.most_bytes
-            together = across.taps if by_rows and row_fits else 1
-            runs = {}  # of terms, with where each starts in the window
-            for row, col in product(range(down.taps), range(0, across.taps, together)):
-                start = (row * across.taps + col) * channels + part.start
-                shift = row * down.dilation * row_bytes + col * across.dilation * pixel_bytes
-                runs[range(start, start + together * len(part))] = shift
-            a_load = max(self._loads.most_bytes // head.weight_type.nbytes(together * len(part) * outputs), 1)
-            for first in range(0, len(runs), a_load):
-                loaded, drafts = list(runs)[first : first + a_load], []
-                factors = self._constant_weights(head.weights, loaded)
-                for terms, weights in zip(loaded, factors, strict=True):
-                    rows = pixels._replace(offset=runs[terms], strides=strides)
-                    drafts += self._gemms(head, rows, self._tile, terms, weights)
+            every = window_pieces(self._machine, head, part, outputs, self._loads.most_bytes)
+            largest = max(piece.kept(formats.pattern) for piece in every)
+            a_load = max(self._loads.most_bytes // sum(arrays.stored_sizes(formats, largest, outputs)), 1)
+            for first in range(0, len(every), a_load):
+                loaded, drafts = every[first : first + a_load], []
+                factors = self._constant_weights(head, loaded)
+                for piece, weights in zip(loaded, factors, strict=True):
+                    corner = pixels._replace(offset=piece.offset(window, *pixels.strides[1:3]))
+                    drafts += self._over_windows(head, window, corner, piece, weights)
                 yield self._job(drafts, [factors[0].access, whole(pixels.buffer)])
+
+    def _over_windows(
+        self, head: Product, window: Window, pixels: Operand, piece: Piece, weights: _Factor
+    ) -> list[Draft]:
+        image_bytes, row_bytes, pixel_bytes, size = pixels.strides
+        if not self._is_folded(head):
+            strides = image_bytes, window.down.stride * row_bytes, window.across.stride * pixel_bytes, size
+            return self._gemms(head, pixels._replace(strides=strides), self._tile, piece, weights)
+        images, rows, cols, _ = sizes_of(self._tile)
+        image_words, row_words, pixel_words, _ = self._acc.strides
+        fields = _product_fields(head, self._tile, piece, weights) | piece.fields(window, head.formats.pattern)
+        fields |= {
+            "m_inner": cols, "a_inner_stride": pixel_bytes, "acc_inner_stride": pixel_words,
+            "m_outer": rows, "a_outer_stride": row_bytes, "acc_outer_stride": row_words,
+        }  # fmt: skip
+        op = arrays.instruction(self._machine)
+        return [
+            (op, fields | {"a_addr": pixels.at(image * image_bytes), "acc_addr": self._acc.at(image * image_words)})
+            for image in range(images)
+        ]
 
     def _window(self, source: View, window: Window, channels: range, pad_value: int) -> Operand:
         return copies.window(self._homes, self._kernel, source, window_box(window, self._tile, channels), pad_value)
@@ -188,6 +204,18 @@ class Sums:
             "a_row_stride": pixels.strides[1], "a_pix_stride": pixels.strides[2],
             "acc_addr": self._acc.part(self._tile, box).at(0),
         }  # fmt: skip
+
+
+def _run(terms: range) -> Piece:
+    """Of a product without a window."""
+    return Piece(range(1), range(1), terms, terms.start)
+
+
+def _product_fields(head: Product, box: Box, piece: Piece, weights: _Factor) -> dict[str, Any]:
+    """The piece that starts at term 0 comes first, and overwrites ACC."""
+    zero_points = {"a_zp": head.zero_points[0], "w_zp": head.zero_points[1]}
+    own = {"n": len(box[-1]), "a_space": Space.SPM_A, "acc_mode": int(piece.start > 0)}
+    return weights.fields | head.formats.fields | zero_points | own
 
 
 def _as_list(entry: Entry) -> list[Entry]:

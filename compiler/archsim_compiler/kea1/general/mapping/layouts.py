@@ -13,6 +13,7 @@ import numpy as np
 from archsim.config.kea1 import Kea1
 from archsim.isa.kea1.arithmetic import ceil_div
 from archsim_compiler.conversions import unconverted
+from archsim_compiler.kea1.arrays import fold_pixels
 from archsim_compiler.kea1.general.kernels import Copy, Lookup, Segment
 from archsim_compiler.kea1.general.mapping.settings import Settings
 from archsim_compiler.kea1.general.mapping.tiles import bands, rows_in
@@ -150,7 +151,7 @@ def _layout(
     rows = max(settings.band_rows(machine), most_bytes // 4 // row_bytes)
     narrowest = row_bytes if by_whole_rows else array.dtype.nbytes(min(width, tile_width))
     cuts = [0]
-    for band in bands(whole_box(array.shape), max(min(rows, most_bytes // narrowest), 1)):
+    for band in bands(whole_box(array.shape), max(min(rows, most_bytes // narrowest), 1), fold=fold_pixels(machine)):
         cuts.append(cuts[-1] + rows_in(band))
     tallest = max(later - earlier for earlier, later in pairwise(cuts))
     fitting = max(most_bytes // array.dtype.nbytes(tallest), 1)

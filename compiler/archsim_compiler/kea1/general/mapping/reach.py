@@ -2,7 +2,10 @@
 
 from collections.abc import Iterator
 
-from archsim_compiler.kea1.general.kernels import Copy, Depthwise, Kernel, Lookup, PixelTotal, Product, Window
+from archsim.config.kea1 import Kea1
+from archsim_compiler.kea1 import arrays
+from archsim_compiler.kea1.arrays import Piece
+from archsim_compiler.kea1.general.kernels import Copy, Depthwise, Kernel, Lookup, PixelTotal, Product, Weights, Window
 from archsim_compiler.kea1.general.views import Box, View, replaced, whole_box
 from archsim_compiler.kea1.geometry import overlap
 
@@ -39,3 +42,16 @@ def reads_of(kernel: Kernel, tile: Box) -> Iterator[tuple[View, Box]]:
             yield indices, (tile[1],)
     for view in kernel.reads.values():
         yield view, tile
+
+
+def window_pieces(machine: Kea1, head: Product, channels: range, outputs: int, load_bytes: int) -> list[Piece]:
+    """The terms of each instruction over these channels of a window."""
+    assert head.window
+    assert isinstance(head.weights, Weights)
+    all_channels, formats = head.source.shape[-1], head.formats
+    most_terms = max(formats.most_terms(load_bytes, outputs), len(channels))
+    reads_one_run = not arrays.is_folded(machine, formats.pattern)  # as a GEMM does: a tap, or a whole row of them
+    if reads_one_run and (len(channels) < all_channels or most_terms < head.window.across.taps * all_channels):
+        most_terms = len(channels)
+    is_scaled = head.weights.scales is not None
+    return arrays.pieces(machine, head.window, channels, all_channels, formats.pattern, most_terms, is_scaled)

@@ -5,7 +5,7 @@ from itertools import product
 from math import prod
 
 from archsim_compiler.kea1.general.views import Box, replaced, sizes_of
-from archsim_compiler.kea1.geometry import even_cuts, ranges
+from archsim_compiler.kea1.geometry import chunks, even_cuts, ranges
 
 
 def halves(whole: range, most: int) -> list[range]:
@@ -15,13 +15,19 @@ def halves(whole: range, most: int) -> list[range]:
     return ranges(even_cuts(whole, min(parts, len(whole))))
 
 
-def bands(box: Box, most_rows: int, first_axis: int = 0) -> list[Box]:
-    """In row-major order. The last axis stays whole, and those before `first_axis` go an index at a time."""
+def bands(box: Box, most_rows: int, first_axis: int = 0, fold: int = 1) -> list[Box]:
+    """In row-major order. The last axis stays whole, and those before `first_axis` go an index at a time.
+
+    Where they cut the innermost run of rows, all but the last are whole `fold`s.
+    """
     cuts: list[list[range]] = []
     rows = 1
     for axis in reversed(range(len(box) - 1)):
         fitting = max(most_rows // rows, 1) if axis >= first_axis else 1
-        cuts.insert(0, halves(box[axis], fitting))
+        if rows == 1 and 1 < fold <= fitting < len(box[axis]):
+            cuts.insert(0, chunks(box[axis], fold * 2 ** ((fitting // fold).bit_length() - 1)))
+        else:
+            cuts.insert(0, halves(box[axis], fitting))
         rows *= len(box[axis])
     return list(product(*cuts, [box[-1]]))
 

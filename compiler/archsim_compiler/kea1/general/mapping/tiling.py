@@ -1,7 +1,8 @@
 """Chooses each kernel's tiles. For a product, that is the cheapest of a few shapes by a model of its time."""
 
+from collections import Counter
 from collections.abc import Iterator
-from itertools import chain
+from itertools import chain, product
 from math import prod
 from typing import NamedTuple
 
@@ -9,12 +10,15 @@ from archsim.config.kea1 import Kea1
 from archsim.isa.kea1.arithmetic import ceil_div
 from archsim.units.general import GEMM
 from archsim.units.general.operands import CODE_OF
+from archsim_compiler.kea1 import arrays
 from archsim_compiler.kea1.general.kernels import Copy, Depthwise, Kernel, Lookup, PixelTotal, Product, Weights, Window
 from archsim_compiler.kea1.general.mapping.layouts import Layouts, pieces
 from archsim_compiler.kea1.general.mapping.mappings import Mapping
+from archsim_compiler.kea1.general.mapping.reach import window_pieces
 from archsim_compiler.kea1.general.mapping.settings import Settings
 from archsim_compiler.kea1.general.mapping.tiles import bands, columns, rows_in, squarish
 from archsim_compiler.kea1.general.views import Box, View, whole_box
+from archsim_compiler.kea1.geometry import chunks, round_up
 
 _RESIDENT = 0.4
 """The share of a scratchpad for what one kernel uses again and again."""
@@ -135,18 +139,18 @@ class Tiler:
 
     def _panel_fits(self, head: Product, width: int) -> bool:
         """A panel is all the weights of one column of tiles."""
-        return head.weight_type.nbytes(head.terms * width) <= self._resident_w
+        return head.weight_bytes(width) <= self._resident_w
 
     def _shapes(self, kernel: Kernel, head: Product) -> Iterator[_Shape]:
         mxu, outputs = self._machine.mxu, kernel.shape[-1]
         narrow_gain = max(mxu.cols // outputs, 1)  # few outputs leave ACC room for more rows
         rows = min(self._settings.band_rows(self._machine) * narrow_gain, mxu.max_rows, self._tile_words)
         if head.is_batched:  # small items share a tile, as long as their weights make one load
-            items = max(self._load_bytes // head.weight_type.nbytes(head.terms * outputs), 1)
+            items = max(self._load_bytes // head.weight_bytes(outputs), 1)
             rows = min(rows, items * prod(kernel.shape[1:-1]))
-        found, spills = 0, False
-        while rows and (found < 3 or spills):
-            cut = bands(whole_box(kernel.shape), rows)
+        found, spills, fold = 0, False, arrays.fold_pixels(self._machine)
+        while rows and (found < 3 or spills or 1 < fold <= rows):  # few rows leave room for a long stream
+            cut = bands(whole_box(kernel.shape), rows, fold=fold)
             tallest = max(cut, key=rows_in)
             fitting = [
                 _Shape(cut, width, depth, together)
@@ -170,15 +174,16 @@ class Tiler:
 
     def _depth(self, head: Product, band: Box, width: int) -> int:
         """0 where too few terms would fit to fill the array."""
-        channels, array_rows = head.source.shape[-1], self._machine.mxu.rows
-        fitting = self._load_bytes * 8 // (width * head.weight_type.bits)
+        channels, pattern = head.source.shape[-1], head.formats.pattern
+        fitting = head.formats.most_terms(self._load_bytes, width)
         if head.window:
             fitting = min(fitting, self._block_bytes // head.source.dtype.nbytes(_window_pixels(head.window, band)))
         elif self._layouts[head.source.array].in_dram:
             fitting = min(fitting, self._block_bytes // head.source.dtype.nbytes(rows_in(band)))
         if fitting >= channels:
             return channels
-        return fitting // array_rows * array_rows or fitting * (rows_in(band) == 1)
+        steps = arrays.fold_terms(self._machine, pattern), round_up(self._machine.mxu.rows, pattern.block)
+        return next((fitting // step * step for step in steps if step <= fitting), fitting * (rows_in(band) == 1))
 
     def _band_bytes(self, kernel: Kernel, head: Product, band: Box, width: int) -> int:
         """What a band keeps on chip while its columns are worked through."""
@@ -203,9 +208,9 @@ class Tiler:
         machine, count = self._machine, len(shape.bands)
         rows, tiles = ceil_div(prod(kernel.shape[:-1]), count), count * ceil_div(kernel.shape[-1], shape.width)
         array = self._all_bands_cycles(kernel, head, shape)
-        array += tiles * (
-            machine.mxu.pipeline_depth + self._array_cycles(head, 1, 1, machine.mxu.rows, machine.mxu.rows)
-        )
+        array += tiles * machine.mxu.pipeline_depth
+        if not arrays.is_folded(machine, head.formats.pattern):  # the first load of a tile
+            array += tiles * self._array_cycles(head, 1, 1, machine.mxu.rows, machine.mxu.rows)
         a_pass = machine.vpu.setup_cycles + rows * shape.width / machine.vpu.lanes
         emptying = len(kernel.passes) * a_pass + machine.vpu.pipeline_depth
         vector = tiles * emptying
@@ -217,8 +222,32 @@ class Tiler:
         return max(array, vector, port) + _SIDE_COST * (array + vector + port) + unhidden
 
     def _all_bands_cycles(self, kernel: Kernel, head: Product, shape: _Shape) -> int:
+        if arrays.is_folded(self._machine, head.formats.pattern):
+            return self._folded_cycles(kernel, head, shape)
         count = max(len(shape.bands), kernel.shape[0] * head.is_batched)
         return count * self._array_cycles(head, ceil_div(prod(kernel.shape[:-1]), count), kernel.shape[-1], shape.depth)
+
+    def _folded_cycles(self, kernel: Kernel, head: Product, shape: _Shape) -> int:
+        """Of the very instructions, since each pays to fill the array, and a part of a fold costs a whole one."""
+        machine, formats, all_channels = self._machine, head.formats, head.source.shape[-1]
+        heights: Counter[int] = Counter()
+        for band in shape.bands:
+            items = len(band[0]) if head.window or head.is_batched else 1  # each has instructions of its own
+            heights[rows_in(band) // items] += items
+        block = all_channels if head.window else self._layouts[head.source.array].chunk
+        parts = [part for each in chunks(range(all_channels), block) for part in chunks(each, shape.depth)]
+        kept: Counter[int] = Counter()
+        for size, count in Counter(map(len, parts)).items():
+            if head.window:
+                for piece in window_pieces(machine, head, range(size), shape.width, self._load_bytes):
+                    kept[piece.kept(formats.pattern)] += count
+            else:
+                kept[formats.pattern.kept_of(size)] += count
+        widths = Counter(map(len, chunks(range(kernel.shape[-1]), shape.width)))
+        return sum(
+            heights[rows] * kept[terms] * widths[width] * formats.cycles(machine, rows, terms, width)
+            for rows, terms, width in product(heights, kept, widths)
+        )
 
     def _traffic(self, kernel: Kernel, head: Product, shape: _Shape) -> float:
         """The bytes of weights, and of activations that do not stay on chip because of this shape."""
@@ -227,7 +256,7 @@ class Tiler:
         if isinstance(head.weights, View):
             return count * held * self._spills_scores(kernel, head, band, shape.width) * _SCORES_WEIGHT
         steps = ceil_div(count, shape.bands_a_step)
-        traffic = head.weight_type.nbytes(head.terms * outputs) * (1 if self._keeps_weights(head) else steps)
+        traffic = head.weight_bytes(outputs) * (1 if self._keeps_weights(head) else steps)
         if held > 2 * self._resident_a:
             traffic += count * held * (ceil_div(outputs, shape.width) - 1)
         on_chip = (view for view in kernel.writes.values() if not self._layouts[view.array].in_dram)

@@ -52,6 +52,8 @@ def head_of(graph: Graph, node: Node, sums: Tensor, view_of: Callable[[str, Sequ
         return Product(sums, source, view_of(weights.name, [-1, -2]), (operator.a_zp, operator.b_zp))
     assert isinstance(operator, Weighted)
     zero_points = operator.input_zp, operator.weight_zp
+    if isinstance(weights, Weights):
+        weights = weights._replace(sparsity=operator.pattern)
     if isinstance(operator, FullyConnected):
         if isinstance(weights, Tensor):
             by_term = view_of(weights.name, [-1, -2]).transposed([1, 0])
