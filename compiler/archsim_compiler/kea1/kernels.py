@@ -1,6 +1,6 @@
 """Kernels: the groups of operators that KEA-1 does in one go, from int8 to int8."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from enum import Enum
 from functools import cached_property
@@ -86,6 +86,18 @@ class Kernel:
     def is_plain_matrix(self) -> bool:
         is_matrix = self.kind is Kind.CONVOLUTION and self.is_pointwise
         return is_matrix and self.groups == self.planes == 1 and not self.sparsity.is_sparse
+
+    @property
+    def suits_strips(self) -> bool:
+        """Whether DMA could gather all the taps of each output into one run of bytes."""
+        is_plain = all(axis.dilation == 1 and axis.border < axis.taps for axis in (self.down, self.across))
+        return is_plain and self.groups == 1 and self.taps > 1
+
+    @property
+    def shape(self) -> Hashable:
+        """All that its mapping depends on, apart from its neighbours and the width of its weights."""
+        loops = self.source, self.result, self.down, self.across, self.groups, self.planes
+        return self.kind, *loops, *(zero != 0 for zero in self.operand_zeros)
 
     def fan_in(self, outputs: range) -> range:
         """The input channels that these outputs depend on."""

@@ -39,13 +39,14 @@ _AMPLE_BYTES = {"spm_a": 2**21, "spm_w": 2**21, "acc": 2**20}
 class Candidate(NamedTuple):
     """A segment's mappings, and the choices that they follow from."""
 
+    fusion: Fusion
     settings: Settings
     tilings: Tilings
     mapped: MappedSegment
 
 
 def candidate_of(fusion: Fusion, settings: Settings, tilings: Tilings) -> Candidate:
-    return Candidate(settings, tilings, map_segment(fusion, tilings, settings))
+    return Candidate(fusion, settings, tilings, map_segment(fusion, tilings, settings))
 
 
 class Ladder:
@@ -55,18 +56,20 @@ class Ladder:
     instructions: int
     """About as many as the candidate takes."""
 
-    def __init__(self, fusion: Fusion, options: CompileOptions) -> None:
+    def __init__(self, fusion: Fusion, settled: Fusion, options: CompileOptions) -> None:
+        """`settled` has the best ways for the lone kernels, and is the top rung if there are any."""
         self.fusion, self._options = fusion, options
-        self._rungs = list(RUNGS)
+        self._rungs = [(settled, RUNGS[0])] if settled.ways else []
+        self._rungs += [(fusion, rung) for rung in RUNGS]
         self._shortages: list[NoRoomError] = []
-        self._tilings: dict[float, Tilings] = {}
+        self._tilings: dict[tuple[Fusion, float], Tilings] = {}
         """By `room`, which is all that the tiler sees of a rung."""
         self._step_down()
 
     def settle(self) -> None:
         """Go down to the first rung whose samples fit."""
         while self._shortages or self.instructions > _WORTH_REHEARSING:
-            settings, _, mapped = self.candidate
+            _, settings, _, mapped = self.candidate
             suspects = {shortage.layer for shortage in self._shortages}
             try:
                 for name in sorted(mapped.mappings, key=lambda name: name not in suspects):
@@ -83,21 +86,21 @@ class Ladder:
         self._shortages.append(shortage)
         if shortage.setting == "dispatch.events" and self.instructions > _WORTH_RETRYING:
             # Fewer engines need fewer events, and smaller tiles do not.
-            self._rungs = [rung for rung in self._rungs if rung.engines < self.candidate.settings.engines][:1]
+            self._rungs = [rung for rung in self._rungs if rung[1].engines < self.candidate.settings.engines][:1]
         self._step_down()
         self.settle()
 
     def _step_down(self) -> None:
         if not self._rungs:
             raise self._out_of_rungs()
-        settings = self._rungs.pop(0)
-        if settings.room not in self._tilings:
-            self._tilings[settings.room] = tile(self.fusion, settings)
-        tilings = self._tilings[settings.room]
-        self.instructions = _estimated_instructions(self.fusion, tilings)
+        fusion, settings = self._rungs.pop(0)
+        if (fusion, settings.room) not in self._tilings:
+            self._tilings[fusion, settings.room] = tile(fusion, settings)
+        tilings = self._tilings[fusion, settings.room]
+        self.instructions = _estimated_instructions(fusion, tilings)
         if self.instructions > MOST_INSTRUCTIONS:  # even to map it could take long
             raise self._out_of_rungs() if self._shortages else _refusal(self.fusion, _excess([self], copies=1))
-        self.candidate = candidate_of(self.fusion, settings, tilings)
+        self.candidate = candidate_of(fusion, settings, tilings)
         self.instructions = max(self.instructions, least_instructions(self.candidate.mapped))
 
     def _out_of_rungs(self) -> CompileError:
@@ -105,9 +108,9 @@ class Ladder:
         return _refusal(self.fusion, str(min(self._shortages, key=lambda shortage: shortage.times_over)))
 
 
-def ladders_of(fusions: list[Fusion], copies: int, options: CompileOptions) -> list[Ladder]:
+def ladders_of(fusions: list[tuple[Fusion, Fusion]], copies: int, options: CompileOptions) -> list[Ladder]:
     """For all of a model's segments, which `copies` cores run. Refuses what cannot fit, before anything is lowered."""
-    ladders = [Ladder(fusion, options) for fusion in fusions]
+    ladders = [Ladder(fusion, settled, options) for fusion, settled in fusions]
     _require_short(ladders, copies)
     at_the_top = [ladder.instructions for ladder in ladders]
     for ladder in ladders:

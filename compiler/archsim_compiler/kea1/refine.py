@@ -33,9 +33,9 @@ _PROPOSALS_A_TRIAL = 20
 """A trial takes the first that is new and fits."""
 
 
-def improve(fusion: Fusion, options: CompileOptions, best: Trial, on_trial: Callable[[], None]) -> Trial:
+def improve(options: CompileOptions, best: Trial, on_trial: Callable[[], None]) -> Trial:
     """First whole tilings from other settings, then small changes where the best so far loses most time."""
-    random, trials = Random(0), TRIALS[options.effort]
+    fusion, random, trials = best.candidate.fusion, Random(0), TRIALS[options.effort]
     phases = [(0.2, _retilings), (0.3, _shares_for_dwu), (1, _local_changes)]  # each lasts until this share is done
     tried = {_identity(best.candidate.settings, best.candidate.tilings)}
     for number in range(trials):
@@ -70,7 +70,7 @@ def _retilings(fusion: Fusion, best: Trial, random: Random) -> Iterator[tuple[Se
 
 def _shares_for_dwu(fusion: Fusion, best: Trial, random: Random) -> Iterator[tuple[Settings, Tilings]]:
     able = [index for index, chain in enumerate(fusion.chains) if fusion.suits_diagonals(chain[0])]
-    settings, tilings, _ = best.candidate
+    _, settings, tilings, _ = best.candidate
     while able:
         yield settings, shared_with_dwu(fusion, tilings, random.choice(able), random.uniform(0.05, 0.35))
     yield from _local_changes(fusion, best, random)

@@ -4,6 +4,7 @@ from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 
+from archsim.config.kea1 import Kea1
 from archsim.plan import CompileOptions
 from archsim_compiler.kea1.ladder import RUNGS, Candidate, Ladder, candidate_of
 from archsim_compiler.kea1.lowering.lower import lower
@@ -34,7 +35,8 @@ class Trial(NamedTuple):
 
 
 def first_fit(ladder: Ladder, options: CompileOptions, is_long: bool = False) -> Trial:
-    fusion, best = ladder.fusion, _down_the_ladder(ladder, options)
+    best = _down_the_ladder(ladder, options)
+    fusion = best.candidate.fusion
     is_quick = not is_long and sum(len(each.jobs) for each in best.schedules) <= _FEW_JOBS
     if is_quick and best.candidate.settings == RUNGS[0] and best.cycles > _DISAPPOINTING * best.busiest:
         for settings in _SECOND_OPINIONS:
@@ -53,7 +55,7 @@ def _down_the_ladder(ladder: Ladder, options: CompileOptions) -> Trial:
         ladder.reject(shortage)
 
 
-def attempt(candidate: Candidate, options: CompileOptions) -> Trial:
-    """Lower and schedule it. Raises NoRoomError."""
+def attempt(candidate: Candidate, options: CompileOptions, part: Kea1 | None = None) -> Trial:
+    """Lower it, and schedule it for the machine or for `part` of its memory. Raises NoRoomError."""
     mapped = candidate.mapped
-    return Trial(candidate, *fit(partial(lower, mapped), mapped.machine, options, candidate.settings))
+    return Trial(candidate, *fit(partial(lower, mapped), part or mapped.machine, options, candidate.settings))

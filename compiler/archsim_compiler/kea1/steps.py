@@ -1,14 +1,21 @@
 """From matched segments to the steps of a plan."""
 
+from collections.abc import Callable, Hashable
+
 from archsim.isa.program import Program
 from archsim.plan import CompileOptions, HostStep, Progress
 from archsim.workloads.repeats import LEAST_KEPT
-from archsim_compiler.kea1 import refine, search
-from archsim_compiler.kea1.ladder import ladders_of
+from archsim_compiler.kea1 import refine, search, trials
+from archsim_compiler.kea1.kernels import Kernel
+from archsim_compiler.kea1.ladder import Ladder, ladders_of
+from archsim_compiler.kea1.mapping import lone
 from archsim_compiler.kea1.mapping.fusion import Fusion
+from archsim_compiler.kea1.mapping.settings import Way
 from archsim_compiler.kea1.progress import trial_counter
 from archsim_compiler.kea1.scheduling.emit import emit
 from archsim_compiler.kea1.scheduling.fitting import collector_paused
+from archsim_compiler.kea1.search import Trial
+from archsim_compiler.kea1.shortage import NoRoomError
 
 
 def steps_of(
@@ -16,16 +23,58 @@ def steps_of(
 ) -> list[Program | HostStep]:
     """Each segment becomes one program or more, which `copies` cores run."""
     fusions = [part for part in parts if isinstance(part, Fusion)]
-    ladders = dict(zip(fusions, ladders_of(fusions, copies, options), strict=True))
     spans_blocks = is_long and len(fusions) < LEAST_KEPT  # else each block has segments of its own, in any sample
-    on_trial = trial_counter(progress, refine.TRIALS[options.effort] * len(ladders))
+    chooser = _Chooser(options, spans_blocks, trial_counter(progress, refine.TRIALS[options.effort] * len(fusions)))
+    pairs = [(fusion, chooser.with_lone_ways(fusion)) for fusion in fusions]
+    ladders = dict(zip(fusions, ladders_of(pairs, copies, options), strict=True))
 
     steps: list[Program | HostStep] = []
     for part in parts:
         if isinstance(part, HostStep):
             steps.append(part)
             continue
-        best = refine.improve(part, options, search.first_fit(ladders[part], options, spans_blocks), on_trial)
+        best = chooser.best(ladders[part])
         with collector_paused():
-            steps += emit(part.segment, best.endpoints, best.schedules, part.machine)
+            steps += emit(best.candidate.mapped.segment, best.endpoints, best.schedules, part.machine)
     return steps
+
+
+class _Chooser:
+    """Searches only once for lone kernels of one shape."""
+
+    def __init__(self, options: CompileOptions, is_long: bool, on_trial: Callable[[], None]) -> None:
+        self._options, self._is_long, self._on_trial = options, is_long, on_trial
+        self._ranked: dict[Hashable, list[Way]] = {}
+        self._picks: dict[Hashable, trials.Pick] = {}
+
+    def with_lone_ways(self, fusion: Fusion) -> Fusion:
+        ranked = {each.name: self._ways(fusion, each) for each in fusion.segment.kernels if fusion.is_lone(each)}
+        best = {name: ways[0] for name, ways in ranked.items() if ways}
+        return lone.settled(fusion, best) if best else fusion
+
+    def best(self, ladder: Ladder) -> Trial:
+        fusion, options = ladder.fusion, self._options
+        kernel, *others = fusion.segment.kernels
+        if others or not ladder.candidate.fusion.ways:
+            return refine.improve(options, search.first_fit(ladder, options, self._is_long), self._on_trial)
+        key = _key(fusion, kernel)
+        if key in self._picks:
+            for _ in range(refine.TRIALS[options.effort]):
+                self._on_trial()
+            return trials.attempt_pick(fusion, self._picks[key], options)
+        try:
+            self._picks[key], trial = trials.fastest(fusion, self._ranked[key], options, self._on_trial)
+        except NoRoomError as shortage:
+            ladder.reject(shortage.with_traceback(None))
+            return self.best(ladder)
+        return trial
+
+    def _ways(self, fusion: Fusion, kernel: Kernel) -> list[Way]:
+        key = _key(fusion, kernel)
+        if key not in self._ranked:
+            self._ranked[key] = lone.ranked(fusion, kernel)
+        return self._ranked[key]
+
+
+def _key(fusion: Fusion, kernel: Kernel) -> Hashable:
+    return kernel.shape, fusion.has_narrow_weights(kernel), len(set(kernel.inputs))

@@ -58,7 +58,7 @@ def lower_depthwise(site: Site, box: Box, chunk: Chunk) -> Iterator[list[Job]]:
         _, rows, cols, _ = site.input_box(tile, channels)
         shape = {"out_h": len(tile.rows), "out_w": len(tile.cols), "channels": width, "stride": kernel.down.stride - 1}
         shape |= {"a_row_stride": view.row_stride, "a_pix_stride": view.pixel_stride}
-        jobs = []
+        jobs, read = [], view.access(rows, cols, width - view.pixel_stride)
         for group, weights in zip(groups, loads, strict=True):
             drafts = []
             for index in group:
@@ -66,7 +66,7 @@ def lower_depthwise(site: Site, box: Box, chunk: Chunk) -> Iterator[list[Job]]:
                 corner = view.at(rows.start + down.start, cols.start + across.start)
                 offset = records_size + (index - group.start) * part_bytes
                 drafts.append(dwconv(side, corner, (weights, offset), acc, index > 0, **shape))
-            jobs.append(site.tasks.job(kernel, drafts, [view.access(rows, cols), whole(weights)], [whole(acc)]))
+            jobs.append(site.tasks.job(kernel, drafts, [read, whole(weights)], [whole(acc)]))
         yield [*jobs, *site.drain(tile, acc, width, (loads[-1], 0))]
 
 
@@ -90,11 +90,12 @@ def lower_global_pool(site: Site, box: Box, chunk: Chunk) -> Iterator[list[Job]]
     acc = Buffer(Space.ACC, width, high=True)
     jobs: list[Job] = []
     for part in parts:
-        read = source.window(kernel, part).access(part.rows, part.cols)
+        view = source.window(kernel, part)
+        read, pixel = view.access(part.rows, part.cols, width - view.pixel_stride), view.pixel_stride
         drafts: list[Draft] = []
         for side, first, ones, step in _sums(len(part.rows) * len(part.cols), most_taps):
-            strides = {"a_row_stride": side * step * width, "a_pix_stride": step * width}
-            pixels = read.buffer, read.low + first * width
+            strides = {"a_row_stride": side * step * pixel, "a_pix_stride": step * pixel}
+            pixels = read.buffer, read.low + first * pixel
             weights = mask, (most_taps + ones - side**2) * width
             drafts.append(dwconv(side, pixels, weights, acc, bool(jobs or drafts), channels=width, **strides))
         jobs.append(tasks.job(kernel, drafts, [read, whole(mask)], [whole(acc)]))

@@ -1,7 +1,7 @@
 """Tensors that lie dense in DRAM, and are fetched a window at a time."""
 
 from archsim.isa.kea1.fields import Space
-from archsim.isa.kea1.op import Op
+from archsim.isa.kea1.op import Op, Unit
 from archsim.units import instruction_set as isa
 from archsim_compiler.kea1.geometry import Box, Image, overlap
 from archsim_compiler.kea1.kernels import Kernel
@@ -50,7 +50,7 @@ class Fetched:
     def __init__(self, tasks: TaskList, home: Home, reader: Mapping, read: Input) -> None:
         self.home = home
         self._tasks, self._reader, self._read = tasks, reader.kernel, read
-        self._reach = 0 if reader.chunks[0].method.keeps_channels else read.dtype.nbytes(tasks.machine.mxu.rows)
+        self._method = reader.chunks[0].method
 
     def window(self, reader: Kernel, box: Box) -> View:
         return self._tasks.once((self, box), lambda: self._window(box))
@@ -63,11 +63,12 @@ class Fetched:
         """
         return self._tasks.once((self, box.image, box.rows, box.cols), lambda: self._strips(box))
 
-    def _buffer(self, size: int, run: int) -> tuple[Buffer, list[Draft]]:
-        """With the tail that the MXU reads past a last run shorter than the array."""
-        tail = max(self._reach - run, 0)
-        buffer = Buffer(Space.SPM_A, size + tail, high=True)
-        return buffer, self._fill((buffer, size), tail)
+    def _tail(self, run: int) -> int:
+        """What the MXU reads past a last run that is shorter than the array, or the DWU to fill its lanes."""
+        machine = self._tasks.machine
+        if self._method.unit is Unit.MXU:
+            return max(self._read.dtype.nbytes(machine.mxu.rows) - run, 0)
+        return -run % machine.granule if self._method.unit is Unit.DWU and self._method.keeps_channels else 0
 
     def _fill(self, target: Place, run: int, rows: int = 1, stride: int = 0) -> list[Draft]:
         return moves.fill_by_dma(self._tasks, target, self._reader.pad_value, run, rows, stride)
@@ -79,17 +80,24 @@ class Fetched:
 
     def _window(self, box: Box) -> View:
         image, pixel = self._reader.source, self._read.pixel_bytes(box.channels)
-        row_bytes = len(box.cols) * pixel
-        buffer, drafts = self._buffer(len(box.rows) * row_bytes, pixel)
-        view = View(buffer, -box.rows.start * row_bytes - box.cols.start * pixel, row_bytes, pixel)
         rows, cols = overlap(box.rows, range(image.height)), overlap(box.cols, range(image.width))
-        if not (rows and cols) or self._read.pixel_elements(box.channels) > len(box.channels):
+        row_bytes = len(box.cols) * pixel
+        size = len(box.rows) * row_bytes
+        tail = self._tail(pixel * (min(self._read.taps_a_run, default=1) if self._reader.groups == 1 else 1))
+        is_filled = not (rows and cols) or self._read.pixel_elements(box.channels) > len(box.channels)
+        left, right = (
+            (0, 0) if is_filled else (pixel * (cols.start - box.cols.start), pixel * (box.cols.stop - cols.stop))
+        )
+        # One row's right border and the next one's left are one run, so a fill of those starts and ends outside.
+        buffer = Buffer(Space.SPM_A, right + size + max(left, tail), high=True)
+        view = View(buffer, right - box.rows.start * row_bytes - box.cols.start * pixel, row_bytes, pixel)
+        drafts = self._fill((buffer, right + size), tail) if tail > left or box.rows.stop > rows.stop else []
+        if is_filled:
             drafts += self._fill((buffer, 0), row_bytes, len(box.rows), row_bytes)
         else:
             for border in (range(box.rows.start, rows.start), range(rows.stop, box.rows.stop)):
                 drafts += self._fill(view.at(border.start, box.cols.start), row_bytes, len(border), row_bytes)
-            for border in (range(box.cols.start, cols.start), range(cols.stop, box.cols.stop)):
-                drafts += self._fill(view.at(rows.start, border.start), len(border) * pixel, len(rows), row_bytes)
+            drafts += self._fill(view.at(rows.start - 1, cols.stop), right + left, len(rows) + 1, row_bytes)
         if rows and cols:
             drafts += self.home.move(isa.DMA_LD, image, view, box._replace(rows=rows, cols=cols))
         return self._finish(view, drafts)
@@ -99,7 +107,9 @@ class Fetched:
         held, pixel = down.reads(box.rows), image.pixel_bytes
         rows, run = overlap(held, range(image.height)), across.taps * pixel
         strip = len(held) * run
-        buffer, drafts = self._buffer(len(box.cols) * strip, down.taps * run)
+        size, tail = len(box.cols) * strip, self._tail(down.taps * run)
+        buffer = Buffer(Space.SPM_A, size + tail, high=True)
+        drafts = self._fill((buffer, size), tail)
         for border in (range(held.start, rows.start), range(rows.stop, held.stop)):
             drafts += self._fill((buffer, (border.start - held.start) * run), len(border) * run, len(box.cols), strip)
         dram = self.home.view(image, box._replace(channels=range(image.channels)))

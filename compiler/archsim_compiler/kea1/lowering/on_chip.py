@@ -37,7 +37,7 @@ class Blocks:
         self._views: dict[tuple[int, int, int, int], View] = {}
 
     def _pixel_bytes(self, channels: range) -> int:
-        return self._dtype.nbytes(round_up(len(channels), self._tasks.machine.granule))
+        return self._dtype.nbytes(round_up(len(channels), self._layout.alignment))
 
     def pieces(self, box: Box) -> Iterator[Piece]:
         for band in range(max(bisect_right(self.row_cuts, box.rows.start) - 1, 0), len(self._bands)):

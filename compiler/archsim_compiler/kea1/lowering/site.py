@@ -48,7 +48,7 @@ class Site:
 
     def width(self, channels: range) -> int:
         """Of a chunk of outputs, with its padding."""
-        return round_up(len(channels), self.machine.granule)
+        return round_up(len(channels), self.mapping.output.alignment)
 
     def weight_bytes(self, channels: range) -> int:
         """From one input to a chunk of outputs, as int8."""

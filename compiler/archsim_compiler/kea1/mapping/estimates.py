@@ -2,7 +2,9 @@
 
 from dataclasses import dataclass
 from math import lcm
+from typing import NamedTuple
 
+from archsim.config.kea1 import Kea1
 from archsim.isa.kea1.arithmetic import ceil_div
 from archsim.isa.kea1.op import Unit
 from archsim.units import instruction_set as isa
@@ -12,7 +14,7 @@ from archsim_compiler.kea1.mapping import unit_costs
 from archsim_compiler.kea1.mapping.fusion import Chain, Fusion
 from archsim_compiler.kea1.mapping.mappings import Method
 from archsim_compiler.kea1.mapping.settings import Tiling
-from archsim_compiler.kea1.mapping.unit_costs import GROUP
+from archsim_compiler.kea1.mapping.unit_costs import GROUP, LARGE, SMALL
 
 _INSTRUCTIONS_A_TASK = 6
 """Besides its products: a VQUANT, a fill or copy, and two SIGNAL and WAIT pairs."""
@@ -48,6 +50,14 @@ class Estimate:
         self.fetched += other.fetched
         self.persistent += other.persistent
         self.transient = max(self.transient, other.transient)
+
+
+class Tiles(NamedTuple):
+    """Of one chunk of a kernel's output: how many, and the size of the largest."""
+
+    count: int
+    rows: int
+    cols: int
 
 
 def widths(fusion: Fusion, chain: Chain, tile_words: int, load_bytes: int) -> list[int]:
@@ -101,18 +111,28 @@ def _chunked(channels: int, width: int, step: int) -> int:
     return full * ceil_div(width, step) + ceil_div(rest, step)
 
 
-def _add_work(cost: Estimate, fusion: Fusion, kernel: Kernel, tiling: Tiling, rows: int, cols: int) -> None:
+def work_of(fusion: Fusion, kernel: Kernel, tiling: Tiling) -> tuple[Estimate, Tiles]:
+    """What the compute units do for one kernel, and its weights."""
+    cost, result = Estimate(), kernel.result
+    rows, cols = ceil_div(result.height, tiling.bands), ceil_div(result.width, tiling.columns)
+    return cost, _add_work(cost, fusion, kernel, tiling, rows, cols)
+
+
+def _add_work(cost: Estimate, fusion: Fusion, kernel: Kernel, tiling: Tiling, rows: int, cols: int) -> Tiles:
     machine, result, vpu = fusion.machine, kernel.result, fusion.machine.vpu
-    chunks, padded = ceil_div(result.channels, tiling.width), round_up(result.channels, machine.granule)
+    chunks, padded = ceil_div(result.channels, tiling.width), round_up(result.channels, fusion.alignment(kernel))
     reader = fusion.frame_reader.get(kernel.output) if tiling.columns == 1 else None
     gap, method = reader.across.border if reader else 0, fusion.method[kernel]
     if method.unit is Unit.MXU:
         most_pixels = unit_costs.mxu_tile_pixels(tiling.width, tiling.mxu_tile, machine)
-    else:
+    elif method.unit is Unit.DWU:
         most_pixels = unit_costs.dwu_tile_pixels(tiling.width, tiling.dwu_tile, machine)
+    else:
+        most_pixels = tiling.dwu_tile // min(tiling.width, padded)
     most_rows, most_cols = tile_shape(rows, cols, gap, most_pixels)
-    tiles = result.batch * tiling.bands * tiling.columns * ceil_div(rows, most_rows) * ceil_div(cols, most_cols)
-    pixels, tasks = ceil_div(result.pixels, tiles), tiles * chunks
+    down, across = ceil_div(rows, most_rows), ceil_div(cols, most_cols)
+    tiles = result.batch * tiling.bands * tiling.columns * down * across
+    tasks = tiles * chunks
     drain = result.pixels * (1 + gap / result.width) * padded / vpu.lanes
     cost.vpu += drain * (kernel.taps if kernel.kind is Kind.MAX_POOL else 1)
     vpu_instructions = 2 if gap else 1  # a fill follows the drain
@@ -120,32 +140,64 @@ def _add_work(cost: Estimate, fusion: Fusion, kernel: Kernel, tiling: Tiling, ro
     cost.instructions += tasks * _INSTRUCTIONS_A_TASK
     # The next kernel cannot start on a tile until it is drained, and with few tiles nothing else can either.
     cost.stall += drain / tasks * (1 if tasks == 1 else 0.25)
-    if method.unit is Unit.VPU:
-        return
-    cost.weights += isa.QUANT_RECORD_BYTES * padded
-    weight_bytes = fusion.weight_type(kernel).nbytes(padded)  # from one input to all outputs
-    if method.unit is Unit.MXU:
-        inputs = len(kernel.fan_in(range(min(machine.mxu.cols, result.channels))))
-        repeats = kernel.planes + sum(zero != 0 for zero in kernel.operand_zeros)
-        slices = repeats * unit_costs.fewest_passes(kernel, inputs, machine)
-        passes = slices * _chunked(result.channels, tiling.width, machine.mxu.cols)
-        a_pass = unit_costs.pass_cycles(pixels, fusion.weight_type(kernel).nbytes(machine.mxu.rows), machine)
-        cost.mxu += tiles * passes * a_pass + tasks * (machine.mxu.pipeline_depth + 2)
-        cost.instructions += 2 * tiles * passes
-        cost.weights += weight_bytes * kernel.taps * inputs
-        cost.longest_task = 2 * slices * ceil_div(tiling.width, machine.mxu.cols)
-    elif method is Method.VECTOR:
-        cost.weights += weight_bytes * kernel.source.channels
-        cost.longest_task = 2 * ceil_div(kernel.source.channels, GROUP)
-        cost.instructions += chunks * cost.longest_task
-    elif method is Method.DEPTHWISE:
+    if method.unit is not Unit.VPU:
+        cost.weights += isa.QUANT_RECORD_BYTES * padded
+        (_add_mxu_work if method.unit is Unit.MXU else _add_dwu_work)(cost, fusion, kernel, tiling, tiles)
+    return Tiles(tiles, ceil_div(rows, down), ceil_div(cols, across))
+
+
+def _add_mxu_work(cost: Estimate, fusion: Fusion, kernel: Kernel, tiling: Tiling, tiles: int) -> None:
+    machine, result, weight_type = fusion.machine, kernel.result, fusion.weight_type(kernel)
+    chunks, padded = ceil_div(result.channels, tiling.width), round_up(result.channels, machine.granule)
+    passes = passes_a_tile(kernel, machine, tiling.width, tiling.depth, tiling.strips)
+    inputs = len(kernel.fan_in(range(min(machine.mxu.cols, result.channels))))
+    k_rows = weight_type.nbytes(min(machine.mxu.rows, inputs * kernel.taps))
+    pixels, taller = divmod(result.pixels, tiles)
+    for count, size in ((tiles - taller, pixels), (taller, pixels + 1)):
+        cost.mxu += count * passes * unit_costs.pass_cycles(size, k_rows, machine) if count else 0
+    cost.mxu += tiles * chunks * (machine.mxu.pipeline_depth + 2)
+    cost.instructions += 2 * tiles * passes
+    cost.weights += weight_type.nbytes(padded) * kernel.taps * inputs * kernel.planes
+    cost.longest_task = 2 * ceil_div(passes * min(tiling.width, result.channels), result.channels)
+
+
+def passes_a_tile(kernel: Kernel, machine: Kea1, width: int, depth: int, strips: bool) -> int:
+    """Over all chunks of `width` outputs, with the inputs fetched `depth` at a time."""
+    mxu, inputs, outputs = machine.mxu, kernel.source.channels, kernel.result.channels
+    if strips:
+        slices = ceil_div(kernel.taps * inputs, mxu.rows)
+    elif kernel.groups > 1 and outputs > mxu.cols:  # a tile of weights may straddle groups, so take the worst of two
+        fan_in = max(len(kernel.fan_in(range(first, min(first + mxu.cols, outputs)))) for first in (0, mxu.cols))
+        slices = kernel.taps * ceil_div(fan_in, mxu.rows)
+    else:
+        whole, rest = divmod(inputs, depth or inputs)
+        slices = whole * unit_costs.fewest_passes(kernel, depth or inputs, machine)
+        slices += unit_costs.fewest_passes(kernel, rest, machine) if rest else 0
+    repeats = kernel.planes + sum(zero != 0 for zero in kernel.operand_zeros)
+    return repeats * slices * _chunked(outputs, width, mxu.cols)
+
+
+def _add_dwu_work(cost: Estimate, fusion: Fusion, kernel: Kernel, tiling: Tiling, tiles: int) -> None:
+    machine, source, result, method = fusion.machine, kernel.source, kernel.result, fusion.method[kernel]
+    chunks, lanes = ceil_div(result.channels, tiling.width), machine.dwu.lanes
+    padded, mean_width = round_up(result.channels, machine.granule), _chunked(result.channels, tiling.width, lanes)
+    if method is Method.VECTOR:
+        count = ceil_div(source.channels, GROUP)
+        a_dwconv = unit_costs.dwconv_cycles(SMALL, ceil_div(mean_width, chunks), lanes, machine)
+        cost.weights += padded * count * GROUP
+        cost.vpu += count * (GROUP + SMALL**2 * ((lanes - 1).bit_length() + lanes / machine.vpu.copy_bytes_per_cycle))
+        cost.longest_task = 2 * count
+    elif method is Method.GLOBAL_POOL:
+        count = ceil_div(source.height * source.width, LARGE**2)
+        a_dwconv = unit_costs.dwconv_cycles(LARGE, 1, mean_width * lanes // chunks, machine)
+        cost.longest_task = count
+    else:
         side = unit_costs.best_dwconv_side(kernel)
         count = unit_costs.dwconvs(kernel, side)
-        mean_width = _chunked(result.channels, tiling.width, machine.dwu.lanes) * machine.dwu.lanes // chunks
-        a_dwconv = unit_costs.dwconv_cycles(side, pixels, mean_width, machine)
-        cost.dwu += tasks * (count * a_dwconv + machine.dwu.pipeline_depth)
-        cost.instructions += tasks * count
-        cost.weights += weight_bytes * count * side**2
+        a_dwconv = unit_costs.dwconv_cycles(side, ceil_div(result.pixels, tiles), mean_width * lanes // chunks, machine)
+        cost.weights += padded * count * side**2
+    cost.dwu += tiles * chunks * (count * a_dwconv + machine.dwu.pipeline_depth)
+    cost.instructions += tiles * chunks * count
 
 
 def _add_inputs(

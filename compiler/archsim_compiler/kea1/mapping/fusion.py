@@ -1,6 +1,6 @@
 """What holds for every tiling of a segment: each kernel's method, the chains, and the tensors that stay on chip."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from archsim.config.kea1 import Kea1
@@ -9,6 +9,7 @@ from archsim.workloads.dtypes import DType
 from archsim_compiler.kea1.kernels import Kernel, Kind, Segment
 from archsim_compiler.kea1.mapping.mappings import Method
 from archsim_compiler.kea1.mapping.placement import best_method
+from archsim_compiler.kea1.mapping.settings import Way
 
 Chain = tuple[Kernel, ...]
 """A kernel and the followers that keep its channels apart. One chunk goes through all before the next begins."""
@@ -24,10 +25,17 @@ class Fusion:
     segment: Segment
     machine: Kea1
     enabled: bool
+    ways: dict[str, Way] = field(default_factory=dict)
+    """By name, for the lone kernels whose way is settled."""
 
     @cached_property
     def method(self) -> dict[Kernel, Method]:
-        return {kernel: best_method(kernel, self.machine, kernel in self._fit_int4) for kernel in self.segment.kernels}
+        return {
+            kernel: way.method
+            if (way := self.ways.get(kernel.name))
+            else best_method(kernel, self.machine, kernel in self._fit_int4)
+            for kernel in self.segment.kernels
+        }
 
     @cached_property
     def _fit_int4(self) -> set[Kernel]:
@@ -36,6 +44,9 @@ class Fusion:
         if self.machine.granule % 2 or not any(_is_int4(*kernel.clamp) for kernel in kernels):
             return set()
         return {each for each in kernels if each.make_weights and _is_int4(each.weights.min(), each.weights.max())}
+
+    def has_narrow_weights(self, kernel: Kernel) -> bool:
+        return kernel in self._fit_int4
 
     def weight_type(self, kernel: Kernel) -> DType:
         """LOAD_W has an int4 form, whatever the rows that it meets. The DWU has none."""
@@ -46,6 +57,8 @@ class Fusion:
         producer = self.segment.producer.get(tensor)
         if reader.kind is Kind.PRODUCT and tensor == reader.inputs[1]:
             return False
+        if tensor in self.ways or reader.name in self.ways:
+            return False
         return self.enabled and producer is not None and producer.result == reader.source
 
     @cached_property
@@ -54,6 +67,24 @@ class Fusion:
             tensor: [reader for reader in readers if self.on_chip(reader, tensor)]
             for tensor, readers in self.segment.readers.items()
         }
+
+    def is_lone(self, kernel: Kernel) -> bool:
+        """Whether it reads only DRAM, and only DRAM takes its result."""
+        return not (self.chip_readers[kernel.output] or any(self.on_chip(kernel, name) for name in kernel.inputs))
+
+    def alignment(self, kernel: Kernel) -> int:
+        """What its chunks are padded to. VADD and VPOOL take any width, so only their neighbours make them pad."""
+        return 1 if kernel in self._unpadded else self.machine.granule
+
+    @cached_property
+    def _unpadded(self) -> set[Kernel]:
+        found = {kernel for kernel, method in self.method.items() if method.unit is Unit.VPU}
+        links = [
+            (self.segment.producer[name], reader) for name, readers in self.chip_readers.items() for reader in readers
+        ]
+        while mixed := {each for link in links if (link[0] in found) != (link[1] in found) for each in link}:
+            found -= mixed
+        return found
 
     def leaves_chip(self, tensor: str) -> bool:
         return tensor in self.segment.outputs.values() or self.chip_readers[tensor] != self.segment.readers[tensor]

@@ -45,6 +45,7 @@ class _Mapper:
 
     def mapping(self, kernel: Kernel) -> Mapping:
         grid, is_vector = self._grids[kernel.output], self._fusion.method[kernel] is Method.VECTOR
+        usual_load = self._piece_bytes if is_vector else self._load_bytes  # a vector's weights go to SPM_A
         groups_a_load = max(self._load_bytes // (SMALL**2 * self._machine.dwu.lanes), 1)
         return Mapping(
             kernel,
@@ -53,7 +54,7 @@ class _Mapper:
             chunks=self._chunks(kernel),
             inputs=tuple(self._input(kernel, name) for name in kernel.inputs),
             output=self._output(kernel),
-            load_bytes=self._piece_bytes if is_vector else self._load_bytes,  # a vector's weights go to SPM_A
+            load_bytes=self._tiling(kernel).load_bytes or usual_load,
             weight_type=self._fusion.weight_type(kernel),
             spread_inputs=GROUP * groups_a_load if is_vector else 0,
         )
@@ -77,7 +78,7 @@ class _Mapper:
 
     def _chunk(self, kernel: Kernel, channels: range, method: Method) -> Chunk:
         machine, tiling = self._machine, self._tiling(kernel)
-        width, side = round_up(len(channels), machine.granule), 0
+        width, side = round_up(len(channels), self._fusion.alignment(kernel)), 0
         match method:
             case Method.CONVOLUTION:  # all chunks get the same tiles, so that they can share strips
                 widest = self._grids[kernel.output].chunks[0]
@@ -92,7 +93,7 @@ class _Mapper:
                 pixels = unit_costs.dwu_tile_pixels(width, tiling.dwu_tile, machine)
                 side = unit_costs.best_dwconv_side(kernel)
             case Method.GLOBAL_POOL:  # its weights are a window of zeros and a window of ones
-                pixels = self._piece_bytes // kernel.source.dtype.nbytes(width)
+                pixels = (tiling.load_bytes or self._piece_bytes) // kernel.source.dtype.nbytes(width)
                 side = LARGE if 2 * LARGE**2 * width <= self._load_bytes else SMALL
             case Method.MAX_POOL:  # short instructions, so that one never keeps an ACC tile waiting for long
                 pixels = 2 * tiling.dwu_tile // (kernel.taps * width)
@@ -107,14 +108,16 @@ class _Mapper:
             may_stream = self._streams and len(own_chunks) == 1
             streamed = may_stream and fusion.vector_reader(fusion.chains[fusion.chain_of[name]]) is kernel
             dtype = fusion.dtype_on_chip(name)
-            read = Input(True, self._grids[name].chunks, machine.granule, dtype, streamed=streamed)
-        elif method.keeps_channels:
-            read = Input(False, own_chunks, machine.granule, kernel.source.dtype)
+            read = Input(True, self._grids[name].chunks, fusion.alignment(kernel), dtype, streamed=streamed)
+        elif method.keeps_channels:  # the DWU can step over dense pixels, and the VPU cannot
+            read = Input(
+                False, own_chunks, fusion.alignment(kernel) if method.unit is Unit.VPU else 1, kernel.source.dtype
+            )
         else:
             read = Input(False, self._fetched_chunks(kernel), 1, kernel.source.dtype)
         if method.unit is not Unit.MXU:
             return read
-        if method is Method.CONVOLUTION and not read.on_chip and len(read.chunks) == 1 and self._strips_pay(kernel):
+        if self._tiling(kernel).strips and not read.on_chip and len(read.chunks) == 1:
             return read._replace(taps_a_run=(kernel.taps,), in_strips=True)
         runs = (
             unit_costs.best_taps_a_run(kernel, len(each), read.pixel_elements(each), machine) for each in read.chunks
@@ -124,23 +127,13 @@ class _Mapper:
     def _fetched_chunks(self, kernel: Kernel) -> tuple[range, ...]:
         """All channels at once if that fits, because DMA pays for every run. Else whole heights of the array."""
         grid, channels, height = self._grids[kernel.output], range(kernel.source.channels), self._machine.mxu.rows
+        if kernel.name in self._fusion.ways:  # its forecast has seen to the room
+            return tuple(chunks(channels, self._tiling(kernel).depth or len(channels)))
         window_pixels = kernel.down.extent(_longest(grid.row_cuts)) * kernel.across.extent(_longest(grid.col_cuts))
         fitting = max(2 * self._piece_bytes // kernel.source.dtype.nbytes(window_pixels), 1)
         if height <= fitting < len(channels):
             fitting -= fitting % height
         return tuple(chunks(channels, fitting))
-
-    def _strips_pay(self, kernel: Kernel) -> bool:
-        """Whether gathering each output's taps by DMA costs less than the passes that it saves."""
-        machine, source, result = self._machine, kernel.source, kernel.result
-        axes = kernel.down, kernel.across
-        if kernel.groups > 1 or any(axis.dilation > 1 or axis.border >= axis.taps for axis in axes):
-            return False
-        a_pass = result.pixels * ceil_div(result.channels, machine.mxu.cols)
-        runs, run_bytes = source.batch * source.height * result.width, kernel.across.taps * source.pixel_bytes
-        gathering = runs * (machine.dma.cycles_per_run + run_bytes / machine.roofs.dram_bytes_per_cycle)
-        with_strips = max(a_pass * ceil_div(kernel.taps * source.channels, machine.mxu.rows), gathering)
-        return with_strips < 0.95 * a_pass * unit_costs.fewest_passes(kernel, source.channels, machine)
 
     def _output(self, kernel: Kernel) -> Output:
         fusion, machine, name = self._fusion, self._machine, kernel.output
@@ -156,6 +149,7 @@ class _Mapper:
             bands=tuple(rows for rows in ranges(row_cuts) if rows),
             columns=tuple(cols for cols in ranges(grid.col_cuts) if cols),
             dtype=fusion.dtype_on_chip(name),
+            alignment=fusion.alignment(kernel),
             reach=machine.mxu.rows if any(fusion.method[reader].unit is Unit.MXU for reader in readers) else 0,
             margin=margin,
             framing=framing,

@@ -83,6 +83,8 @@ class Output(NamedTuple):
     columns: tuple[range, ...]
     dtype: DType
     """On chip, which may be narrower than in the Graph."""
+    alignment: int
+    """A chunk's channels are padded to a multiple of this."""
     reach: int
     """The elements that a reader takes from a pixel at once, however few it has."""
     margin: int

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from archsim.config.kea1 import Kea1
 from archsim_compiler.kea1.geometry import ranges
+from archsim_compiler.kea1.mapping.mappings import Method
 
 
 class Tiling(NamedTuple):
@@ -23,6 +24,25 @@ class Tiling(NamedTuple):
     """Whether the idle DMA engines carry halo rows, to spare the VPU."""
     dwu_chunks: int = 0
     """How many lanes' worth of a pointwise kernel's outputs the idle DWU takes from the MXU."""
+    strips: bool = False
+    """Whether DMA gathers all the taps of each output into one run."""
+    depth: int = 0
+    """The most input channels in one fetch from DRAM. 0 stands for as many as fit."""
+    load_bytes: int = 0
+    """The most weights in one load. 0 leaves it to the Settings."""
+
+
+class Way(NamedTuple):
+    """To run a lone kernel, with the cost model's forecast for it."""
+
+    fold: int
+    """Adjacent pixels that count as one."""
+    method: Method
+    tiling: Tiling
+    cycles: float = 0
+    instructions: int = 0
+    ample: tuple[int, int, int] = (0, 0, 0)
+    """The bytes of SPM_A, SPM_W and ACC beyond which it gains nothing."""
 
 
 Tilings = tuple[Tiling, ...]
@@ -64,8 +84,10 @@ class Settings(NamedTuple):
     engines: int = 2
     shares_engines: bool = False
     """Whether a transfer may take either engine, so that one sets up while the other moves bytes."""
+    stores_apart: bool = False
+    """If not, whether stores go with the weights, and leave their engine to the loads of SPM_A."""
     port_bytes_per_cycle: float = 0
-    """What the scheduler expects of DRAM. 0 stands for the width of the port."""
+    """What the scheduler expects of DRAM. 0 stands for the width of the port, less what refresh takes."""
 
     def piece_bytes(self, machine: Kea1) -> int:
         """The most of SPM_A for one streamed buffer."""

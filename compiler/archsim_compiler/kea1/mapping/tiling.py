@@ -9,7 +9,9 @@ from archsim_compiler.kea1.geometry import round_up
 from archsim_compiler.kea1.kernels import Kind
 from archsim_compiler.kea1.mapping import estimates
 from archsim_compiler.kea1.mapping.estimates import Estimate
-from archsim_compiler.kea1.mapping.fusion import Fusion
+from archsim_compiler.kea1.mapping.forecast import strips_pay
+from archsim_compiler.kea1.mapping.fusion import Chain, Fusion
+from archsim_compiler.kea1.mapping.mappings import Method
 from archsim_compiler.kea1.mapping.settings import Settings, Tiling, Tilings
 
 _LONGEST_RUN = 16
@@ -51,6 +53,8 @@ class _Prefix(NamedTuple):
 
 
 def tile(fusion: Fusion, settings: Settings) -> Tilings:
+    if len(fusion.ways) == len(fusion.chains):
+        return tuple(fusion.ways[kernel.name].tiling for (kernel,) in fusion.chains)
     return _Tiler(fusion, settings).run()
 
 
@@ -97,7 +101,17 @@ class _Tiler:
             first, *rest = (self._option(index, bands).tiling for index in range(start, end))
             tilings = (first._replace(starts_run=True), *rest, *tilings)
             end = start
+        tilings = tuple(map(self._finished, self._fusion.chains, tilings))
         return self._with_dwu_shares(tilings) if self._settings.dwu_share else tilings
+
+    def _finished(self, chain: Chain, tiling: Tiling) -> Tiling:
+        """A lone kernel has its own way. Another that fetches its input takes strips if they are faster."""
+        fusion, head = self._fusion, chain[0]
+        if head.name in fusion.ways:
+            return fusion.ways[head.name].tiling
+        if fusion.method[head] is not Method.CONVOLUTION or fusion.on_chip(head, head.inputs[0]):
+            return tiling
+        return tiling._replace(strips=head.suits_strips and strips_pay(fusion, head, tiling))
 
     def _with_dwu_shares(self, tilings: Tilings) -> Tilings:
         fusion = self._fusion

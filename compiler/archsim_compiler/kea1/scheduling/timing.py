@@ -78,8 +78,9 @@ class Timing:
         self._machine = machine
         self._overlap = options.overlap
         self._engines = queued_units(machine)[Unit.DMA0 :][: settings.engines]
-        self._shares_engines = settings.shares_engines
-        self._port_rate = settings.port_bytes_per_cycle or machine.sustained_bytes_per_cycle
+        self._shares_engines, self._stores_apart = settings.shares_engines, settings.stores_apart
+        between_refreshes = machine.dram.timing.available if machine.dram.timing else 1
+        self._port_rate = settings.port_bytes_per_cycle or machine.sustained_bytes_per_cycle * between_refreshes
         self._depths = [isa.pipeline_depth(unit, machine) for unit in Unit]
         self._gaps = [_Gaps() for _ in Unit]
         self._port = _Gaps()
@@ -131,7 +132,8 @@ class Timing:
     def place_transfer(self, job: Job, space: Space) -> None:
         """Each scratchpad has its engine, unless the port is wide enough for two to be faster."""
         shared = self._port_rate > self._machine.engine_bytes_per_cycle or self._shares_engines
-        own = self._engines[space % len(self._engines)]
+        is_store = self._stores_apart and job.reads and job.reads[0].buffer.space is Space.SPM_A
+        own = self._engines[(Space.SPM_W if is_store else space) % len(self._engines)]
         slots = {unit: self._transfer_slot(job, unit) for unit in (self._engines if shared else [own])}
         job.unit = min(slots, key=lambda unit: (slots[unit], unit is not own))
         end, start, port_end = slots[job.unit]
