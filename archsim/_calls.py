@@ -8,6 +8,7 @@ import math
 import os
 import pickle
 import reprlib
+import sys
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from functools import wraps
@@ -67,14 +68,28 @@ def _bound(
         bound = signature.bind(*args, **kwargs)
     except TypeError as error:
         raise CallError(f"{called}: {error}. See help({called}).") from None
+    has_module = "inputs" in signature.parameters and any(map(_is_module, bound.arguments.values()))
     for name, value in bound.arguments.items():
-        if name not in _RULES or value is signature.parameters[name].default:
+        is_for_export = has_module and name in ("workload", "model", "inputs")
+        if name not in _RULES or value is signature.parameters[name].default or is_for_export:
             continue
         try:
             bound.arguments[name] = _RULES[name].convert(value)
         except (TypeError, ValueError, OverflowError, RecursionError):
-            raise CallError(f"{called}: {name} is {reprlib.repr(value)}. Give {_RULES[name].wanted}.") from None
+            wanted = "a .pt2 file of it, from torch.export.save" if _is_module(value) else _RULES[name].wanted
+            raise CallError(f"{called}: {name} is {reprlib.repr(value)}. Give {wanted}.") from None
     return bound
+
+
+def _is_module(value: object) -> bool:
+    """Whoever has one has imported PyTorch."""
+    torch = sys.modules.get("torch")
+    return bool(torch and isinstance(value, torch.nn.Module | torch.export.ExportedProgram))
+
+
+def _is_torch_tensor(value: object) -> bool:
+    torch = sys.modules.get("torch")
+    return bool(torch and isinstance(value, torch.Tensor))
 
 
 def _require(holds: object) -> None:
@@ -127,18 +142,23 @@ def _settings(value: Any, prefix: str = "") -> dict[str, object]:
     return flat
 
 
-def _inputs(value: object) -> object:
+def plain_inputs(value: object) -> object:
     if isinstance(value, Mapping):
         _require(all(isinstance(name, str) for name in value))
         return {name: _tensor(each) for name, each in value.items()}
     if isinstance(value, list) and all(isinstance(entry, str | os.PathLike) for entry in value):
         return [str(_path(entry)) for entry in value]  # as on the command line
+    if isinstance(value, tuple) and any(map(_is_torch_tensor, value)):  # a module's arguments
+        return tuple(map(_tensor, value))
     return _tensor(value)
 
 
-def _tensor(value: object) -> np.ndarray | str | Path:
+def _tensor(value: Any) -> np.ndarray | str | Path:
     if isinstance(value, str | os.PathLike):
         return _path(value)
+    if _is_torch_tensor(value):
+        _require(not value.is_meta)
+        value = (value.float() if value.is_floating_point() else value).detach().cpu().numpy()
     array = np.asarray(value)
     # An array of strings is refused later, once the model has had its turn to say what it lacks.
     _require(isinstance(value, np.ndarray) or array.dtype.kind not in "OSU")
@@ -200,7 +220,7 @@ _RULES = {
     "params": _Rule(_settings, "a dict by name, such as {'batch': 4}"),
     "vary": _Rule(_settings, "a dict of lists by key, such as {'mxu.rows': [16, 32]}"),
     "keys": _Rule(_keys, "a list of machine keys"),
-    "inputs": _Rule(_inputs, "an array of numbers, a path, or a dict of those by name"),
+    "inputs": _Rule(plain_inputs, "an array of numbers, a path, or a dict of those by name"),
     **dict.fromkeys(("verify", "values", "fresh", "unroll"), _Rule(_switch, "True or False")),
     **dict.fromkeys(("sample", "workers"), _Rule(_whole, "a whole number")),
     "seed": _Rule(_seed, "a whole number"),

@@ -9,8 +9,8 @@ from archsim._files import write_files
 from archsim._ledger import reserve_outputs
 from archsim.api import exploring, models, quantising
 from archsim.api.loading import Request, load_plan, lower_keys
+from archsim.api.modules import Example, Workload, given
 from archsim.api.runnable import Plan
-from archsim.api.tensors import Inputs
 from archsim.api.watching import Watch
 from archsim.config.loader import load_machine, restored
 from archsim.config.machine import Machine
@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 @public
 def compile(
     machine: str | Path | Machine,
-    workload: str | Path,
+    workload: Workload,
     *,
     overrides: Mapping[str, object] | None = None,
     params: Mapping[str, object] | None = None,
@@ -40,27 +40,30 @@ def compile(
     progress: Progress | None = None,
     map_file: str | Path | None = None,
     const_file: str | Path | None = None,
+    inputs: Example | None = None,
 ) -> Plan:
     """Compile a model, or load a ready program, to run many times.
 
     `machine` and `workload` are paths or names of built-ins. `overrides` sets machine keys, as in
     `{"mxu.rows": 32}`, and `params` the workload's. `effort` above 1 searches for a faster program, and calls
     `progress(done, total)` as it goes. `map_file` and `const_file` belong to a .kasm.
+    The workload may also be a Hugging Face id, or a PyTorch module with an example of its arguments as `inputs`.
     Raises InputError, or its subclass CompileError.
     """
     options = {"effort": effort, "fusion": fusion, "prefetch": prefetch, "overlap": overlap}
-    request = Request(workload, params or {}, options, progress, map_file, const_file)
+    name, arrays, module = given(workload, inputs)
+    request = Request(name, params or {}, options, progress, map_file, const_file, arrays, module=module)
     return load_plan(load_machine(machine, overrides), request, needs_values=True)
 
 
 @public
 def run(
     machine: str | Path | Machine,
-    workload: str | Path,
+    workload: Workload,
     *,
     overrides: Mapping[str, object] | None = None,
     params: Mapping[str, object] | None = None,
-    inputs: Inputs | None = None,
+    inputs: Example | None = None,
     verify: bool = False,
     values: bool = False,
     effort: int = 1,
@@ -75,11 +78,13 @@ def run(
     """`compile` and then `Plan.run`, except that a run for timing alone never builds the weights.
 
     Such a run also simulates only a few of a long model's identical blocks, unless `unroll` is set.
+    A module is only timed if it, or its example, is on the meta device.
     """
     options = {"effort": effort, "fusion": fusion, "prefetch": prefetch, "overlap": overlap}
-    request = Request(workload, params or {}, options, progress, map_file, const_file, inputs, unroll)
-    plan = load_plan(load_machine(machine, overrides), request, values or verify or inputs is not None)
-    return plan.run(inputs, verify=verify, values=values)
+    name, arrays, module = given(workload, inputs, takes_values=True)
+    request = Request(name, params or {}, options, progress, map_file, const_file, arrays, unroll, module)
+    plan = load_plan(load_machine(machine, overrides), request, values or verify or arrays is not None)
+    return plan.run(arrays, verify=verify, values=values)
 
 
 @public
@@ -94,15 +99,17 @@ def load(path: str | Path) -> Result:
 @public
 def what_if(
     machine: str | Path | Machine,
-    workload: str | Path,
+    workload: Workload,
     *,
     overrides: Mapping[str, object] | None = None,
     params: Mapping[str, object] | None = None,
+    inputs: Example | None = None,
 ) -> "pd.DataFrame":
     """Compile and run again with each main resource doubled. A row for each, the largest speed-up first."""
     import pandas as pd
 
-    loaded, request = load_machine(machine, overrides), Request(workload, params or {})
+    name, _, module = given(workload, inputs)
+    loaded, request = load_machine(machine, overrides), Request(name, params or {}, module=module)
     watch = Watch.of(loaded, request)
     base = load_plan(loaded, request, needs_values=False).run().to_dict()
     return pd.DataFrame(exploring.doubled(loaded, request, base, watch))
@@ -110,43 +117,49 @@ def what_if(
 
 @public
 def compare(
-    workload: str | Path,
+    workload: Workload,
     machines: Sequence[str | Path | Machine],
     *,
     overrides: Mapping[str, object] | None = None,
     params: Mapping[str, object] | None = None,
+    inputs: Example | None = None,
 ) -> "pd.DataFrame":
     """One workload on several machines, a row for each. A key such as `cent:devices` is for that machine alone."""
     import pandas as pd
 
-    return pd.DataFrame(exploring.compared(workload, machines, overrides or {}, params or {}))
+    name, _, module = given(workload, inputs)
+    return pd.DataFrame(exploring.compared(name, machines, overrides or {}, params or {}, module))
 
 
 @public
 def estimate(
     machine: str | Path | Machine,
-    workload: str | Path,
+    workload: Workload,
     *,
     overrides: Mapping[str, object] | None = None,
     params: Mapping[str, object] | None = None,
+    inputs: Example | None = None,
 ) -> Row:
     """Lower bounds on cycles for a model of any size, without compiling it: what `archsim estimate --json` prints."""
     from archsim.reports import estimate as bounds
     from archsim.workloads.builtin.checkpoint import notes_on_work
     from archsim.workloads.importers.scalesim_rows import read_rows
 
-    loaded, path = load_machine(machine, overrides), Path(workload)
+    name, _, module = given(workload, inputs)
+    loaded, path = load_machine(machine, overrides), Path(name)
     if path.suffix.lower() == ".csv":
         asked = models.only_params(lower_keys(params), models.Pruning).sparsity
         rows, notes = bounds.as_run_on(loaded, read_rows(path), asked)
         return bounds.estimate(path.stem, list(bounds.topology_products(rows)), loaded, notes)
-    model = models.load_model(path, lower_keys(params))
+    model = models.load_model(path, lower_keys(params), needs_values=False, module=module)
     graph = sparse_for(loaded, expanded(model.graph), model.sparsity)
     return bounds.estimate(graph.name, list(bounds.graph_products(graph)), loaded, notes_on_work(graph))
 
 
 @public
-def quantize(model: str | Path, path: str | Path, *, params: Mapping[str, object] | None = None) -> Row:
+def quantize(
+    model: Workload, path: str | Path, *, params: Mapping[str, object] | None = None, inputs: Example | None = None
+) -> Row:
     """Quantise a float model, calibrated on `params["calibration"]`, and save it as a .kgraph.json.
 
     Returns the `files`, any `notes`, and the `layers`, each with its cosine and error against the float model.
@@ -157,12 +170,13 @@ def quantize(model: str | Path, path: str | Path, *, params: Mapping[str, object
     if not str(path).endswith(kgraph.SUFFIX):
         raise InputError(f"{path}: the quantised model is a kgraph. End the name with {kgraph.SUFFIX}.")
     reserve_outputs([Path(path), Path(str(path).removesuffix(kgraph.SUFFIX) + ".npz")])
-    loaded = models.load_model(Path(model), lower_keys(params))
+    name, arrays, module = given(model, inputs)
+    loaded = models.load_model(Path(name), lower_keys(params), module=module)
     if not loaded.graph.is_float:
-        raise InputError(f"{model}: this is quantised already. Run it as it is.")
+        raise InputError(f"{name}: this is quantised already. Run it as it is.")
     loaded = loaded._replace(graph=pruned(expanded(loaded.graph), loaded.sparsity))
-    graph = quantising.quantised(loaded, needs_values=True)
-    layers = list(errors(quantising.folded(expanded(loaded.graph)), graph, quantising.samples(loaded)))
+    graph = quantising.quantised(loaded, needs_values=True, inputs=arrays)
+    layers = list(errors(quantising.folded(expanded(loaded.graph)), graph, quantising.samples(loaded, arrays)))
     write_files(files := kgraph.kgraph_files(graph, Path(path)))
     return {"files": list(map(str, files)), "layers": layers, "notes": list(graph.notes)}
 

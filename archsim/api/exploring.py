@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from archsim.api.loading import Request, check_names, load_plan
 from archsim.api.watching import Watch
@@ -10,6 +11,9 @@ from archsim.config.loader import load_machine
 from archsim.config.machine import Machine, dotted
 from archsim.errors import InputError, UnavailableError, UnknownNameError, suggestion
 from archsim.reports.records import Row
+
+if TYPE_CHECKING:
+    from archsim.workloads.importers.pytorch.program import Program
 
 SCALARS = (
     "cycles", "seconds", "device_seconds", "tokens_per_second", "requests_in_flight", "energy_joules", "area_mm2",
@@ -104,6 +108,7 @@ def compared(
     machines: Sequence[str | Path | Machine],
     overrides: Mapping[str, object],
     params: Mapping[str, object],
+    module: "Program | None" = None,
 ) -> list[Row]:
     """A key of the form NAME:KEY is for the machine of that name alone."""
     loaded = [load_machine(machine) for machine in machines]
@@ -113,7 +118,10 @@ def compared(
     for key in (*overrides, *params):
         if ":" in key and (name := key.partition(":")[0].lower()) not in names:
             raise InputError(f"{key}: no machine here is called {name}. {suggestion(name, names)}")
-    runs = [(machine, _own(overrides, machine), Request(workload, _own(params, machine))) for machine in loaded]
+    runs = [
+        (machine, _own(overrides, machine), Request(workload, _own(params, machine), module=module))
+        for machine in loaded
+    ]
     mistakes = [mistake for run in runs if (mistake := _mistake(*run))]
     if len(mistakes) == len(runs):
         raise mistakes[0]

@@ -1,7 +1,7 @@
 """From an image file to the real values of a model's input."""
 
 import io
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -29,6 +29,10 @@ _FLOAT_OVERSHOOT = 0.01
 """What a filter may leave outside 0 to 1."""
 
 
+OwnPreparation = Callable[["Image", int, int], np.ndarray]
+"""From an image to the real values [height, width, channels] of a model's input, as its makers do it."""
+
+
 def _listed(value: object) -> object:
     if isinstance(value, str):
         return value.strip("[]() ").split(",")
@@ -45,6 +49,18 @@ class Preprocessing(Section):
     stretch: bool = False
     """Whether each side is resized by itself, so that an image of another shape loses nothing."""
     resample: Literal["bilinear", "bicubic"] = "bilinear"
+    _own: OwnPreparation | None = None
+
+    def replaced_by(self, own: OwnPreparation | None) -> "Preprocessing":
+        """The model's own way takes the place of all these settings."""
+        copy = self.model_copy()
+        copy._own = own
+        return copy
+
+    def real_values(self, image: "Image", height: int, width: int, channels: int) -> np.ndarray:
+        if self._own and channels == 3:
+            return self._own(image, height, width)
+        return self.normalised(self.cropped(image, height, width, channels))
 
     @property
     def names_a_normalisation(self) -> bool:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from archsim import _registry
 from archsim.api import models, plan_files, quantising
@@ -23,6 +23,9 @@ from archsim.workloads.graph import Graph
 from archsim.workloads.pruning import sparse_for
 from archsim.workloads.repeats import long_repeat
 
+if TYPE_CHECKING:
+    from archsim.workloads.importers.pytorch.program import Program as Exported
+
 
 class Request(NamedTuple):
     """All that a user says about a run, apart from the machine."""
@@ -37,6 +40,8 @@ class Request(NamedTuple):
     """Those about to be run, which a float model may be calibrated on."""
     unroll: bool = False
     """Whether every block of a long model is simulated, even for its timing alone."""
+    module: "Exported | None" = None
+    """A PyTorch module, of which `workload` is only the name."""
 
 
 def lower_keys(params: Mapping[str, object] | None) -> dict[str, object]:
@@ -53,7 +58,7 @@ def check_names(machine: Machine, request: Request) -> None:
     elif plan_files.is_manifest(path) or _named_program(machine, path):
         models.only_params(params, Preprocessing)
     else:
-        models.load_model(path, _for_backend(params, machine), target.backend.params)
+        models.load_model(path, _for_backend(params, machine), target.backend.params, False, request.module)
 
 
 def load_plan(machine: Machine, request: Request, needs_values: bool) -> Plan:
@@ -92,7 +97,7 @@ def _compiled_model(
     backend, given = _registry.target(machine.kind).backend, lower_keys(request.params)
     params = _for_backend(given, machine)
     own_params = models.own_params(params, backend.params)
-    model = models.load_model(path, params, backend.params)
+    model = models.load_model(path, params, backend.params, needs_values, request.module)
     bits = model.calibration.bits
     precision = backend.precision(model.graph, machine, own_params, bits) if backend.precision else None
     if "precision" in given.keys() - params.keys():
@@ -116,6 +121,8 @@ def _compiled_model(
             backend.check_size(graph, machine)
         compile_graph = backend.repeats.compile if backend.repeats and repeat else backend.compile
         made = compile_graph(converted(graph), machine, options, request.progress, own_params)
+        if model.is_pytorch:
+            made = _with_module_paths(made, graph)
         return replace(made, precision=precision or made.precision)
 
     def stored(graph: Graph) -> Graph:
@@ -125,10 +132,17 @@ def _compiled_model(
         return in_own_formats(graph, None, bits)
 
     if needs_values or request.unroll or not backend.repeats:
-        return Plan(compiled(model.graph), model.preprocessing)
+        return Plan(compiled(model.graph), model.preprocessing, model.labels)
     planned = partial(timing_plan, compiled=compiled, options=options, model=model, repeats=backend.repeats)
     sampled = Sampler(repeat, machine, backend.repeats, model, stored, planned).plan() if repeat else None
     return sampled or planned(model.graph)
+
+
+def _with_module_paths(compiled: Compiled, graph: Graph) -> Compiled:
+    """Compilers name a layer after its result, which may be an output, or that of a batch norm that is folded in."""
+    paths = {node.output: node.name for node in quantising.folded(graph).nodes}
+    layers = [layer._replace(name=paths.get(layer.name, layer.name)) for layer in compiled.layers]
+    return replace(compiled, layers=tuple(layers))
 
 
 def _for_backend(params: dict[str, object], machine: Machine) -> dict[str, object]:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Literal, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Annotated, Literal, NamedTuple, TypeVar
 
 from pydantic import BeforeValidator
 
@@ -15,13 +15,17 @@ from archsim.config.machine import Section
 from archsim.config.quantities import Count
 from archsim.config.sparsity import DENSE, Pattern, Sparsity
 from archsim.config.validation import validated
-from archsim.errors import InputError, UnknownNameError, suggestion
+from archsim.errors import InputError, UnknownNameError, optional_module, suggestion
 from archsim.workloads.graph import Graph
+from archsim.workloads.importers.hub import is_hub_id
 from archsim.workloads.importers.unknown import settled
 
+if TYPE_CHECKING:
+    from archsim.workloads.importers.pytorch.program import Program
+
 _Params = TypeVar("_Params", bound=Section)
-SUFFIXES = (".kgraph.json", ".tflite", ".onnx", ".mlir", ".csv", "config.json")
-_FILE_SUFFIXES = (".json", ".tflite", ".onnx", ".mlir", ".csv")
+SUFFIXES = (".kgraph.json", ".tflite", ".onnx", ".pt2", ".mlir", ".csv", "config.json")
+_FILE_SUFFIXES = (".json", ".tflite", ".onnx", ".pt2", ".mlir", ".csv")
 
 
 class NoParams(Section):
@@ -58,6 +62,10 @@ class Model(NamedTuple):
     calibration: Calibration
     sparsity: Pattern = DENSE
     """What its weights are still to be pruned to."""
+    labels: tuple[str, ...] = ()
+    """Of its classes."""
+    is_pytorch: bool = False
+    """Then its nodes are named after modules, and its weights are not read unless values are wanted."""
 
 
 def own_params(params: Mapping[str, object], model: type[_Params]) -> _Params:
@@ -75,17 +83,63 @@ def only_params(params: Mapping[str, object], model: type[_Params], *shared: typ
     return own_params(params, model)
 
 
-def load_model(path: Path, params: Mapping[str, object], others: type[Section] = NoParams) -> Model:
-    """`others` has the parameters that are the back end's."""
-    shared = Preprocessing, Calibration, Pruning, others
-    is_file = path.suffix.lower() in _FILE_SUFFIXES or path.is_file() or (path / "config.json").is_file()
-    if is_file:
-        charges_host = own_params(params, _Lacking).unknown == "host"
-        graph = settled(_read(path, params, (*shared, _Lacking)), str(path), charges_host)
+def load_model(
+    path: Path,
+    params: Mapping[str, object],
+    others: type[Section] = NoParams,
+    needs_values: bool = True,
+    module: "Program | None" = None,
+) -> Model:
+    """`others` has the parameters that are the back end's. With a `module`, the path is only its name."""
+    shared, suffix = (Preprocessing, Calibration, Pruning, others, _Lacking), path.suffix.lower()
+    labels: tuple[str, ...] = ()
+    prepare, is_pytorch = None, bool(module) or (suffix == ".pt2" and not path.is_dir())
+    if is_pytorch:
+        graph = _pytorch(path, params, shared, module)
+    elif _is_pretrained(path):
+        from archsim.api.pretrained import Importer, read_pretrained
+
+        def settings(section: type[_Params]) -> _Params:
+            return only_params(params, section, *shared, Importer)
+
+        graph, labels, prepare, is_pytorch = read_pretrained(path, own_params(params, Importer), settings, needs_values)
+    elif suffix in _FILE_SUFFIXES or path.is_file():
+        graph = _read(path, params, shared)
     else:
-        graph = _builtin(path, params, shared)
+        graph = _builtin(path, params, shared[:-1])
+    graph = settled(graph, str(path), charges_host=own_params(params, _Lacking).unknown == "host")
+    preprocessing = _preprocessing(graph, params)
+    if prepare and not params.keys() & Preprocessing.model_fields.keys():
+        preprocessing = preprocessing.replaced_by(prepare)
     sparsity = own_params(params, Pruning).sparsity
-    return Model(graph, _preprocessing(graph, params), own_params(params, Calibration), sparsity)
+    return Model(graph, preprocessing, own_params(params, Calibration), sparsity, labels, is_pytorch)
+
+
+def _is_pretrained(path: Path) -> bool:
+    if (path / "config.json").is_file():
+        return True
+    if path.suffix.lower() == ".json":
+        return _is_config(path)
+    may_be_mistyped = path.parent.exists() or path.parent.name.lower() == "workloads"
+    return is_hub_id(path.as_posix()) and not may_be_mistyped
+
+
+def _pytorch(
+    path: Path, params: Mapping[str, object], shared: tuple[type[Section], ...], module: "Program | None"
+) -> Graph:
+    optional_module("torch", "torch")
+    from archsim.workloads.importers.pytorch.archive import read_archive
+    from archsim.workloads.importers.pytorch.reader import read
+
+    if module:
+        only_params(params, NoParams, *shared)
+    return read(module or read_archive(path, _dimensions(params, shared)))
+
+
+def _dimensions(params: Mapping[str, object], shared: tuple[type[Section], ...]) -> dict[str, int]:
+    """All parameters that are no other section's bind a dynamic dimension."""
+    keys = [key for key in params if all(key not in section.model_fields for section in shared)]
+    return {key: validated(_Size, {"size": params[key]}, f"--param {key}").size for key in keys}
 
 
 def _preprocessing(graph: Graph, params: Mapping[str, object]) -> Preprocessing:
@@ -97,16 +151,11 @@ def _preprocessing(graph: Graph, params: Mapping[str, object]) -> Preprocessing:
 
 def _read(path: Path, params: Mapping[str, object], shared: tuple[type[Section], ...]) -> Graph:
     suffix = path.suffix.lower()
-    if (path / "config.json").is_file() or (suffix == ".json" and _is_config(path)):
-        from archsim.workloads.importers.huggingface import read_huggingface
-
-        return read_huggingface(path, lambda section: only_params(params, section, *shared))
     if suffix == ".onnx":
         from archsim.workloads.importers.onnx import read_onnx
+        from archsim.workloads.recognition import recognised
 
-        dimensions = [key for key in params if all(key not in section.model_fields for section in shared)]
-        sizes = {key: validated(_Size, {"size": params[key]}, f"--param {key}").size for key in dimensions}
-        return read_onnx(path, sizes)
+        return recognised(read_onnx(path, _dimensions(params, shared)))
     if suffix == ".csv":
         from archsim.workloads.importers.scalesim import read_topology
 

@@ -51,7 +51,9 @@ def converted(
         return calibration.observe(graph, data, model.calibration.observer)
 
     # Seeded weights cost time to make and change no cycle count. A model's own scales may change one.
-    result = convert(graph, observe if needs_values or not is_seeded else None, model.calibration.bits)
+    result = convert(
+        graph, observe if needs_values or not (is_seeded or model.is_pytorch) else None, model.calibration.bits
+    )
     return replace(result, notes=(*result.notes, *notes))
 
 

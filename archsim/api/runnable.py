@@ -1,6 +1,6 @@
 """The Plan that users hold: it times, checks, executes and verifies what a back end compiled."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from math import ceil
@@ -36,12 +36,13 @@ _TOP_CLASSES = 5
 class Plan(Product):
     """A compiled workload. It is timed and checked for races once, however often it runs."""
 
-    def __init__(self, compiled: Compiled, preprocessing: Preprocessing) -> None:
+    def __init__(self, compiled: Compiled, preprocessing: Preprocessing, labels: Sequence[str] = ()) -> None:
         memory = compiled.memory or _registry.target(compiled.machine.kind).memory(compiled, compiled.machine)
         self._compiled = replace(compiled, memory=memory)
         self._routed: Callable[[Mapping[str, np.ndarray]], Plan] | None = None
         """For a model with experts: compiles it again, for the routing that these real values have."""
         self._preprocessing = preprocessing
+        self._labels = labels
         self._files_read = inputs_so_far()
 
     def __repr__(self) -> str:
@@ -92,6 +93,8 @@ class Plan(Product):
         classes = _top_classes(outputs) if inputs is not None else None
         verified = not mismatches if verify else None
         outcome = Outcome("mismatch" if mismatches else "ok", verified, error, classes, checked.warnings, mismatches)
+        if classes and self._labels:
+            outcome = outcome._replace(top_labels=[[self._labels[each] for each in row] for row in classes])
         return Result(self._compiled.machine, self._measured, outcome, outputs)
 
     @public

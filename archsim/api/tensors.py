@@ -16,8 +16,8 @@ from archsim.isa.program import Endpoint
 from archsim.workloads.dtypes import SMALL_FLOATS, DType, Quant
 
 Source = np.ndarray | str | Path
-Inputs = Source | Mapping[str, Source] | list[str]
-"""A list holds the command line's [NAME=]FILE entries."""
+Inputs = Source | Mapping[str, Source] | list[str] | tuple[Source, ...]
+"""A list holds the command line's [NAME=]FILE entries. A tuple has the inputs in order."""
 
 _OUTPUT_SUFFIXES = (".npy", ".bin")
 _NARROW_FLOATS = (DType.BFLOAT16, DType.FLOAT8)
@@ -65,6 +65,10 @@ def _sources(given: Inputs, tensors: Collection[str]) -> Sequence[tuple[str, obj
     """Each file or array, with its tensor's name if the user gave one."""
     if isinstance(given, Mapping):
         return list(given.items())
+    if isinstance(given, tuple):
+        if len(given) != len(tensors):
+            raise InputError(f"This workload has {len(tensors)} inputs, and {len(given)} are given. Give one for each.")
+        return list(zip(tensors, given, strict=True))
     if isinstance(given, list) and all(isinstance(entry, str) for entry in given):
         return named_files(given, tensors, "input")
     return [("", given)]
@@ -175,9 +179,8 @@ def _image(data: bytes, path: Path, end: Endpoint, preprocessing: Preprocessing)
         channel_axis, (_, channels, height, width) = 0, end.shape
     else:
         raise InputError(f"{path}: is an image, but {_wanted(end)} is not. Give a .npy or .bin.")
-    pixels = preprocessing.cropped(image, height, width, channels)
     if end.dtype is DType.UINT8 and not preprocessing.names_a_normalisation:  # such models take the pixels as they are
-        values = pixels.round().clip(0, 255).astype(np.uint8)
+        values = preprocessing.cropped(image, height, width, channels).round().clip(0, 255).astype(np.uint8)
     else:
-        values = preprocessing.normalised(pixels)
+        values = preprocessing.real_values(image, height, width, channels)
     return np.broadcast_to(np.moveaxis(values, 2, channel_axis), end.shape)

@@ -37,6 +37,7 @@ class Outcome(NamedTuple):
     top_classes: list[list[int]] | None = None
     warnings: tuple[str, ...] = ()
     errors: tuple[str, ...] = ()
+    top_labels: list[list[str]] | None = None
 
 
 class Result(Product):

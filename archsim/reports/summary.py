@@ -166,8 +166,12 @@ def _remarks(result: Row) -> Iterator[str]:
         yield labelled("verified", f"every block and output is within {result['relative_error']:.2%} of the reference")
     elif result["verified"]:
         yield labelled("verified", "every output equals the model's reference, and no access races")
-    for classes in (result["top_classes"] or ())[:_MOST_BATCH_ROWS]:
-        yield labelled("top", "classes " + ", ".join(map(str, classes)))
+    for item, classes in enumerate((result["top_classes"] or ())[:_MOST_BATCH_ROWS]):
+        if result["top_labels"]:
+            named = zip(result["top_labels"][item], classes, strict=True)
+            yield labelled("top", "; ".join(f"{label} ({number})" for label, number in named))
+        else:
+            yield labelled("top", "classes " + ", ".join(map(str, classes)))
     for label, key in (("error", "errors"), ("warning", "warnings")):
         yield from (f"{label:{LABEL_WIDTH}}{text}" for text in result[key])
     if assumed := result["estimate_rests_on"]:

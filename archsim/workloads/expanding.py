@@ -19,12 +19,12 @@ def expanded(graph: Graph, keep: tuple[type[Composite], ...] = ()) -> Graph:
             into.nodes.append(node)
     notes = *graph.notes, *into.notes
     made = replace(graph, tensors=into.tensors, nodes=tuple(into.nodes), notes=notes, idle_weights=into.idle_weights)
-    nodes = _with_reshapes_merged(made)
+    nodes = with_reshapes_merged(made)
     used = {*graph.inputs, *(name for node in nodes for name in (*node.inputs, node.output))}
     return replace(made, tensors={name: each for name, each in made.tensors.items() if name in used}, nodes=nodes)
 
 
-def _with_reshapes_merged(graph: Graph) -> tuple[Node, ...]:
+def with_reshapes_merged(graph: Graph) -> tuple[Node, ...]:
     """An expansion often undoes the reshapes around its node. Each run of them becomes one reshape, or none."""
     tensors, outputs = graph.tensors, set(graph.outputs)
     source: dict[str, str] = {}

@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from math import prod
 from typing import TYPE_CHECKING, ClassVar, NamedTuple
@@ -183,6 +183,16 @@ class Graph:
         """The node that alone needs this tensor, if there is one."""
         readers = self.readers[name]
         return readers[0] if len(readers) == 1 and name not in self.outputs else None
+
+    def without_unused(self) -> "Graph":
+        """Only the nodes and the tensors that some output depends on, and the inputs."""
+        needed, kept = {*self.inputs, *self.outputs}, []
+        for node in reversed(self.nodes):
+            if node.output in needed:
+                needed.update(node.inputs)
+                kept.append(node)
+        tensors = {name: tensor for name, tensor in self.tensors.items() if name in needed}
+        return replace(self, tensors=tensors, nodes=tuple(reversed(kept)))
 
     def part(self, nodes: Sequence[Node]) -> "Graph":
         """Some of the nodes as a graph, whose inputs and outputs are what they exchange with the rest."""

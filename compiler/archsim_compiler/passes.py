@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from archsim.workloads.graph import Graph, Node, Tensor
+from archsim.workloads.graph import Graph, Node, Operator, Tensor
 from archsim.workloads.operators.elementwise import Add, Mul
 from archsim.workloads.operators.layout import Pad
 from archsim.workloads.operators.products import Convolution, Weighted
@@ -22,8 +22,8 @@ def fold_affine(graph: Graph) -> Graph:
             weights, bias = (tensors[name] for name in node.inputs[1:])
             if isinstance(reader.operator, Mul):
                 shape = [1 if axis in node.operator.summed_axes else size for axis, size in enumerate(weights.shape)]
-                weights = _constant_like(weights, f"{reader.output}.folded.w", weights.value * values.reshape(shape))
-            bias = _constant_like(bias, f"{reader.output}.folded.b", reader.operator.reference([bias.value, values]))
+                weights = _combined(Mul(), weights, values.reshape(shape), f"{reader.output}.folded.w")
+            bias = _combined(reader.operator, bias, values, f"{reader.output}.folded.b")
             tensors |= {weights.name: weights, bias.name: bias}
             folded.add(reader.output)
             node = node._replace(inputs=(node.inputs[0], weights.name, bias.name), output=reader.output)
@@ -32,8 +32,9 @@ def fold_affine(graph: Graph) -> Graph:
     return replace(graph, tensors=tensors, nodes=tuple(nodes))
 
 
-def _constant_like(old: Tensor, name: str, value: np.ndarray) -> Tensor:
-    return Tensor(name, old.shape, old.dtype, make_value=lambda: value)
+def _combined(operator: Operator, old: Tensor, values: np.ndarray, name: str) -> Tensor:
+    """It is built on first use, so timing needs no weights."""
+    return Tensor(name, old.shape, old.dtype, make_value=lambda: operator.reference([old.value, values]))
 
 
 def _affine_reader(graph: Graph, node: Node, tensors: dict[str, Tensor]) -> tuple[Node, np.ndarray] | None:

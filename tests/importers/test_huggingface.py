@@ -89,7 +89,6 @@ REFUSED = [
     (LLAMA, "quantization_config", {"quant_method": "gptq", "bits": 4}),
     (LLAMA, "auto_map", {"AutoModel": "mine.Model"}),
     (LLAMA, "final_logit_softcapping", 30.0),
-    (LLAMA, "architectures", ["LlamaForSequenceClassification"]),
     (LLAMA, "architectures", ["BertModel"]),
     (LLAMA | {"model_type": None}, "type_vocab_size", 2),
     (LLAMA, "hidden_act", "mish"),

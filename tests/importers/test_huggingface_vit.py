@@ -65,7 +65,6 @@ def test_a_lone_config_takes_weights_from_elsewhere_and_runs(tmp_path):
 @pytest.mark.parametrize(
     ("config", "preprocessor", "params", "word"),
     [
-        ({"architectures": ["ViTForMaskedImageModeling"]}, None, {}, "ViTForMaskedImageModeling"),
         ({"use_mean_pooling": True}, None, {}, "use_mean_pooling"),
         ({"patch_size": [4, 4, 4]}, None, {}, "patch_size"),
         ({"patch_size": 9}, None, {}, "image_size"),

@@ -1,6 +1,5 @@
 """Where a built-in's weights come from: a seed, or a safetensors checkpoint in PyTorch's layouts."""
 
-import re
 import zlib
 from functools import partial
 from pathlib import Path
@@ -8,13 +7,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from archsim._files import read_bytes, read_json
+from archsim._files import read_bytes
 from archsim.errors import InputError, optional_module, suggestion
 from archsim.workloads.graph import Graph, Shape
+from archsim.workloads.importers.hub import INDEX, WEIGHTS, is_hub_id, shard_names, weight_files
 from archsim.workloads.operators.products import Conv2d, DepthwiseConv2d, FullyConnected, Weighted
 
 SEEDED = "the weights are seeded, not trained"
-_FILE, _INDEX = "model.safetensors", "model.safetensors.index.json"
 _TYPES = {"F64": "<f8", "F32": "<f4", "F16": "<f2", "BF16": "<u2"}
 _BATCH_NORM_EPS = 1e-5
 _ALIASES = (("LayerNorm.gamma", "LayerNorm.weight"), ("LayerNorm.beta", "LayerNorm.bias"))
@@ -47,28 +46,16 @@ def seeded_normal(seed: int, name: str, shape: Shape) -> np.ndarray:
 
 
 def has_weights(folder: Path) -> bool:
-    return (folder / _FILE).is_file() or (folder / _INDEX).is_file()
+    return (folder / WEIGHTS).is_file() or (folder / INDEX).is_file()
 
 
 def _files(source: str) -> list[Path]:
     path = Path(source)
-    if (path / _INDEX).is_file():
-        index = read_json(path / _INDEX)
-        shards = index.get("weight_map") if isinstance(index, dict) else None
-        if not isinstance(shards, dict):
-            raise InputError(f"{path / _INDEX}: has no weight_map. Download it again.")
-        return list(dict.fromkeys(path / Path(str(name)).name for name in shards.values()))
-    is_hub_id = re.fullmatch(r"[\w-][\w.-]*/[\w.-]+", source) and path.suffix != ".safetensors"
-    if path.exists() or not is_hub_id:
-        return [path / _FILE if path.is_dir() else path]
-    hub = optional_module("huggingface_hub", "weights")
-    try:
-        return [Path(hub.hf_hub_download(source, _FILE))]
-    except Exception as error:  # the hub's client raises many kinds, of its HTTP library too
-        raise InputError(
-            f"--param weights={source}: no such file, and Hugging Face gave no {_FILE} ({type(error).__name__}). "
-            "Check the name and the network."
-        ) from None
+    if (path / INDEX).is_file():
+        return [path / name for name in shard_names(path / INDEX)]
+    if is_hub_id(source):
+        return weight_files(source)
+    return [path / WEIGHTS if path.is_dir() else path]
 
 
 class Checkpoint:

@@ -27,7 +27,7 @@ _Config = dict[str, object]
 _Params = TypeVar("_Params", bound=Section)
 
 
-class _Settings(Protocol):
+class Settings(Protocol):
     """Gives the user's parameters as this section, and refuses those that it lacks."""
 
     def __call__(self, section: type[_Params], /) -> _Params: ...
@@ -50,7 +50,7 @@ class _RopeSpellings(Section):
     rope_parameters: dict[str, JsonValue] | None = None
 
 
-def read_huggingface(path: Path, settings: _Settings) -> Graph:
+def read_huggingface(path: Path, settings: Settings) -> Graph:
     """A folder brings its weights, if it has any. A lone config.json gets seeded ones."""
     file = path / "config.json" if path.is_dir() else path
     given, place = read_json(file), str(file)
@@ -79,6 +79,18 @@ def read_huggingface(path: Path, settings: _Settings) -> Graph:
             _require_clear_window(config, params.prompt or params.context, place)
         graph = llama(name, config, params)
     return replace(graph, notes=(*graph.notes, *notes))
+
+
+def is_foreign(config: object) -> bool:
+    """Whether it is a well-formed config of a family, or with a head, that archsim does not build itself."""
+    if not (isinstance(config, dict) and config.get("model_type")):
+        return False
+    identity = validated(_Identity, _part(config, _Identity), "config.json")
+    try:
+        _family(identity, "")
+    except InputError:
+        return True
+    return False
 
 
 def _part(config: _Config, section: type[Section]) -> _Config:

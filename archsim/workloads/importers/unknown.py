@@ -22,11 +22,14 @@ def refusal(origin: str, names: Iterable[str], first: str, can_be_charged: bool 
 
 def settled(graph: Graph, origin: str, charges_host: bool) -> Graph:
     """Refuses a graph that has Unknown nodes, or else names them in a note."""
-    found = [
-        (node.name, node.operator)
-        for node in graph.nodes
-        if isinstance(node.operator, Unknown) and not node.operator.is_further_result
-    ]
+    found: list[tuple[str, Unknown]] = []
+    calls = set()
+    for node in graph.nodes:
+        if isinstance(operator := node.operator, Unknown):
+            call = operator.name, node.inputs  # its first result may have been left out as unused
+            if not (operator.is_further_result and call in calls):
+                found.append((node.name, operator))
+            calls.add(call)
     if not found:
         return graph
     names = [f"{operator.name} that {operator.cause}" if operator.cause else operator.name for _, operator in found]

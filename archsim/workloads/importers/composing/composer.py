@@ -1,7 +1,6 @@
 """Writes Graph nodes for steps that are stated in the model's own shapes and axes."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
 
 import numpy as np
 
@@ -61,14 +60,7 @@ class Composer:
 
     def finish(self, outputs: Mapping[str, str], notes: Sequence[str] = ()) -> Graph:
         """`outputs` has the tensor for each of the model's names. Whatever they do not depend on is left out."""
-        graph = self.builder.finish(self.builder.publish(outputs), notes, keeps_types=True)
-        needed, kept = {*graph.inputs, *graph.outputs}, []
-        for node in reversed(graph.nodes):
-            if node.output in needed:
-                needed.update(node.inputs)
-                kept.append(node)
-        tensors = {name: tensor for name, tensor in graph.tensors.items() if name in needed}
-        return replace(graph, tensors=tensors, nodes=tuple(reversed(kept)))
+        return self.builder.finish(self.builder.publish(outputs), notes, keeps_types=True).without_unused()
 
     # Between values and tensors
 

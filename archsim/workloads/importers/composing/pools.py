@@ -34,6 +34,13 @@ def average_pool(compose: Composer, x: Value, window: Sequence[Slide], counts_pa
         x = compose.pad(x, {axis: (each.before, each.after) for axis, each in enumerate(window, start=2)}, real(0))
         window = [each._replace(size=each.before + each.size + each.after, before=0, after=0) for each in window]
     _refuse_empty_windows(window)
+    # A lone window may be far larger than the image, and its overhang would only be work.
+    window = [
+        each._replace(taps=each.taps - each.overhang, overhang=0)
+        if each.overhang > each.slack == 0 and each.dilation == 1
+        else each
+        for each in window
+    ]
     if _is_plain(window):
         return _pooled(compose, PaddedAvgPool2d if any(_padding(window)) else AvgPool2d, x, window)
     for axis, slide in enumerate(window, start=2):
