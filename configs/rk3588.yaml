@@ -24,10 +24,14 @@ cpu:
   gemv:
     window_bytes: 1965          # fitted on gemv3_npu
     top_gb_s: 6.91              # measured: gemv1
+  macs_per_ns: 6.91             # assumed: one core's pace in attention and other products is that of gemv1
+  values_per_ns: 1.14           # measured: a core's sum after ksplit8, 5.07 ms; assumed for every other loop
 
 npu:
   cores: 3                      # datasheet
   macs_per_cycle: 1024          # datasheet: of one core
+  float_rate: 0.5               # assumed: the share of that rate with 16-bit floats
+  efficiency: 1                 # assumed: the share of its peak that a core sustains while it computes
   task_gap_ns: 34300            # fitted on npu: before each tile
   stagger_ns: 31000             # assumed: between free-running cores, which would else stay in step
   tile_bytes: 360448            # fitted on the four cap rows: input rows that one tile holds
@@ -65,9 +69,9 @@ staging:                        # the host's copies around a matmul of several r
 sample:
   warm_up_ns: 200000            # assumed: discarded from a mix without an end
   measure_ns: 1000000           # assumed: then measured
-  most_weight_bytes: 16MB       # assumed: a model's larger one-row products are scaled up from this
+  most_weight_bytes: 16MB       # assumed: a model's steps that move more are scaled up from this
 
 not_modelled:
   - DRAM banks, rows and refresh
   - caches, the A55 cores and frequency scaling
-  - the host's sum after a K split
+  - the host's sum after a job's k_split

@@ -48,6 +48,8 @@ cpu:
   hand_over_us: 20              # measured: for each token
   head_us: 4650                 # measured: the output head for one token,
   head_weights: 39832320        # measured: which had this many weights; others scale from it
+  gb_s: 17.1                    # assumed: other nodes stream at the rate at which the head read its weights, as bf16
+  macs_per_ns: 100              # assumed: all cores, in attention and in a batch's further rows of the head
 
 not_modelled:
   - on-chip bandwidth, and stalls within a tile

@@ -43,7 +43,7 @@ RUNS = {
         }),
         one_of([
             ("gemv2_npu_mali", {}), ("stream1_chain_m64_k256_n64", {}), ("gemm", {"m": 70, "k": 128, "n": 50}),
-            ("llama", {"engine": "split"}),
+            ("llama", {"engine": "split"}), ("llama", {"prompt": 5, "engine": "split", "precision": "w4a16"}),
         ]),
     ),
     "xdna2": st.tuples(
@@ -54,6 +54,7 @@ RUNS = {
         one_of([
             ("conformer", {"blocks": 1, "width": 96, "hidden": 200, "chain": "both"}), ("llama", {"head": "device"}),
             ("whisper_decode", {"layers": 1, "batch": 3, "dataflow": True}),
+            ("llama", {"prompt": 5, "precision": "int8"}),
         ]),
     ),
     "cent": st.tuples(
@@ -141,7 +142,9 @@ def scenarios(kind, folder, llama):
         short = {"sample.measure_ns": 1e5, "sample.warm_up_ns": 2e4}
         mixes = ("stream1_gemv1_npu_mali", "malicompute", "mali_mali", "chain_m64_k256_n64")
         products = ({"m": 300, "k": 2048, "n": 30}, {"m": 1, "k": 1024, "n": 1024})
-        return [*((short, mix, {}) for mix in mixes), *(({}, "gemm", each) for each in products)]
+        products += ({"m": 8, "k": 256, "n": 30, "precision": "bf16"},)
+        models = [({}, "gemm", each) for each in products] + [({}, llama, {})]
+        return [*((short, mix, {}) for mix in mixes), *models]
     if kind == "xdna2":
         encoder = {"blocks": 1, "width": 96, "hidden": 200, "tile": "32x32x128", "chain": "feed_forward"}
         return [

@@ -49,6 +49,7 @@ Cycles = Annotated[Whole, Field(ge=0, le=2**30)]
 Positive = Annotated[float, BeforeValidator(_not_a_switch), Field(gt=0, le=1e9)]
 NotNegative = Annotated[float, BeforeValidator(_not_a_switch), Field(ge=0, le=1e9)]
 AnyCase = BeforeValidator(lambda text: text.lower() if isinstance(text, str) else text)
+ValueBits = Annotated[Literal[8, 16], BeforeValidator(lambda bits: {"8": 8, "16": 16}.get(str(bits), bits))]
 Version = Annotated[Literal[1], BeforeValidator(lambda number: 1 if number == "1" else number)]
 Size = Annotated[int, BeforeValidator(partial(_with_unit, worth_of=_bytes_in, example="128KiB"))]
 Frequency = Annotated[int, BeforeValidator(partial(_with_unit, worth_of=_HERTZ.__getitem__, example="800MHz"))]

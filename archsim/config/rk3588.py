@@ -15,6 +15,8 @@ SUM_BYTES = 4
 MOST_REQUESTS = 10_000_000
 
 _AtLeastOne = Annotated[float, Field(ge=1, le=1000)]
+_Rate = Annotated[float, Field(ge=0.001, le=1e5)]
+_Share = Annotated[float, Field(ge=0.001, le=1)]
 _Cores = Annotated[Whole, Field(ge=1, le=64)]
 
 
@@ -44,11 +46,15 @@ class Cpu(Section):
     cores: _Cores
     stream: Client
     gemv: Client
+    macs_per_ns: _Rate = 6.91
+    values_per_ns: _Rate = 1.14
 
 
 class Npu(Section):
     cores: _Cores
     macs_per_cycle: Count
+    float_rate: _Share = 0.5
+    efficiency: _Share = 1
     task_gap_ns: NotNegative
     stagger_ns: NotNegative
     tile_bytes: Annotated[Size, Field(ge=1)]
@@ -56,9 +62,9 @@ class Npu(Section):
     most_k: Count
     client: Client
 
-    def tile_rows(self, k: int) -> int:
+    def tile_rows(self, row_bytes: int) -> int:
         """The M-tile cap. Every tile reads all the weights again."""
-        return self.tile_bytes // k // self.tile_step_rows * self.tile_step_rows
+        return self.tile_bytes // row_bytes // self.tile_step_rows * self.tile_step_rows
 
 
 class Gpu(Section):
@@ -102,6 +108,7 @@ class Rk3588(Machine):
             "NPU array": ("npu.macs_per_cycle",),
             "NPU tile": ("npu.tile_bytes",),
             "NPU task gap": ("/npu.task_gap_ns",),
+            "CPU loops": ("cpu.macs_per_ns", "cpu.values_per_ns"),
             "host staging": tuple(f"staging.{each}.top_gb_s" for each in Staging.model_fields),
         }
 

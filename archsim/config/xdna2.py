@@ -67,6 +67,8 @@ class Cpu(Section):
     hand_over_us: NotNegative
     head_us: NotNegative
     head_weights: Annotated[int, Field(ge=1)]
+    gb_s: _Rate = 17.1
+    macs_per_ns: _Rate = 100
 
 
 class Xdna2(Machine):
@@ -99,7 +101,7 @@ class Xdna2(Machine):
             "reload speed": ("/control.reload_us",),
             "launch speed": ("/control.launch_us",),
             "config and sync speed": ("/control.config_us", "/control.sync_us"),
-            "host": ("/cpu.copy_us", "/cpu.head_us"),
+            "host": ("/cpu.copy_us", "/cpu.head_us", "cpu.gb_s", "cpu.macs_per_ns"),
         }
 
     @cached_property

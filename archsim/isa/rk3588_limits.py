@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from archsim.config.rk3588 import MOST_REQUESTS, SUM_BYTES, Client, Rk3588
 from archsim.errors import InputError
-from archsim.isa.rk3588_jobs import Job, Mix, Script
+from archsim.isa.rk3588_jobs import CpuWork, Job, Mix, Script
 
 
 def validate(script: Script, machine: Rk3588) -> None:
@@ -14,7 +14,7 @@ def validate(script: Script, machine: Rk3588) -> None:
         for job in stage:
             if job.m > 1:
                 _check_depth(script.origin, job, machine)
-        _check_requests(script.origin, script.as_simulated(stage, machine), machine)
+        _check_requests(script.origin, stage, machine, script.share_simulated(stage, machine))
 
 
 def _check_cores(origin: str, jobs: Mix, machine: Rk3588) -> None:
@@ -33,18 +33,20 @@ def _check_depth(origin: str, job: Job, machine: Rk3588) -> None:
         raise InputError(
             f"{product}, which is longer than the NPU was measured with ({npu.most_k}). Split K, or use one row."
         )
-    if not npu.tile_rows(job.depth):
+    if not npu.tile_rows(job.row_bytes):
         raise InputError(
-            f"{product}, so its smallest tile needs {npu.tile_step_rows * job.depth:,} bytes, and the NPU holds "
+            f"{product}, so its smallest tile needs {npu.tile_step_rows * job.row_bytes:,} bytes, and the NPU holds "
             f"{npu.tile_bytes:,}. Split K, or raise npu.tile_bytes."
         )
 
 
-def _check_requests(origin: str, jobs: Mix, machine: Rk3588) -> None:
-    requests = expected_requests(jobs, machine)
+def _check_requests(origin: str, jobs: Mix, machine: Rk3588, share: float) -> None:
+    requests = share * expected_requests(jobs, machine)
     if requests <= MOST_REQUESTS:
         return
     cause = f"would make about {requests:,.0f} requests, and the most is {MOST_REQUESTS:,}"
+    if all(isinstance(job, CpuWork) for job in jobs):
+        raise InputError(f"{origin}: a loop on the CPU {cause}. Widen cpu.stream.window_bytes.")
     if ending := [job for job in jobs if job.ends]:
         job = max(ending, key=lambda job: job.m * job.k * job.outputs)
         raise InputError(
@@ -99,6 +101,8 @@ def _effort(job: Job, machine: Rk3588, latency_ns: float) -> _Effort:
         return _Effort(side_by_side * requests, port_ns, elapsed_ns)
 
     client, shares = job.client(machine), job.outputs_by_core(machine)
+    if isinstance(job, CpuWork):
+        return moving(client, max(job.traffic(machine) / len(shares), 1), len(shares))
     if job.engine != "npu" and not job.ends:
         return moving(client, 1000 * client.window_bytes, len(shares))
     cores, outputs = sum(share > 0 for share in shares), max(shares)
@@ -107,9 +111,10 @@ def _effort(job: Job, machine: Rk3588, latency_ns: float) -> _Effort:
 
     tiles = ceil(job.m / job.tile_rows(machine))
     rows = job.m / tiles
-    compute_ns = rows * job.depth * outputs / machine.npu.macs_per_cycle / machine.clock * 1e9
+    macs_per_ns = job.macs_per_cycle(machine) * machine.npu.efficiency * machine.clock / 1e9
+    compute_ns = rows * job.depth * outputs / macs_per_ns
     all_tiles = _in_turn(
-        moving(client, job.weight_bytes(outputs) + rows * job.depth, cores),
+        moving(client, job.weight_bytes(outputs) + rows * job.row_bytes, cores),
         _Effort(0, 0, machine.npu.task_gap_ns + compute_ns),
         moving(client, SUM_BYTES * rows * outputs, cores),
         times=tiles,

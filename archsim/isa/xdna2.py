@@ -16,11 +16,18 @@ from archsim.config.xdna2 import Array, Xdna2
 from archsim.config.yaml_file import read_yaml
 from archsim.errors import CompileError, InputError
 from archsim.isa.program import Metadata, TimingOnly
-from archsim.isa.xdna2_ops import VALUE_BYTES, Op, l1_bytes, work_of
+from archsim.isa.xdna2_ops import Op, l1_bytes, work_of
 
 SUFFIXES = (".yaml", ".yml")
 HOST_WORK = "host work"
 _MOST_OPS, _MOST_CHUNKS = 10**6, 10**7
+
+
+class HostOp(Section):
+    """Work of the host, which is a layer of the reports."""
+
+    name: str
+    us: NotNegative
 
 
 class Dispatch(Section):
@@ -31,6 +38,8 @@ class Dispatch(Section):
     host_us: NotNegative = 0
     """Further host work after it."""
     repeat: Count = 1
+    before: tuple[HostOp, ...] = ()
+    after: tuple[HostOp, ...] = ()
 
 
 class Listing(Section):
@@ -56,7 +65,11 @@ class DispatchList(TimingOnly):
 
     def region_names(self) -> list[str]:
         on_host = [HOST_WORK] if any(each.host_us for each in self.listing.dispatches) else []
-        return list(dict.fromkeys([*(op.layer for op in self.ops()), *on_host]))
+        names = []
+        for each in self.listing.dispatches:
+            names += [work.name for work in each.before] + [op.layer for op in each.ops]
+            names += [work.name for work in each.after]
+        return list(dict.fromkeys([*names, *on_host]))
 
     @property
     def metadata(self) -> Metadata:
@@ -104,7 +117,8 @@ def validate(program: DispatchList, machine: Xdna2) -> None:
         remedy="Stream them",
     )
     distinct = {work_of(op, machine) for op in program.ops()}
-    if len(program) > _MOST_OPS or sum(work.chunks(machine) for work in distinct) > _MOST_CHUNKS:
+    on_host = sum(each.repeat * len(each.before + each.after) for each in program.listing.dispatches)
+    if len(program) + on_host > _MOST_OPS or sum(work.chunks(machine) for work in distinct) > _MOST_CHUNKS:
         raise InputError(
             f"{origin}: is too large to simulate: the most is {_MOST_OPS:,} ops, and {_MOST_CHUNKS:,} chunks among "
             "the distinct ones. Make it smaller."
@@ -120,7 +134,7 @@ def _check_op(origin: str, op: Op, array: Array) -> None:
             origin, wall="L1", what=tile, needed=l1_bytes(op), available=array.l1_size, remedy="Use a smaller tile"
         )
     if op.output_on_chip:
-        rows, row_bytes = min(op.piece_rows or op.m, op.m), VALUE_BYTES * op.n
+        rows, row_bytes = min(op.piece_rows or op.m, op.m), op.value_bytes * op.n
         require_within_wall(
             origin,
             wall="MemTile",

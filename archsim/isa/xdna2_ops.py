@@ -7,10 +7,10 @@ from typing import Annotated, Literal, NamedTuple, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from archsim.config.machine import Section
-from archsim.config.quantities import AnyCase, Count, Size, Whole
+from archsim.config.quantities import AnyCase, Count, Size, ValueBits, Whole
 from archsim.config.xdna2 import Access, Xdna2
 
-VALUE_BYTES, SUM_BYTES = 2, 4
+SUM_BYTES = 4
 
 _Extent = Annotated[Whole, Field(ge=1, le=2**40)]
 Tile = Annotated[
@@ -25,11 +25,11 @@ _KEYS = {
         {"tile", "weight_bits", "resident_weights", "input_on_chip", "output_on_chip", "piece_rows", "heads"},
     ),
     "gemv": ({"k", "n"}, {"m", "weight_bits", "resident_weights"}),
-    "attend": ({"k", "n"}, {"m", "heads"}),
+    "attend": ({"k", "n"}, {"m", "heads", "weight_bits"}),
     "move": ({"bytes"}, {"macs"}),
 }
 """For each kind the keys that it needs, and those that it may have. Other kinds need `n`."""
-_ALWAYS = {"kind", "name", "kernel", "columns", "access", "repeat"}
+_ALWAYS = {"kind", "name", "kernel", "columns", "access", "repeat", "value_bits"}
 
 
 class Op(Section):
@@ -45,6 +45,7 @@ class Op(Section):
     heads: _Extent = 1
     tile: Tile = (32, 32, 32)
     weight_bits: Annotated[float, Field(ge=1, le=32)] = 16
+    value_bits: ValueBits = 16
     resident_weights: bool = False
     input_on_chip: bool = False
     output_on_chip: bool = False
@@ -69,6 +70,10 @@ class Op(Section):
         return self.name or self.kind
 
     @property
+    def value_bytes(self) -> int:
+        return self.value_bits // 8
+
+    @property
     def weight_bytes(self) -> int:
         return ceil(self.heads * self.k * self.n * self.weight_bits / 8)
 
@@ -78,15 +83,15 @@ class Op(Section):
         rows = self.heads * self.m
         match self.kind:
             case "gemm":
-                inputs = 0 if self.input_on_chip else VALUE_BYTES * rows * self.k
+                inputs = 0 if self.input_on_chip else self.value_bytes * rows * self.k
                 return inputs + (0 if self.output_on_chip else SUM_BYTES * rows * self.n)
             case "gemv" | "attend":
-                return VALUE_BYTES * rows * (self.k + self.n)
+                return self.value_bytes * rows * (self.k + self.n)
             case "add" | "mul":
-                return 3 * VALUE_BYTES * self.n
+                return 3 * self.value_bytes * self.n
             case "move":
                 return self.bytes
-        return 2 * VALUE_BYTES * self.n
+        return 2 * self.value_bytes * self.n
 
     @property
     def kernel_key(self) -> tuple[str | int, ...]:
@@ -121,7 +126,7 @@ def work_of(op: Op, machine: Xdna2) -> Work:
 def _usual_work(op: Op, machine: Xdna2) -> Work:
     all_columns, all_tiles, rows = machine.array.columns, machine.array.tiles_per_column, op.heads * op.m
     macs, weights = rows * op.k * op.n, 0 if op.resident_weights else op.weight_bytes
-    inputs, vector = VALUE_BYTES * rows * op.k, VALUE_BYTES * op.n
+    inputs, vector = op.value_bytes * rows * op.k, op.value_bytes * op.n
     match op.kind:
         case "gemm":  # the array covers a block of outputs at a time, and reads both operands again for each
             tile_m, _, tile_n = op.tile
@@ -150,4 +155,4 @@ def _usual_work(op: Op, machine: Xdna2) -> Work:
 def l1_bytes(op: Op) -> int:
     """Both inputs of a GEMM's tile are double-buffered; its sums are not."""
     m, k, n = op.tile
-    return 2 * (VALUE_BYTES * m * k + ceil(k * n * op.weight_bits / 8)) + SUM_BYTES * m * n
+    return 2 * (op.value_bytes * m * k + ceil(k * n * op.weight_bits / 8)) + SUM_BYTES * m * n

@@ -27,10 +27,28 @@ def test_a_model_and_its_stored_program_report_their_precision(machine, params, 
     ("machine", "params", "name"),
     [("xdna2", {}, "bf16"), ("xdna2", {"weight_bits": 4}, "w4a16"), ("rk3588", {}, "int8")],
 )
-def test_a_machine_without_a_choice_takes_only_its_own(machine, params, name):
-    assert archsim.run(machine, "gemm", params=params | {"precision": name.upper()}).to_dict()["precision"] == name
-    with pytest.raises(CompileError, match=f"precision=fp8: {machine} computes this in {name} alone"):
+def test_a_machine_that_is_only_timed_names_its_precision_and_refuses_fp8(machine, params, name):
+    plain, named = (archsim.run(machine, "gemm", params=params | more) for more in ({}, {"precision": name.upper()}))
+
+    assert (plain.to_dict()["precision"], plain.cycles) == (name, named.cycles)
+    with pytest.raises(CompileError, match=f"precision=fp8: {machine} has no FP8"):
         archsim.run(machine, "gemm", params=params | {"precision": "fp8"})
+
+
+@pytest.mark.parametrize("machine", ["xdna2", "rk3588"])
+@pytest.mark.parametrize(
+    ("name", "bits"), [("bf16", 16), ("int8", 8), ("w8a16", 8.25), ("w4a16", 4.25), ("w4a8", 4.25)]
+)
+def test_its_weights_take_the_bits_of_the_precision_with_their_scales(machine, name, bits):
+    found = archsim.run(machine, "gemm", params={"m": 1, "k": 512, "n": 64, "precision": name, "group": 64}).to_dict()
+
+    assert found["precision"] == name
+    assert 0 <= found["memory"]["weights_bytes"] - 512 * 64 * bits / 8 <= 2 * 64  # and the bias
+
+
+def test_a_precision_and_a_width_that_disagree_are_refused():
+    with pytest.raises(CompileError, match="weight_bits is 8"):
+        archsim.run("xdna2", "gemm", params={"precision": "w4a16", "weight_bits": 8})
 
 
 def test_cent_refuses_integers():

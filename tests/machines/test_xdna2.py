@@ -4,6 +4,12 @@ import pytest
 
 import archsim
 
+HEAD_ROW_SECONDS = 51_865 * 768 / 100e9
+
+
+def seconds_of(result, layer):
+    return next(row["critical_cycles"] for row in result["layers"] if row["name"] == layer) / 1.8e9
+
 
 def run(model, **params):
     return archsim.run("xdna2", model, params=params).to_dict()
@@ -38,11 +44,40 @@ def test_levers_of_the_head_and_of_speculation():
     plain, pruned, moved = (run("whisper_decode", **each) for each in ({}, {"vocabulary": 5000}, {"head": "device"}))
     drafted = run("whisper_decode", speculate=3, acceptance=0.5, draft_us=100)
 
-    assert pruned["breakdown"]["host"] == pytest.approx(4.65e-3 * 5000 / 51_865 + 20e-6)
+    assert plain["breakdown"]["host"] - pruned["breakdown"]["host"] == pytest.approx(4.65e-3 * (1 - 5000 / 51_865))
     assert (moved["details"]["dispatches"], moved["details"]["reloads"]) == (2, 0)
     assert moved["details"]["weight_bytes"] - plain["details"]["weight_bytes"] == 2 * 52_224 * 832
     assert drafted["tokens_per_second"] * drafted["seconds"] == pytest.approx(1 + 0.5 + 0.25)
-    assert drafted["breakdown"]["host"] == pytest.approx(3 * 4.65e-3 + 220e-6)
+    assert drafted["breakdown"]["host"] - plain["breakdown"]["host"] == pytest.approx(2 * (HEAD_ROW_SECONDS + 100e-6))
+
+
+def test_the_host_reads_the_head_s_weights_once_for_a_batch():
+    one, sixteen = (seconds_of(run("whisper_decode", layers=1, batch=batch), "logits") for batch in (1, 16))
+
+    assert (one, sixteen) == pytest.approx((4.65e-3, 4.65e-3 + 15 * HEAD_ROW_SECONDS), rel=1e-5)
+
+
+def test_a_prefill_is_a_gemm_for_each_product_and_the_host_does_the_rest():
+    result = run("smollm2_135m", prompt=100, batch=2)
+
+    assert result["details"]["dispatches"] == 30 * 7
+    assert {"layers.0.self_attn", "layers.29.input_layernorm", "lm_head"} <= set(result["host_ops"])
+    scores = 2 * 9 * 100 * 100
+    attention = 2 * 64 * scores / 100e9 + 3 * 4 * scores / 17.1e9
+    assert seconds_of(result, "layers.0.self_attn") == pytest.approx(attention, rel=1e-4)
+    assert result["prefill_tokens_per_second"] == pytest.approx(200 / result["seconds"])
+
+
+def test_precision_sets_the_bytes_of_weights_scales_values_and_cache():
+    sizes = {"layers": 1, "width": 256, "heads": 4, "hidden": 512, "transposes": "none"}
+    wide, grouped, narrow = (run("whisper_decode", precision=name, **sizes) for name in ("bf16", "w4a16", "int8"))
+    small_cache = run("whisper_decode", kv="int8", **sizes)
+
+    assert grouped["details"]["weight_bytes"] == wide["details"]["weight_bytes"] / 2 * (1 / 2 + 2 / 128)
+    for kind in ("gemv", "attend", "norm"):
+        assert narrow["details"]["bytes_by_kind"][kind] == wide["details"]["bytes_by_kind"][kind] / 2
+    saved = wide["details"]["bytes_by_kind"]["attend"] - small_cache["details"]["bytes_by_kind"]["attend"]
+    assert saved == 2 * 256 * (448 + 1536)
 
 
 def test_reloads_are_most_of_the_encoder_until_the_image_is_resident():

@@ -90,7 +90,7 @@ def test_only_a_whole_prefill_has_a_prefill_rate_and_only_a_whole_step_a_token_r
     assert rates(prompt=5, part="block") == rates(context=5, part="block") == [None, None]
 
 
-@pytest.mark.parametrize("machine", ["cent", "xdna2"])
+@pytest.mark.parametrize("machine", ["cent"])
 @pytest.mark.parametrize(("params", "word"), [({"prompt": 8}, "prompt=8"), ({"part": "block"}, "part=block")])
 def test_machines_that_model_only_a_decode_step_say_so(machine, params, word):
     with pytest.raises(archsim.CompileError, match=word):

@@ -7,7 +7,7 @@ from math import ceil, inf
 from simpy import Environment, Event
 
 from archsim.config.rk3588 import PS_PER_NS, SUM_BYTES, Client, Rk3588
-from archsim.isa.rk3588 import Job
+from archsim.isa.rk3588_jobs import CpuWork, Job
 from archsim.kernel.events import Process, now
 from archsim.kernel.timeline import BUSY, ISSUE, Resource
 from archsim.machines.rk3588.record import Phase, Record
@@ -19,12 +19,12 @@ from archsim.units.bus_client import transfer
 class Board:
     """Runs one mix. A job's place in the mix, its `index`, is its layer in the reports."""
 
-    def __init__(self, machine: Rk3588, gap_scale: float = 1) -> None:
-        """`gap_scale` shortens the task gap, so that stretching the result gives it back its own length."""
+    def __init__(self, machine: Rk3588, share: float = 1) -> None:
+        """With a `share` below 1, every transfer, gap and computation is that much shorter."""
         self.env = Environment()
         self.port = LoadedPort(self.env, machine.dram)
-        self._machine = machine
-        self._task_gap = round(machine.npu.task_gap_ns * gap_scale * PS_PER_NS)
+        self._machine, self._share = machine, share
+        self._task_gap = round(machine.npu.task_gap_ns * share * PS_PER_NS)
         self._phases: list[Phase] = []
         self._cores_taken: Counter[str] = Counter()
         self._host_threads: dict[int, Resource] = {}
@@ -54,7 +54,9 @@ class Board:
         machine, first = self._machine, self._cores_taken[job.engine]
         self._cores_taken[job.engine] += job.cores_on(machine)
         if job.engine == "npu":
-            macs_per_cycle: float = machine.npu.macs_per_cycle
+            macs_per_cycle = job.macs_per_cycle(machine)
+        elif isinstance(job, CpuWork):
+            macs_per_cycle = machine.cpu.macs_per_ns * 1e9 / machine.clock
         else:  # a MAC for each weight that it can read
             gemv_bytes_per_cycle = (machine.cpu.gemv.top_gb_s or inf) * 1e9 / machine.clock
             macs_per_cycle = min(gemv_bytes_per_cycle, machine.roofs.dram_bytes_per_cycle) * 8 / job.weight_bits
@@ -68,6 +70,8 @@ class Board:
         if job.task in ("chained", "call"):
             for _ in range(job.k_split):
                 yield from self._round(index, job, outputs)
+        elif isinstance(job, CpuWork):
+            yield env.all_of([env.process(self._loop(index, job, core, len(cores))) for core in cores])
         elif job.task == "free":
             yield env.all_of([env.process(self._free_running(index, job, core, at)) for at, core in enumerate(cores)])
         elif job.task == "compute":
@@ -79,6 +83,18 @@ class Board:
         macs_per_byte = 8 / job.weight_bits if job.task == "gemv" else 0
         phase = Phase(core, BUSY, index, now(self.env), weight_share=1, macs_per_byte=macs_per_byte)
         yield from self._move(phase, job.client(self._machine), job.weight_bytes(outputs) if job.ends else inf)
+
+    def _loop(self, index: int, job: CpuWork, core: Resource, cores: int) -> Process:
+        """A core computes while its bytes move, so the slower of the two sets its time."""
+        env, client, start = self.env, job.client(self._machine), now(self.env)
+        computed = start + ceil(self._share * job.compute_ns(self._machine) * PS_PER_NS / cores)
+        reading = Phase(core, BUSY, index, start, macs=self._share * job.macs / cores)
+        yield from self._move(reading, client, job.read_bytes / cores)
+        writing = Phase(core, BUSY, index, now(env), writes=True)
+        yield from self._move(writing, client, job.written_bytes / cores)
+        if computed > now(env):
+            reading.top_rate = writing.top_rate = 0  # the port did not hold it up
+            yield from self._wait(Phase(core, BUSY, index, now(env)), computed - now(env))
 
     def _free_running(self, index: int, job: Job, core: Resource, number: int) -> Process:
         yield self.env.timeout(round(number * self._machine.npu.stagger_ns * PS_PER_NS))
@@ -108,8 +124,8 @@ class Board:
         tile_rows, weight_bytes = job.tile_rows(machine), job.weight_bytes(outputs)
         for first_row in range(0, job.m, tile_rows):
             rows = min(tile_rows, job.m - first_row)
-            read_bytes, macs = weight_bytes + rows * job.depth, rows * job.depth * outputs
-            compute_ticks = ceil(macs / npu.macs_per_cycle * machine.ticks_per_second / machine.clock)
+            read_bytes, macs = weight_bytes + rows * job.row_bytes, self._share * rows * job.depth * outputs
+            compute_ticks = ceil(macs / (core.width * npu.efficiency) * machine.ticks_per_second / machine.clock)
             yield from self._wait(Phase(core, ISSUE, index, now(env)), self._task_gap)
             reading = Phase(core, BUSY, index, now(env), weight_share=weight_bytes / read_bytes)
             yield from self._move(reading, npu.client, read_bytes)
@@ -125,6 +141,7 @@ class Board:
     def _move(self, phase: Phase, client: Client, size: float) -> Process:
         env, port, tag = self.env, self.port, len(self._phases)
         self._phases.append(phase)
+        size = size if size == inf else ceil(self._share * size)
         phase.top_rate = (client.top_gb_s or inf) / PS_PER_NS
 
         def send(amount: int, least_ticks: int) -> Event:

@@ -29,7 +29,7 @@ class Phase:
     writes: bool = False
     weight_share: float = 0
     """The share of its bytes that are weights."""
-    macs: int = 0
+    macs: float = 0
     macs_per_byte: float = 0
     top_rate: float = 0
     """The most bytes a tick that its client could take; 0 if it moves none."""

@@ -1,21 +1,20 @@
-"""RK3588: a mix of jobs on one board, or a model's products one after another."""
+"""RK3588: a mix of jobs on one board, or a model's steps one after another."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from archsim.config.rk3588 import Rk3588
-from archsim.isa.rk3588 import Job, Script
+from archsim.isa.rk3588 import Script
 from archsim.kernel.sequence import in_sequence
 from archsim.kernel.timeline import DMC_BYTES, Region, Timeline
 from archsim.machines.rk3588.board import Board
 
-_PORT_SPANS_OF_A_PRODUCT = 64
+_PORT_SPANS_OF_A_STAGE = 64
 
 
 def simulate(script: Script, machine: Rk3588) -> Timeline:
-    if script.is_model:
+    if script.parts:
         return _model(script, machine)
     record, names = Board(machine).run(script.stages[0]), script.region_names()
     regions = tuple(Region(name, *record.extent(index)) for index, name in enumerate(names))
@@ -24,21 +23,24 @@ def simulate(script: Script, machine: Rk3588) -> Timeline:
 
 
 def _model(script: Script, machine: Rk3588) -> Timeline:
-    """Each distinct product is simulated once. A large one of a single row is scaled up from part of its outputs."""
-    samples, scales = {}, {}
-    for stage in dict.fromkeys(script.stages):
-        shortened = script.as_simulated(stage, machine)
-        scales[stage] = _outputs(stage) / _outputs(shortened)
-        record = Board(machine, gap_scale=1 / scales[stage]).run(shortened)
-        samples[stage] = record.timeline(most_port_spans=_PORT_SPANS_OF_A_PRODUCT)
-    layers = [_stretched(samples[stage], scales[stage], layer) for layer, stage in enumerate(script.stages)]
-    scaled = sum(scales[stage] > 1 for stage in script.stages)
-    note = f"{scaled} of the {len(script.stages)} products were scaled up from a shorter simulation"
-    return replace(in_sequence(layers), notes=(note,) if scaled else ())
-
-
-def _outputs(jobs: Sequence[Job]) -> int:
-    return sum(job.outputs for job in jobs)
+    """Each stage finds the board idle, so each distinct one is simulated once."""
+    shares = {stage: script.share_simulated(stage, machine) for stage in dict.fromkeys(script.stages)}
+    samples = {
+        stage: Board(machine, share).run(stage).timeline(most_port_spans=_PORT_SPANS_OF_A_STAGE)
+        for stage, share in shares.items()
+    }
+    # A core's peak depends on its job, and a report has one for each core.
+    by_width = sorted({each for sample in samples.values() for each in sample.spans}, key=lambda each: each.width)
+    widest = {resource.name: resource for resource in by_width}
+    for stage, sample in samples.items():
+        samples[stage] = replace(sample, spans={widest[each.name]: states for each, states in sample.spans.items()})
+    stages = [
+        _stretched(samples[stage], times / shares[stage], layer)
+        for stage, (layer, times) in zip(script.stages, script.parts, strict=True)
+    ]
+    scaled = sum(shares[stage] < 1 for stage in script.stages)
+    note = f"{scaled} of the {len(script.stages)} steps were scaled up from a shorter simulation"
+    return replace(in_sequence(stages), notes=(note,) if scaled else ())
 
 
 def _stretched(sample: Timeline, scale: float, layer: int) -> Timeline:

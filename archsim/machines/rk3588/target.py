@@ -6,10 +6,15 @@ from archsim.isa.rk3588 import Script
 from archsim.kernel.timeline import Timeline
 from archsim.machines.rk3588 import system
 from archsim.machines.rk3588.gauge import BoardGauge
-from archsim.plan import precision_name
+from archsim.plan import Compiled
 from archsim.target import Backend, Formats, Gauge, Target
-from archsim.workloads.footprint import Footprint
+from archsim.workloads.dtypes import DType
+from archsim.workloads.footprint import Footprint, Memory
 from archsim.workloads.graph import Graph
+from archsim.workloads.operators.attention import Attention
+from archsim.workloads.operators.experts import Experts
+from archsim.workloads.operators.norm import Norm
+from archsim.workloads.operators.rotary import Rope
 from archsim_compiler.rk3588 import Params, compile_graph
 
 
@@ -18,7 +23,7 @@ class Rk3588Target(Target[Rk3588, Script, Params]):
 
     @property
     def backend(self) -> Backend[Rk3588, Params]:
-        return Backend(Params, compile_graph, precision=_precision)
+        return Backend(Params, compile_graph, precision=_precision, composites=(Attention, Experts, Norm, Rope))
 
     def simulate(self, program: Script, machine: Rk3588) -> Timeline:
         return system.simulate(program, machine)
@@ -26,18 +31,26 @@ class Rk3588Target(Target[Rk3588, Script, Params]):
     def gauge(self, machine: Rk3588) -> Gauge:
         return BoardGauge(machine)
 
+    def memory(self, compiled: Compiled, machine: Rk3588) -> Memory:
+        (program,) = compiled.programs
+        assert isinstance(program, Script)
+        return Memory(*_footprint(program, machine), machine.dram.size)
+
     @property
     def formats(self) -> Formats[Rk3588, Script]:
         return Formats(isa.SUFFIXES, isa.load, _validate, isa.files, isa.disassemble, named=isa.named)
 
 
 def _precision(graph: Graph, machine: Rk3588, params: Params, bits: int) -> str:
-    return precision_name(params.weight_bits, "int8")
+    return params.storage(machine, DType.INT8).name
+
+
+def _footprint(script: Script, machine: Rk3588) -> Footprint:
+    """Jobs that run at the same time each keep their own operands."""
+    weights, activations = zip(*(job.operand_bytes(machine) for job in script.stages[0]), strict=True)
+    return Footprint(weights_bytes=sum(weights), kv_bytes=0, activation_bytes=sum(activations))
 
 
 def _validate(script: Script, machine: Rk3588) -> None:
-    """Jobs that run at the same time each keep their own operands."""
-    weights, activations = zip(*(job.operand_bytes(machine) for job in script.stages[0]), strict=True)
-    footprint = Footprint(weights_bytes=sum(weights), kv_bytes=0, activation_bytes=sum(activations))
-    footprint.require_fit(script.origin, machine.name, machine.dram.size, "dram.size")
+    _footprint(script, machine).require_fit(script.origin, machine.name, machine.dram.size, "dram.size")
     isa.validate(script, machine)

@@ -78,6 +78,8 @@ class _Controller:
         control, loaded = self._machine.control, self._listing.dispatches[0].image
         for dispatch in (each for each in self._listing.dispatches for _ in range(each.repeat)):
             first = dispatch.ops[0].layer
+            for work in dispatch.before:
+                yield from self._wait("host", work.us, work.name)
             if dispatch.image != loaded:
                 yield from self._wait("reload", control.reload_us, first)
                 loaded = dispatch.image
@@ -85,6 +87,8 @@ class _Controller:
             yield from self._ops(dispatch)
             if dispatch.style == "plain" and any(op.kind == "gemm" for op in dispatch.ops):
                 yield from self._wait("host", self._machine.cpu.copy_us, dispatch.ops[-1].layer)
+            for work in dispatch.after:
+                yield from self._wait("host", work.us, work.name)
             if dispatch.host_us:
                 yield from self._wait("host", dispatch.host_us, HOST_WORK)
 
@@ -118,6 +122,8 @@ class _Controller:
         self._bytes[op.kind] += work.read_bytes + work.written_bytes
         self._weight_bytes += work.weight_bytes
         self._tile_ticks += timing.compute * work.columns * work.tiles
+        if op.value_bits == 8 and work.macs:
+            self._assumed.add("int8 arithmetic at the rate of bf16")
         if work.access == "strided":
             self._assumed.add("fabric.strided_gb_s")
         elif work.access == "wide":

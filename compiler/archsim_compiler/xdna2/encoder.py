@@ -4,13 +4,18 @@ from collections import Counter
 from math import ceil, lcm
 from typing import NamedTuple
 
-from archsim.config.xdna2 import Xdna2
-from archsim.isa.xdna2 import Dispatch, require_within_wall
+import numpy as np
+
+from archsim.isa.xdna2 import require_within_wall
 from archsim.isa.xdna2_ops import Op
-from archsim.workloads.graph import Graph, Node
+from archsim.workloads.graph import Node
+from archsim.workloads.operators.attention import Attention
+from archsim.workloads.operators.experts import Experts
 from archsim.workloads.operators.products import Conv2d, FullyConnected, Matmul
-from archsim_compiler.xdna2.levers import Params, padded
-from archsim_compiler.xdna2.lowered import VIEWS, Lowered, function_of, has_bias, is_activation, source
+from archsim_compiler.hosting import HostWork, is_view
+from archsim_compiler.xdna2.levers import padded
+from archsim_compiler.xdna2.lowered import HOST_VALUES, Lowered
+from archsim_compiler.xdna2.structure import VIEWS, function_of, has_bias, head_of, is_activation, source
 
 _PRODUCTS = (FullyConnected, Conv2d)
 _CHAINED_STREAMS = 3
@@ -20,6 +25,9 @@ class _Shape(NamedTuple):
     m: int
     k: int
     n: int
+    has_bias: bool = False
+    heads: int | None = None
+    """For a product of two activations. The sizes are then those of one head."""
 
 
 class _Chain(NamedTuple):
@@ -30,70 +38,102 @@ class _Chain(NamedTuple):
     last: Node
 
 
-def lower(graph: Graph, machine: Xdna2, params: Params) -> Lowered:
-    return _Encoder(graph, machine, params).lower()
+def lower(result: Lowered) -> None:
+    _Encoder(result).lower()
 
 
 class _Encoder:
-    def __init__(self, graph: Graph, machine: Xdna2, params: Params) -> None:
-        self._graph, self._machine, self._params, self._result = graph, machine, params, Lowered(graph)
-        depths = Counter(self._shape(node).k for node in graph.nodes if isinstance(node.operator, _PRODUCTS))
+    def __init__(self, result: Lowered) -> None:
+        self._result, self._graph, self._machine, self._params = result, result.graph, result.machine, result.params
+        depths = Counter(self._shape(node).k for node in self._graph.nodes if isinstance(node.operator, _PRODUCTS))
         self._resident_k = max(depths, key=depths.__getitem__, default=0)
         self._already_lowered: set[str] = set()
 
-    def lower(self) -> Lowered:
-        chains = {chain.first.output: chain for node in self._graph.nodes if (chain := self._chain_ending_in(node))}
-        for node in self._graph.nodes:
-            if node.output in self._already_lowered:
+    def lower(self) -> None:
+        graph, params, head = self._graph, self._params, head_of(self._graph)
+        chains = {chain.first.output: chain for node in graph.nodes if (chain := self._chain_ending_in(node))}
+        for node in graph.nodes:
+            if node.output in self._already_lowered or isinstance(node.operator, VIEWS) or is_view(graph, node):
                 continue
             if node.output in chains:
                 self._chained(chains[node.output])
-            elif isinstance(node.operator, _PRODUCTS) and self._params.resident:
-                self._resident(node)
+            elif node is head and params.head == "host":
+                self._result.head_on_host(node, self._shape(node).m)
+            elif node is head:
+                self._product(node, self._shape(node)._replace(n=self._result.words_of(node)))
             elif isinstance(node.operator, _PRODUCTS):
-                self._alone(node)
-            elif not isinstance(node.operator, VIEWS):
-                self._result.on_host.append(node.name)
-        return self._result
+                self._product(node, self._shape(node), self._fused_activation(node))
+            elif isinstance(node.operator, Experts):
+                self._experts(node, node.operator)
+            elif isinstance(node.operator, Attention) and params.chain in ("attention", "both"):
+                self._attention(node)
+            else:
+                self._result.leave_to_host(node)
 
     def _shape(self, node: Node) -> _Shape:
-        """For a product of two activations, that of one head."""
         second, output = self._graph.tensors[node.inputs[1]], self._graph.tensors[node.output]
         if isinstance(node.operator, Matmul):
-            return _Shape(m=output.shape[1], k=second.shape[1], n=second.shape[2])
+            return _Shape(m=output.shape[1], k=second.shape[1], n=second.shape[2], heads=output.shape[0])
         n = second.shape[0]
-        return _Shape(m=output.size // n, k=second.size // n, n=n)
+        return _Shape(m=output.size // n, k=second.size // n, n=n, has_bias=has_bias(self._graph, node))
 
-    def _gemm(self, node: Node, fixed_k: int | None = None, **keys: object) -> Op:
-        kernels, tile = self._machine.kernels, self._params.tile
-        m, k, n = self._shape(node)
-        if isinstance(node.operator, Matmul):
-            keys["heads"] = self._graph.tensors[node.output].shape[0]
+    def _gemm(self, node: Node, shape: _Shape, **keys: object) -> Op:
+        kernels, tile, value_bits = self._machine.kernels, self._params.tile, self._result.storage.values.bits
+        if shape.heads:
+            keys |= {"heads": shape.heads} | ({"weight_bits": value_bits} if value_bits == 8 else {})
         else:
-            keys |= self._params.of_weights
-            if has_bias(self._graph, node):
-                k += kernels.gemm_bias_rows
-        rows = padded(m, lcm(kernels.gemm_row_step, tile[0]))
-        return self._result.op(node, "gemm", m=rows, k=fixed_k or k, n=n, tile=tile, **keys)
+            keys |= self._result.of_weights(shape.k)
+        k = shape.k + kernels.gemm_bias_rows if shape.has_bias else shape.k
+        rows = padded(shape.m, lcm(kernels.gemm_row_step, tile[0]))
+        return self._result.op(node, "gemm", m=rows, k=k, n=shape.n, tile=tile, **keys)
 
     def _dispatch(self, ops: list[Op], fused_in: str = "") -> None:
         shapes = " ".join(f"{op.m}x{op.k}x{op.n}" for op in ops)
-        image = "resident" if self._params.resident else f"{shapes} {fused_in}".strip()
-        self._result.dispatches.append(Dispatch(image=image, ops=tuple(ops)))
+        self._result.dispatch(image="resident" if self._params.resident else f"{shapes} {fused_in}".strip(), ops=ops)
 
-    def _alone(self, node: Node) -> None:
+    def _fused_activation(self, node: Node) -> str:
         """An activation joins the kernel, which makes it another image."""
         after = self._graph.sole_reader(node.output)
-        if after and is_activation(after):
-            self._already_lowered.add(after.output)
-            self._dispatch([self._gemm(node)], function_of(after))
-        else:
-            self._dispatch([self._gemm(node)])
+        if self._params.resident or not (after and is_activation(after)):
+            return ""
+        self._already_lowered.add(after.output)
+        return function_of(after)
 
-    def _resident(self, node: Node) -> None:
-        """One image has one K. Biases, activations and the sum over parts of K go to the host."""
-        for _ in range(ceil(self._shape(node).k / self._resident_k)):
-            self._dispatch([self._gemm(node, self._resident_k)])
+    def _product(self, node: Node, shape: _Shape, activation: str = "") -> None:
+        """A resident image has one K, so the host adds the bias and the parts of a longer one."""
+        if not self._params.resident:
+            self._dispatch([self._gemm(node, shape)], activation)
+            return
+        parts = ceil(shape.k / (self._resident_k or shape.k))
+        for _ in range(parts):
+            self._dispatch([self._gemm(node, _Shape(shape.m, self._resident_k or shape.k, shape.n))])
+        if parts > 1 or shape.has_bias:
+            self._pass_on_host(node, shape.m * shape.n, operands=parts)
+
+    def _pass_on_host(self, node: Node, size: int, operands: int) -> None:
+        size_bytes = HOST_VALUES.nbytes(size)
+        self._result.charge_host(node, HostWork(operands * size_bytes, size_bytes))
+
+    def _experts(self, node: Node, experts: Experts) -> None:
+        """Each expert in use takes its own tokens. Their like products follow one another, to share an image."""
+        operands = self._graph.operands(node)
+        _, inner, width = operands[2].shape
+        tokens_of_each = sorted(rows for rows in np.bincount(experts.routes(operands).ravel()).tolist() if rows)
+        self._result.choose_experts(node, experts)
+        for activation in (experts.activation, ""):
+            for rows in tokens_of_each:
+                self._product(node, _Shape(rows, width, inner), activation)
+        self._pass_on_host(node, sum(tokens_of_each) * inner, operands=2)
+        for rows in tokens_of_each:
+            self._product(node, _Shape(rows, inner, width))
+        self._pass_on_host(node, operands[0].size, operands=experts.chosen)
+
+    def _attention(self, node: Node) -> None:
+        """The query heads that share a key head are the rows of one product."""
+        sizes = Attention.sizes(self._graph.operands(node))
+        groups, rows = sizes.batch * sizes.kv_heads, sizes.sharing * sizes.queries
+        scores = _Shape(rows, sizes.size, sizes.positions, heads=groups)
+        self._pair((node, scores), (node, _Shape(rows, sizes.positions, sizes.value_size, heads=groups)), "softmax")
 
     def _chain_ending_in(self, last: Node) -> _Chain | None:
         graph, wanted = self._graph, self._params.chain
@@ -115,22 +155,30 @@ class _Encoder:
 
     def _chained(self, chain: _Chain) -> None:
         first, middle, last = chain
-        params, crosses_softmax = self._params, isinstance(first.operator, Matmul)
+        between = self._graph.sole_reader(first.output)
+        while between and between is not last:
+            self._already_lowered.add(between.output)
+            between = self._graph.sole_reader(between.output)
+        self._already_lowered |= {middle.output, last.output}
+        self._pair((first, self._shape(first)), (last, self._shape(last)), function_of(middle))
+
+    def _pair(self, first: tuple[Node, _Shape], last: tuple[Node, _Shape], function: str) -> None:
+        """Two products in one dispatch, which keeps what lies between them on chip."""
+        params, crosses_softmax = self._params, function == "softmax"
         if params.chain_via == "tile" or (params.chain_via == "cascade" and crosses_softmax):
             remedy = "A cascade cannot cross a softmax: use" if crosses_softmax else "Use chain_via=cascade or"
             require_within_wall(
                 self._graph.name,
                 wall="input DMAs",
-                what=f"a tile that does both {first.name} and {last.name}",
+                what=f"a tile that does both products up to {last[0].name}",
                 needed=_CHAINED_STREAMS,
                 available=self._machine.array.input_dmas,
                 unit="input streams",
                 remedy=f"{remedy} chain_via=memtile",
             )
         rows = params.chain_rows if params.chain_via == "memtile" else params.tile[0]
-        self._already_lowered |= {middle.output, last.output}
         pair = [
-            self._gemm(first, output_on_chip=True, piece_rows=rows),
-            self._gemm(last, input_on_chip=True, piece_rows=rows),
+            self._gemm(*first, output_on_chip=True, piece_rows=rows),
+            self._gemm(*last, input_on_chip=True, piece_rows=rows),
         ]
-        self._dispatch(pair, function_of(middle))
+        self._dispatch(pair, function)

@@ -8,6 +8,7 @@ from pydantic import Field
 from archsim.config.machine import Section
 from archsim.config.quantities import AnyCase, Count, NotNegative
 from archsim.isa.xdna2_ops import Tile
+from archsim_compiler.storage import StorageParams
 
 
 class EncoderLevers(Section):
@@ -26,17 +27,16 @@ class DecoderLevers(Section):
     speculate: Annotated[Count, Field(le=1024)] = 1
     acceptance: Annotated[float, Field(ge=0, le=1)] = 0.7
     draft_us: NotNegative = 0
+
+
+class HeadLevers(Section):
     vocabulary: Count | None = None
     head: Annotated[Literal["host", "device"], AnyCase] = "host"
 
 
-class Params(EncoderLevers, DecoderLevers):
+class Params(EncoderLevers, DecoderLevers, HeadLevers, StorageParams):
     weight_bits: Annotated[float, Field(ge=1, le=16)] = 16
     resident_weights: bool = False
-
-    @property
-    def of_weights(self) -> dict[str, object]:
-        return self.model_dump(include={"weight_bits", "resident_weights"}, exclude_defaults=True)
 
 
 def padded(size: int, step: int) -> int:

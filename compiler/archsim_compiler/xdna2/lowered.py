@@ -1,69 +1,77 @@
-"""What both lowerings build, and the questions that both ask of a graph."""
+"""What both lowerings build: dispatches, and the host's work between them."""
 
-from dataclasses import dataclass, field
-
-from archsim.isa.xdna2 import Dispatch
+from archsim.config.xdna2 import Xdna2
+from archsim.isa.xdna2 import Dispatch, HostOp
 from archsim.isa.xdna2_ops import Kind, Op
 from archsim.plan import Layer
-from archsim.workloads.graph import Graph, Node, Operator, macs
-from archsim.workloads.operators.conversions import Dequantize, FlipSign, Quantize, Rescale
-from archsim.workloads.operators.elementwise import Add, Clamp, Mul, Table
-from archsim.workloads.operators.functions import Function
-from archsim.workloads.operators.integer_norms import LayerNorm, Softmax, TfliteSoftmax
-from archsim.workloads.operators.layout import Concat, Reshape, Slice
+from archsim.workloads.dtypes import DType
+from archsim.workloads.graph import Graph, Node, macs
+from archsim.workloads.operators.experts import Experts
+from archsim_compiler.hosting import HostWork, host_work
+from archsim_compiler.storage import Storage
+from archsim_compiler.xdna2.levers import Params
 
-VIEWS = (Reshape, Slice, Concat)
-CONVERSIONS = (Rescale, Clamp, Quantize, Dequantize, FlipSign)
-"""What an integer model has between its layers. The array works in bf16, so they fall away."""
-NORMS = ("layer_norm", "rms_norm")
-
-_INTEGER_FUNCTIONS: dict[type[Operator], str] = {
-    Softmax: "softmax",
-    TfliteSoftmax: "softmax",
-    LayerNorm: "layer_norm",
-    Table: "table",
-}
+HOST_VALUES = DType.FLOAT32
+"""The array's products give float32, and the host goes on in that."""
+_NS_PER_US = 1000
 
 
-@dataclass
 class Lowered:
-    graph: Graph
-    dispatches: list[Dispatch] = field(default_factory=list)
-    layers: dict[str, Layer] = field(default_factory=dict)
-    on_host: list[str] = field(default_factory=list)
+    def __init__(self, graph: Graph, machine: Xdna2, params: Params, storage: Storage) -> None:
+        self.graph, self.machine, self.params, self.storage = graph, machine, params, storage
+        self.dispatches: list[Dispatch] = []
+        self.layers: dict[str, Layer] = {}
+        self.on_host: list[str] = []
+        self._waiting: list[HostOp] = []
 
     def op(self, node: Node, kind: Kind, **keys: object) -> Op:
         """An op of the node's layer. The layer's family is the kind of its first op."""
-        self.layers.setdefault(node.output, Layer(node.output, kind, macs(self.graph, node)))
-        return Op.model_validate({"kind": kind, "name": node.output, **keys})
+        if node.output not in self.layers or self.layers[node.output].family == "host":
+            self.layers[node.output] = Layer(node.output, kind, macs(self.graph, node))
+        narrow = {"value_bits": 8} if self.storage.values is DType.INT8 else {}
+        return Op.model_validate({"kind": kind, "name": node.output, **narrow, **keys})
 
+    def of_weights(self, k: int) -> dict[str, object]:
+        """The keys of a product whose outputs each sum so many weights."""
+        bits = self.storage.bits_with_scales(k)
+        keys: dict[str, object] = {} if bits == DType.BFLOAT16.bits else {"weight_bits": bits}
+        return keys | ({"resident_weights": True} if self.params.resident_weights else {})
 
-def function_of(node: Node | None) -> str:
-    """The name of the softmax, norm or activation that the node computes, or else an empty one."""
-    if node is None:
-        return ""
-    if isinstance(node.operator, Function):
-        return node.operator.name
-    return _INTEGER_FUNCTIONS.get(type(node.operator), "")
+    def dispatch(self, **fields: object) -> None:
+        """It follows the host's work so far."""
+        before = {"before": tuple(self._waiting)} if self._waiting else {}
+        self.dispatches.append(Dispatch.model_validate(fields | before))
+        self._waiting = []
 
+    def finished(self) -> tuple[Dispatch, ...]:
+        *others, last = self.dispatches
+        return (*others, last.model_copy(update={"after": tuple(self._waiting)}) if self._waiting else last)
 
-def is_activation(node: Node | None) -> bool:
-    return function_of(node) not in ("", "softmax", *NORMS)
+    def leave_to_host(self, node: Node) -> None:
+        self.on_host.append(node.name)
+        self.charge_host(node, host_work(self.graph, node, HOST_VALUES, self.storage.cache))
 
+    def charge_host(self, node: Node, work: HostWork) -> None:
+        cpu = self.machine.cpu
+        streamed = max(work.read_bytes + work.written_bytes, HOST_VALUES.nbytes(work.values))
+        self._host_op(node, (streamed / cpu.gb_s + work.macs / cpu.macs_per_ns) / _NS_PER_US)
 
-def has_bias(graph: Graph, node: Node) -> bool:
-    return not graph.tensors[node.inputs[2]].is_zero
+    def head_on_host(self, node: Node, rows: int) -> None:
+        """The first row takes the measured time, which goes on reading the weights. Others add only arithmetic."""
+        cpu, weights = self.machine.cpu, self.words_of(node) * self.graph.tensors[node.inputs[1]].shape[1]
+        further_rows_us = (rows - 1) * weights / cpu.macs_per_ns / _NS_PER_US
+        self.on_host.append(node.name)
+        self._host_op(node, cpu.head_us * weights / cpu.head_weights + further_rows_us)
 
+    def choose_experts(self, node: Node, experts: Experts) -> None:
+        scores = self.graph.tensors[node.inputs[1]]
+        self.on_host.append(node.name)
+        self.charge_host(node, HostWork(HOST_VALUES.nbytes(scores.size), 0, values=experts.chosen * scores.size))
 
-def is_gain_or_shift(graph: Graph, node: Node) -> bool:
-    return isinstance(node.operator, Mul | Add) and any(tensor.is_constant for tensor in graph.operands(node))
+    def words_of(self, head: Node) -> int:
+        words = self.graph.tensors[head.inputs[1]].shape[0]
+        return min(words, self.params.vocabulary or words)
 
-
-def source(graph: Graph, name: str, *, through_gains: bool = False) -> Node | None:
-    """The node that makes a tensor, looking through views and conversions, and if asked through gains and shifts."""
-    node = graph.writer.get(name)
-    while node:
-        if not (isinstance(node.operator, VIEWS + CONVERSIONS) or (through_gains and is_gain_or_shift(graph, node))):
-            return node
-        node = next((graph.writer[each] for each in node.inputs if each in graph.writer), None)
-    return None
+    def _host_op(self, node: Node, microseconds: float) -> None:
+        self.layers.setdefault(node.output, Layer(node.output, "host", macs(self.graph, node)))
+        self._waiting.append(HostOp(name=node.output, us=round(microseconds, 6)))
