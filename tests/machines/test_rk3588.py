@@ -1,4 +1,5 @@
 import json
+import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -11,6 +12,7 @@ from hypothesis import strategies as st
 import archsim
 from archsim import InputError
 from archsim.config.loader import load_machine
+from archsim.config.machine import dotted
 from reference import ROOT
 
 PEAK = 2112e6 * 2 * 8
@@ -19,6 +21,7 @@ CONFIG = {
     "hidden_size": 2048, "intermediate_size": 8192, "num_hidden_layers": 24, "num_attention_heads": 16,
     "num_key_value_heads": 4, "vocab_size": 32_000,
 }  # fmt: skip
+SMALL = CONFIG | {"num_hidden_layers": 1, "vocab_size": 100, "intermediate_size": 1024, "head_dim": 64}
 
 
 @pytest.fixture(scope="module")
@@ -118,12 +121,20 @@ def decode(folder, config=CONFIG, overrides=None, **params):
     return archsim.run("rk3588", folder / "config.json", params=params, overrides=overrides).to_dict()
 
 
-def test_decode_matches_the_worked_example(tmp_path):
+def seconds_of(found, family):
+    return sum(layer["cycles"] for layer in found["layers"] if layer["family"] == family) / 1e9
+
+
+def read_by(found, family):
+    return sum(layer["dram_read_bytes"] for layer in found["layers"] if layer["family"] == family)
+
+
+def test_the_products_of_a_decode_step_match_the_worked_example(tmp_path):
     found = decode(tmp_path)
 
-    assert found["dram_read_bytes"] == pytest.approx(1.525e9, rel=0.002)
-    assert found["seconds"] == pytest.approx(0.0597, rel=0.01)
-    assert found["tokens_per_second"] < found["ceiling_tokens_per_second"] == pytest.approx(PEAK / 1.525e9, rel=0.005)
+    assert read_by(found, "fully connected") == pytest.approx(1.525e9, rel=0.002)
+    assert seconds_of(found, "fully connected") == pytest.approx(0.0597, rel=0.01)
+    assert found["tokens_per_second"] < found["ceiling_tokens_per_second"] == pytest.approx(PEAK / 1.525e9, rel=0.01)
     assert any("scaled up" in note for note in found["notes"])
     assert found["seconds"] == pytest.approx(
         decode(tmp_path, overrides={"sample.most_weight_bytes": "1GB"})["seconds"], rel=0.005
@@ -131,13 +142,71 @@ def test_decode_matches_the_worked_example(tmp_path):
 
 
 def test_decode_on_the_cpu_split_narrow_and_with_an_explicit_head_size(tmp_path):
-    small = CONFIG | {"num_hidden_layers": 1, "vocab_size": 100, "intermediate_size": 1024, "head_dim": 64}
     weights = 2048 * (2 * 1024 + 2 * 256 + 3 * 1024 + 100)
 
-    on_cpu, narrow = (decode(tmp_path, small, engine="cpu", weight_bits=bits) for bits in (8, 4))
+    on_cpu, narrow = (decode(tmp_path, SMALL, engine="cpu", weight_bits=bits) for bits in (8, 4))
 
-    assert (on_cpu["dram_read_bytes"], narrow["dram_read_bytes"]) == (weights, weights / 2)
-    assert on_cpu["seconds"] == pytest.approx(weights / (3 * 6.91e9), rel=0.02)
+    assert (read_by(on_cpu, "fully connected"), read_by(narrow, "fully connected")) == (weights, weights / 2)
+    assert seconds_of(on_cpu, "fully connected") == pytest.approx(weights / (3 * 6.91e9), rel=0.02)
+
+
+@pytest.mark.parametrize(("kv", "value_bytes"), [("int8", 1), ("bf16", 2)])
+def test_attention_reads_each_request_s_cache_and_takes_the_cpu_s_time(kv, value_bytes, tmp_path):
+    found = decode(tmp_path, SMALL, context=1000, batch=2, kv=kv)
+
+    cache, queries, scores = 2 * 1000 * 2 * 4 * 64 * value_bytes, 2 * 16 * 64, 2 * 16 * 1000
+    assert read_by(found, "attention") == pytest.approx(cache + queries, abs=3)
+    assert found["memory"]["kv_bytes"] == cache
+    assert seconds_of(found, "attention") == pytest.approx((2 * 64 * scores / 6.91 + 3 * scores / 1.14) / 3e9, rel=0.01)
+    assert "layers.0.self_attn" in found["host_ops"]
+    assert found["tokens_per_second"] == pytest.approx(2 / found["seconds"])
+
+
+def product(m, k, n, **overrides):
+    return archsim.run("rk3588", "gemm", params={"m": m, "k": k, "n": n}, overrides=overrides).to_dict()
+
+
+def test_a_k_that_no_tile_holds_is_two_calls_and_a_sum():
+    whole, half = product(4, 8192, 96), product(4, 4096, 96)
+
+    assert whole["macs"] == 4 * 8192 * 96
+    assert whole["seconds"] - 2 * half["seconds"] == pytest.approx(2 * 4 * 96 / 1.14 / 3e9, rel=0.5)
+
+
+def test_a_product_that_is_simulated_in_part_takes_the_time_of_the_whole():
+    whole, sampled = (product(300, 4096, 384, **{"sample.most_weight_bytes": size}) for size in ("1GB", "1MB"))
+
+    assert any("scaled up" in note for note in sampled["notes"])
+    for key in ("seconds", "macs", "dram_read_bytes", "dram_write_bytes"):
+        assert sampled[key] == pytest.approx(whole[key], rel=0.01)
+
+
+def test_a_convolution_is_a_product_of_its_windows_and_a_depthwise_one_is_the_cpu_s():
+    sizes = {"resolution": 14, "in_channels": 32}
+
+    dense, depthwise = (
+        archsim.run("rk3588", "conv", params=sizes | more).to_dict()
+        for more in ({"out_channels": 48}, {"depthwise": True})
+    )
+
+    assert dense["layers"][0]["cycles"] == pytest.approx(product(14 * 14, 9 * 32, 48)["cycles"], abs=1)
+    assert depthwise["layers"][0]["unit"] == "CPU0+CPU1+CPU2"
+    assert depthwise["macs"] == 14 * 14 * 9 * 32
+
+
+def test_the_rkllm_preset_predicts_the_model_that_it_was_not_fitted_on():
+    script = runpy.run_path(ROOT / "experiments" / "rkllm.py")
+    preset = (ROOT / "configs" / "rk3588_rkllm.yaml").read_text()
+    plain, fitted = (dotted(load_machine(name).model_dump()) for name in ("rk3588", "rk3588_rkllm"))
+
+    errors = script["compared"]("rk3588_rkllm", ["qwen25_1_5b"], {}).set_index("quantity")["error"].abs()
+
+    assert "qwen25_1_5b" not in script["FITTED_ON"]
+    assert errors["tokens_per_second"] < 0.05
+    assert errors["first_token_ms"] < 0.15
+    changed = {key for key, value in fitted.items() if value != plain[key] and not isinstance(value, dict)}
+    assert changed - {"name"} == set(script["KEYS"])
+    assert len(script["KEYS"]) == preset.count("# fitted:") == 4
 
 
 def test_a_split_decode_beats_either_engine_alone(tmp_path):
