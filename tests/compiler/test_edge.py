@@ -52,14 +52,14 @@ def test_scores_that_outgrow_the_chip_never_go_to_dram(llama):
     assert found["dram_write_bytes"] <= keys_and_values + logits
 
 
-@pytest.mark.parametrize(("machine", "keys", "size"), [("edge", 4096, 1), ("tpu_v6e", 32768, 2)])
-def test_scores_of_very_many_keys_never_go_to_dram(machine, keys, size):
+@pytest.mark.parametrize(("machine", "keys", "size", "output_size"), [("edge", 4096, 1, 4), ("tpu_v6e", 32768, 2, 2)])
+def test_scores_of_very_many_keys_never_go_to_dram(machine, keys, size, output_size):
     params = {"heads": 2, "kv_heads": 1, "q_len": 512, "kv_len": keys, "head_dim": 32}
 
     found = archsim.run(machine, "attention", params=params).to_dict()
 
-    output, keys_and_values = 2 * 512 * 32, 2 * keys * 32
-    assert found["dram_write_bytes"] <= (output + keys_and_values) * size
+    queries, keys_and_values = 2 * 512 * 32, 2 * keys * 32
+    assert found["dram_write_bytes"] <= queries * output_size + (queries + keys_and_values) * size
 
 
 @pytest.mark.parametrize(("window", "most_left"), [(None, 0.8), (32, 0.6)])

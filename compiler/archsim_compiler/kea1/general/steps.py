@@ -1,5 +1,8 @@
 """From a converted Graph to the steps of a plan."""
 
+from functools import partial
+
+from archsim import _registry
 from archsim.config.kea1 import Kea1
 from archsim.isa.program import Program
 from archsim.plan import CompileOptions, HostStep, Layer, Progress
@@ -8,12 +11,13 @@ from archsim.workloads.graph import Graph, Tensor
 from archsim_compiler.expansion import expand
 from archsim_compiler.kea1 import dram
 from archsim_compiler.kea1.general import search
+from archsim_compiler.kea1.general.kernels import Segment
 from archsim_compiler.kea1.general.mapping.limits import require_formats
 from archsim_compiler.kea1.general.matching import staging
 from archsim_compiler.kea1.general.matching.segments import match
 from archsim_compiler.kea1.progress import trial_counter
 from archsim_compiler.kea1.scheduling.emit import emit
-from archsim_compiler.kea1.scheduling.fitting import collector_paused
+from archsim_compiler.kea1.scheduling.fitting import Fitted, collector_paused
 from archsim_compiler.passes import fold_padding
 
 
@@ -45,10 +49,16 @@ def compile_steps(
             steps.append(part)
         else:
             part, divided = staging.staged(part, machine, copies, on_chip)
-            _, fitted, loop_pairs = search.best_of(part, divided, options, on_trial, is_long)
-            programs = emit(part, fitted.endpoints, fitted.schedules, machine)
-            steps += [each.annotated(loop_pairs=loop_pairs) if loop_pairs else each for each in programs]
+            best = search.best_of(part, divided, options, on_trial, partial(_simulated, part, machine), is_long)
+            programs, pairs = emit(part, best.fitted.endpoints, best.fitted.schedules, machine), best.mapped.loop_pairs
+            steps += [each.annotated(loop_pairs=pairs) if pairs else each for each in programs]
     return steps, layers
+
+
+def _simulated(segment: Segment, machine: Kea1, fitted: Fitted) -> int:
+    """In cycles. The scheduler's own model knows nothing of DRAM's rows, which can double the time of a transfer."""
+    programs = emit(segment, fitted.endpoints, fitted.schedules, machine)
+    return sum(_registry.target(machine.kind).simulate(program, machine).ticks for program in programs)
 
 
 def _check_dram(graph: Graph, machine: Kea1, copies: int) -> None:

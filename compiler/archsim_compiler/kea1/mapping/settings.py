@@ -86,6 +86,8 @@ class Settings(NamedTuple):
     """Whether a transfer may take either engine, so that one sets up while the other moves bytes."""
     stores_apart: bool = False
     """If not, whether stores go with the weights, and leave their engine to the loads of SPM_A."""
+    fetches_ahead: bool = True
+    """Whether a task that waits for nothing but DRAM may run ahead, and so take the port before older tasks do."""
     port_bytes_per_cycle: float = 0
     """What the scheduler expects of DRAM. 0 stands for the width of the port, less what refresh takes."""
 

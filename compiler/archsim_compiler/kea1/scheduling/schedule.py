@@ -70,6 +70,10 @@ def imem_shortage(job: Job, instructions: int, machine: Kea1) -> NoRoomError:
     return NoRoomError(job.kernel.name, "IMEM", INSTRUCTION_BYTES * instructions, machine.imem.size)
 
 
+def _fetches(task: Task) -> bool:
+    return any(buffer.load and buffer.space is Space.SPM_A for job in task.jobs for buffer in job.buffers)
+
+
 class _Scheduler:
     def __init__(
         self, tasks: Sequence[Task], machine: Kea1, options: CompileOptions, settings: Settings, budget: int | None
@@ -149,6 +153,8 @@ class _Scheduler:
 
     def _may_run_ahead(self, task: Task, oldest: int) -> bool:
         if self._closer(task) is not task:
+            return False
+        if not self._settings.fetches_ahead and task.lane is Unit.VPU and not task.ready and _fetches(task):
             return False
         return task.index - oldest <= _ALWAYS_ALLOWED or self._pressure.allows(task, oldest)
 

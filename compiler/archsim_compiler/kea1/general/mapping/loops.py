@@ -2,13 +2,13 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import replace
 from math import prod
 from typing import NamedTuple
 
 import numpy as np
 
 from archsim.config.kea1 import Kea1
-from archsim.isa.kea1.arithmetic import ceil_div
 from archsim.kernel.laps import LAPS
 from archsim_compiler.kea1.general.kernels import Kernel, Product
 from archsim_compiler.kea1.general.mapping.layouts import Extent, Layouts
@@ -46,7 +46,7 @@ class _Loop(NamedTuple):
 def shortened(mapped: MappedSegment, lap_jobs: int) -> MappedSegment:
     """A lap has `lap_jobs` or more. A segment that would not get much shorter stays whole."""
     order = mapped.order
-    jobs = np.array([len(step.tiles) * _jobs_a_tile(step.mapping) for step in order])
+    jobs = np.array([step.least_jobs for step in order])
     if jobs.sum() < LONG_JOBS or _is_cut_often(int(jobs.sum()), mapped.machine):
         return mapped
     users = _users(mapped)
@@ -67,19 +67,13 @@ def shortened(mapped: MappedSegment, lap_jobs: int) -> MappedSegment:
         measured = _work(order[loop.lap_at(1)]) + _work(order[loop.lap_at(2)])
         pairs.append(1 + _work(order[loop.left_out]) / measured)
         done = loop.resumes
-    return mapped._replace(order=[*kept, *order[done:]], loop_pairs=tuple(pairs))
+    return replace(mapped, order=[*kept, *order[done:]], loop_pairs=tuple(pairs))
 
 
 def _is_cut_often(jobs: int, machine: Kea1) -> bool:
     """Into programs, whose ends and launches would be missed."""
     is_cut = jobs * _INSTRUCTIONS_A_JOB > machine.imem_instructions
     return is_cut and (machine.imem_instructions < _LONG_PROGRAM or machine.launch_cycles > machine.imem_instructions)
-
-
-def _jobs_a_tile(mapping: Mapping) -> int:
-    """At the least."""
-    head = mapping.kernel.head
-    return 1 + ceil_div(head.source.shape[-1], mapping.depth) if isinstance(head, Product) else 1
 
 
 def _work(steps: Sequence[Step]) -> int:

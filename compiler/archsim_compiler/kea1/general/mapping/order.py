@@ -86,6 +86,11 @@ def _lives(mappings: Sequence[Mapping], layouts: Layouts) -> dict[Array, tuple[i
     return lives
 
 
+def scores_among(mappings: Sequence[Mapping], layouts: Layouts) -> list[Array]:
+    lives = _lives(mappings, layouts)
+    return [array for array, (first, last) in lives.items() if _is_scores(mappings[first], mappings[last])]
+
+
 def _is_scores(writer: Mapping, reader: Mapping) -> bool:
     """Whether the tensor passes between a product of two activations and a reduction over its rows."""
     heads = writer.kernel.head, reader.kernel.head

@@ -1,36 +1,71 @@
 """The free choices behind a segment's mappings, which the search turns. Defaults were fitted on the built-in models."""
 
+from collections.abc import Iterator
+from math import inf
 from typing import NamedTuple
 
 from archsim.config.kea1 import Kea1
-from archsim_compiler.kea1.general.kernels import Copy, Segment
+from archsim.units.general.mxu import tile_load_cycles
+from archsim.units.general.operands import CODE_OF
+from archsim.workloads.dtypes import DType
+
+_LARGER = ({"band": 2}, {"band": 2, "block": 2}, {"block": 2}, {"working_set": 2}, {"load": 2})
+_SMALLER = (
+    {"band": 1 / 2}, {"block": 1 / 2}, {"load": 1 / 2}, {"band": 1 / 2, "block": 1 / 2}, {"working_set": 1 / 2},
+    {"band": 1 / 4}, {"block": 1 / 4}, {"load": 1 / 4}, {"band": 1 / 8}, {"block": 1 / 8}, {"load": 1 / 8},
+)  # fmt: skip
+"""Factors on the shares. A machine that names its `compiler.step_size` is given no smaller steps."""
+_AMPLE_CYCLES = 1024
+"""A step that takes so long hides its set-up, and a longer one only overlaps less. So more memory leaves it alone."""
+_MOST = {"band": 1 / 2, "block": 1 / 4, "load": 1 / 4, "working_set": 1.5}
 
 
 class Settings(NamedTuple):
+    """Shares are of a memory, or of as much of it as is ample."""
+
     room: float = 1.0
     """The share of each memory that blocks, tiles and loads are sized for."""
     band: float = 1 / 8
     """The share of ACC that one band of rows fills, an array wide. Smaller bands overlap more, and cost more set-up."""
     block: float = 1 / 16
     """The share of SPM_A for one block of a tensor."""
+    load: float = 1 / 8
+    """The share of SPM_W for one load."""
     working_set: float = 0.75
     """The share of SPM_A for the bands that a run of kernels passes along."""
 
-    def in_effect(self, segment: Segment, machine: Kea1) -> tuple[float, ...]:
-        """Settings that agree in this give the same program, as they do where a limit of the machine overrules them."""
-        has_runs = sum(not (isinstance(each.head, Copy) and each.head.is_preload) for each in segment.kernels) > 1
-        return self.room, self.band_rows(machine), self.block_bytes(machine), self.working_set * has_runs
+    def neighbours(self, machine: Kea1) -> Iterator["Settings"]:
+        """The most promising first. Halving a share gives what a machine with half of that memory would start from."""
+        for factors in _LARGER if machine.compiler.step_size else (*_LARGER, *_SMALLER):
+            changed = {name: getattr(self, name) * factor for name, factor in factors.items()}
+            if all(share <= _MOST[name] for name, share in changed.items()):
+                yield self._replace(**changed)
 
     def block_bytes(self, machine: Kea1) -> int:
-        return max(int(_at_most_a_step(machine.spm_a.size * self.block, machine) * self.room), 1)
+        return self._step(machine.spm_a.size, self.block, _USUAL.block, _AMPLE_CYCLES * machine.vpu.lanes, machine)
 
     def load_bytes(self, machine: Kea1) -> int:
         """The most of SPM_W for one load."""
-        return max(int(_at_most_a_step(machine.spm_w.size / 8, machine) * self.room), 1)
+        ample = _AMPLE_CYCLES * machine.mxu.load_bytes_per_cycle * machine.mxu.arrays
+        return self._step(machine.spm_w.size, self.load, _USUAL.load, ample, machine)
+
+    def _step(self, memory_bytes: int, share: float, usual: float, ample_bytes: int, machine: Kea1) -> int:
+        if step_size := machine.compiler.step_size:
+            return max(int(min(memory_bytes * share, step_size) * self.room), 1)
+        return max(int(min(memory_bytes, ample_bytes / usual) * share * self.room), 1)
 
     def band_rows(self, machine: Kea1) -> int:
-        return max(min(int(machine.acc_words * self.room * self.band) // machine.mxu.cols, machine.mxu.max_rows), 1)
+        """By default, enough to hide the loading of a tile of weights, as far as ACC can hold two such bands."""
+        mxu, hiding = machine.mxu, hiding_rows(machine)
+        all_of_acc = machine.acc_words * self.room / mxu.cols
+        ample = inf if machine.compiler.step_size else max(2 * hiding, 4 * mxu.pipeline_depth)
+        usual = min(max(all_of_acc * _USUAL.band, hiding), ample)
+        return max(int(min(usual * self.band / _USUAL.band, all_of_acc * _MOST["band"], mxu.max_rows)), 1)
 
 
-def _at_most_a_step(size: float, machine: Kea1) -> float:
-    return min(size, machine.compiler.step_size or size)
+_USUAL = Settings()
+
+
+def hiding_rows(machine: Kea1) -> int:
+    """The least power of two whose rows take as long as the next tile of weights takes to load."""
+    return 1 << (tile_load_cycles(machine.mxu.rows, CODE_OF[DType.INT8], machine) - 1).bit_length()

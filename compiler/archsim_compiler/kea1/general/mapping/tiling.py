@@ -15,7 +15,7 @@ from archsim_compiler.kea1.general.kernels import Copy, Depthwise, Kernel, Looku
 from archsim_compiler.kea1.general.mapping.layouts import Layouts, pieces
 from archsim_compiler.kea1.general.mapping.mappings import Mapping
 from archsim_compiler.kea1.general.mapping.reach import window_pieces
-from archsim_compiler.kea1.general.mapping.settings import Settings
+from archsim_compiler.kea1.general.mapping.settings import Settings, hiding_rows
 from archsim_compiler.kea1.general.mapping.tiles import bands, columns, rows_in, squarish
 from archsim_compiler.kea1.general.views import Box, View, whole_box
 from archsim_compiler.kea1.geometry import chunks, round_up
@@ -24,6 +24,8 @@ _RESIDENT = 0.4
 """The share of a scratchpad for what one kernel uses again and again."""
 _SIDE_COST = 0.1
 """What a cycle costs on a unit that is not the busiest, since a neighbouring kernel may want it."""
+_DRAM_CYCLES_A_RUN = 2
+"""Fitted: about what LPDDR loses on a short run, to part of a burst and to more rows opened."""
 _SCORES_WEIGHT = 100
 """How much worse than other traffic it is to spill a product of two activations."""
 
@@ -142,8 +144,26 @@ class Tiler:
         return head.weight_bytes(width) <= self._resident_w
 
     def _shapes(self, kernel: Kernel, head: Product) -> Iterator[_Shape]:
+        """With all of the array's columns; and with some of them, if the array would wait for weights or DRAM."""
         mxu, outputs = self._machine.mxu, kernel.shape[-1]
-        narrow_gain = max(mxu.cols // outputs, 1)  # few outputs leave ACC room for more rows
+        cols, found, is_starved = mxu.cols, False, False
+        while cols and (not found or (cols >= mxu.cols // 8 and is_starved)):
+            shapes = list(self._shapes_on(cols, kernel, head))
+            yield from shapes
+            found = found or bool(shapes)
+            is_starved = all(self._is_starved(head, shape) for shape in shapes)
+            cols = (1 << (min(cols, outputs) - 1).bit_length()) // 2
+        if not found:  # the scheduler will say which memory is too small
+            yield _Shape(bands(whole_box(kernel.shape), 1), 1, 1, 1)
+
+    def _is_starved(self, head: Product, shape: _Shape) -> bool:
+        """Whether small memories make it load each weight more often than it would with narrower tiles."""
+        is_short = rows_in(shape.bands[0]) < hiding_rows(self._machine) / 2
+        return len(shape.bands) > 1 and (is_short or not self._panel_fits(head, shape.width))
+
+    def _shapes_on(self, cols: int, kernel: Kernel, head: Product) -> Iterator[_Shape]:
+        mxu, outputs = self._machine.mxu, kernel.shape[-1]
+        narrow_gain = max(mxu.cols // min(outputs, cols), 1)  # few outputs leave ACC room for more rows
         rows = min(self._settings.band_rows(self._machine) * narrow_gain, mxu.max_rows, self._tile_words)
         if head.is_batched:  # small items share a tile, as long as their weights make one load
             items = max(self._load_bytes // head.weight_bytes(outputs), 1)
@@ -154,7 +174,7 @@ class Tiler:
             tallest = max(cut, key=rows_in)
             fitting = [
                 _Shape(cut, width, depth, together)
-                for width in self._widths(outputs, rows_in(tallest))
+                for width in self._widths(cols, outputs, rows_in(tallest))
                 if (depth := self._depth(head, tallest, width))
                 for together in sorted({1, min(self._bands_a_step(kernel, head, tallest, width), len(cut))})
             ]
@@ -162,14 +182,12 @@ class Tiler:
             found += bool(fitting)
             spills = bool(fitting) and all(self._spills_scores(kernel, head, tallest, shape.width) for shape in fitting)
             rows = rows_in(tallest) // 2
-        if not found:  # the scheduler will say which memory is too small
-            yield _Shape(bands(whole_box(kernel.shape), 1), 1, 1, 1)
 
-    def _widths(self, outputs: int, rows: int) -> list[int]:
-        """Whole tiles of the array, unless even one is too much."""
-        cols = self._machine.mxu.cols
+    def _widths(self, cols: int, outputs: int, rows: int) -> list[int]:
+        """Whole tiles of the array, unless even one is too much, or only `cols` of its columns are to be used."""
         most = min(self._tile_words // rows, max(self._load_bytes // 32, 1))
-        widths = {min(cols * 2**doubling, outputs) for doubling in range(outputs.bit_length())}
+        doublings = outputs.bit_length() if cols == self._machine.mxu.cols else 1
+        widths = {min(cols * 2**doubling, outputs) for doubling in range(doublings)}
         return sorted(width for width in widths if width <= most) or [min(most, outputs)]
 
     def _depth(self, head: Product, band: Box, width: int) -> int:
@@ -218,14 +236,27 @@ class Tiler:
             window_bytes = head.source.dtype.nbytes(_window_pixels(head.window, shape.bands[0]) * head.source.shape[-1])
             vector += count * window_bytes / machine.vpu.copy_bytes_per_cycle
         port = self._traffic(kernel, head, shape) / machine.roofs.dram_bytes_per_cycle
+        port += self._cycles_of_runs(kernel, head, shape)
         unhidden = min(array / tiles, emptying)  # the first tile's sums, or the last one's passes
         return max(array, vector, port) + _SIDE_COST * (array + vector + port) + unhidden
+
+    def _cycles_of_runs(self, kernel: Kernel, head: Product, shape: _Shape) -> float:
+        """What it adds to fetch rows from DRAM in parts, or to store them so. Each run costs DMA and DRAM some time."""
+        rows, channels, runs = prod(kernel.shape[:-1]), head.source.shape[-1], 0
+        if self._layouts[head.source.array].in_dram and shape.depth < channels:
+            runs += prod(head.source.shape[:-1]) * ceil_div(channels, shape.depth)
+        if shape.width < kernel.shape[-1]:
+            stored = sum(self._layouts[view.array].in_dram for view in kernel.writes.values())
+            runs += stored * rows * ceil_div(kernel.shape[-1], shape.width)
+        return runs * (self._machine.dma.cycles_per_run + _DRAM_CYCLES_A_RUN * bool(self._machine.dram.timing))
 
     def _all_bands_cycles(self, kernel: Kernel, head: Product, shape: _Shape) -> int:
         if arrays.is_folded(self._machine, head.formats.pattern):
             return self._folded_cycles(kernel, head, shape)
         count = max(len(shape.bands), kernel.shape[0] * head.is_batched)
-        return count * self._array_cycles(head, ceil_div(prod(kernel.shape[:-1]), count), kernel.shape[-1], shape.depth)
+        outputs, cols = kernel.shape[-1], self._machine.mxu.cols
+        padded = ceil_div(outputs, shape.width) * cols if shape.width < cols else outputs
+        return count * self._array_cycles(head, ceil_div(prod(kernel.shape[:-1]), count), padded, shape.depth)
 
     def _folded_cycles(self, kernel: Kernel, head: Product, shape: _Shape) -> int:
         """Of the very instructions, since each pays to fill the array, and a part of a fold costs a whole one."""
