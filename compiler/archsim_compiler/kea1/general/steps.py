@@ -2,7 +2,6 @@
 
 from functools import partial
 
-from archsim import _registry
 from archsim.config.kea1 import Kea1
 from archsim.isa.program import Program
 from archsim.plan import CompileOptions, HostStep, Layer, Progress
@@ -18,6 +17,7 @@ from archsim_compiler.kea1.general.matching.segments import match
 from archsim_compiler.kea1.progress import trial_counter
 from archsim_compiler.kea1.scheduling.emit import emit
 from archsim_compiler.kea1.scheduling.fitting import Fitted, collector_paused
+from archsim_compiler.kea1.scheduling.simulated import simulated_cycles
 from archsim_compiler.passes import fold_padding
 
 
@@ -56,9 +56,7 @@ def compile_steps(
 
 
 def _simulated(segment: Segment, machine: Kea1, fitted: Fitted) -> int:
-    """In cycles. The scheduler's own model knows nothing of DRAM's rows, which can double the time of a transfer."""
-    programs = emit(segment, fitted.endpoints, fitted.schedules, machine)
-    return sum(_registry.target(machine.kind).simulate(program, machine).ticks for program in programs)
+    return simulated_cycles(segment, fitted.endpoints, fitted.schedules, machine)
 
 
 def _check_dram(graph: Graph, machine: Kea1, copies: int) -> None:

@@ -5,9 +5,7 @@ from math import inf
 from typing import NamedTuple
 
 from archsim.config.kea1 import Kea1
-from archsim.units.general.mxu import tile_load_cycles
-from archsim.units.general.operands import CODE_OF
-from archsim.workloads.dtypes import DType
+from archsim.isa.kea1.arithmetic import ceil_div
 
 _LARGER = ({"band": 2}, {"band": 2, "block": 2}, {"block": 2}, {"working_set": 2}, {"load": 2})
 _SMALLER = (
@@ -67,5 +65,7 @@ _USUAL = Settings()
 
 
 def hiding_rows(machine: Kea1) -> int:
-    """The least power of two whose rows take as long as the next tile of weights takes to load."""
-    return 1 << (tile_load_cycles(machine.mxu.rows, CODE_OF[DType.INT8], machine) - 1).bit_length()
+    """The least power of two whose rows take as long as the next tile of 8-bit weights takes to load."""
+    mxu = machine.mxu
+    loading = mxu.load_setup_cycles + ceil_div(mxu.rows * mxu.cols, mxu.load_bytes_per_cycle)
+    return 1 << (loading - 1).bit_length()

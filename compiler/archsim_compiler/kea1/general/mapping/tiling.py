@@ -1,42 +1,19 @@
 """Chooses each kernel's tiles. For a product, that is the cheapest of a few shapes by a model of its time."""
 
-from collections import Counter
 from collections.abc import Iterator
-from itertools import chain, product
+from itertools import chain
 from math import prod
-from typing import NamedTuple
 
 from archsim.config.kea1 import Kea1
-from archsim.isa.kea1.arithmetic import ceil_div
-from archsim.units.general import GEMM
-from archsim.units.general.operands import CODE_OF
 from archsim_compiler.kea1 import arrays
-from archsim_compiler.kea1.general.kernels import Copy, Depthwise, Kernel, Lookup, PixelTotal, Product, Weights, Window
+from archsim_compiler.kea1.general.kernels import Copy, Depthwise, Kernel, Lookup, PixelTotal, Product
+from archsim_compiler.kea1.general.mapping.costs import Costs, Cut, window_pixels
 from archsim_compiler.kea1.general.mapping.layouts import Layouts, pieces
 from archsim_compiler.kea1.general.mapping.mappings import Mapping
-from archsim_compiler.kea1.general.mapping.reach import window_pieces
 from archsim_compiler.kea1.general.mapping.settings import Settings, hiding_rows
 from archsim_compiler.kea1.general.mapping.tiles import bands, columns, rows_in, squarish
 from archsim_compiler.kea1.general.views import Box, View, whole_box
-from archsim_compiler.kea1.geometry import chunks, round_up
-
-_RESIDENT = 0.4
-"""The share of a scratchpad for what one kernel uses again and again."""
-_SIDE_COST = 0.1
-"""What a cycle costs on a unit that is not the busiest, since a neighbouring kernel may want it."""
-_DRAM_CYCLES_A_RUN = 2
-"""Fitted: about what LPDDR loses on a short run, to part of a burst and to more rows opened."""
-_SCORES_WEIGHT = 100
-"""How much worse than other traffic it is to spill a product of two activations."""
-
-
-class _Shape(NamedTuple):
-    """A candidate for a product."""
-
-    bands: list[Box]
-    width: int
-    depth: int
-    bands_a_step: int
+from archsim_compiler.kea1.geometry import round_up
 
 
 class Tiler:
@@ -44,9 +21,7 @@ class Tiler:
         self._machine, self._settings, self._layouts = machine, settings, layouts
         self._block_bytes, self._load_bytes = settings.block_bytes(machine), settings.load_bytes(machine)
         self._tile_words = max(int(machine.acc_words * settings.room / 2), 1)
-        self._resident_a, self._resident_w = (
-            memory.size * settings.room * _RESIDENT for memory in (machine.spm_a, machine.spm_w)
-        )
+        self._costs = Costs(machine, settings, layouts)
 
     def map(self, kernel: Kernel) -> Mapping:
         match head := kernel.head:
@@ -108,18 +83,18 @@ class Tiler:
         while True:
             cut = bands(whole_box(kernel.shape), rows, first_axis=1)
             tallest = max(cut, key=rows_in)
-            window_bytes = _window_pixels(head.window, tallest) * size
+            window_bytes = window_pixels(head.window, tallest) * size
             fitting = min(tile_words // rows_in(tallest), self._block_bytes // window_bytes, widest)
             if fitting >= min(channels, dwu.lanes, widest) or rows == 1:
                 break
             rows //= 2
         width = channels if fitting >= channels else fitting // dwu.lanes * dwu.lanes or max(fitting, 1)
-        keeps = head.weights.nbytes <= self._resident_w
+        keeps = head.weights.nbytes <= self._costs.resident_w
         steps = tuple(tuple(columns(band, width)) for band in cut)
         return Mapping(kernel, steps, self._pass_rows(kernel, width), keeps_weights=keeps)
 
     def _product(self, kernel: Kernel, head: Product) -> Mapping:
-        best = min(self._shapes(kernel, head), key=lambda shape: self._cost(kernel, head, shape))
+        best = min(self._shapes(kernel, head), key=lambda shape: self._costs.cost(kernel, head, shape))
         steps = []
         for first in range(0, len(best.bands), best.bands_a_step):
             by_band = [columns(band, best.width) for band in best.bands[first : first + best.bands_a_step]]
@@ -131,19 +106,12 @@ class Tiler:
             tuple(steps),
             self._pass_rows(kernel, best.width),
             best.depth,
-            keeps_weights=self._keeps_weights(head),
-            shares_weights=self._panel_fits(head, best.width),
-            sum_cycles=self._all_bands_cycles(kernel, head, best),
+            keeps_weights=self._costs.keeps_weights(head),
+            shares_weights=self._costs.panel_fits(head, best.width),
+            sum_cycles=self._costs.all_bands_cycles(kernel, head, best),
         )
 
-    def _keeps_weights(self, head: Product) -> bool:
-        return isinstance(head.weights, Weights) and head.weights.nbytes <= self._resident_w
-
-    def _panel_fits(self, head: Product, width: int) -> bool:
-        """A panel is all the weights of one column of tiles."""
-        return head.weight_bytes(width) <= self._resident_w
-
-    def _shapes(self, kernel: Kernel, head: Product) -> Iterator[_Shape]:
+    def _shapes(self, kernel: Kernel, head: Product) -> Iterator[Cut]:
         """With all of the array's columns; and with some of them, if the array would wait for weights or DRAM."""
         mxu, outputs = self._machine.mxu, kernel.shape[-1]
         cols, found, is_starved = mxu.cols, False, False
@@ -154,14 +122,14 @@ class Tiler:
             is_starved = all(self._is_starved(head, shape) for shape in shapes)
             cols = (1 << (min(cols, outputs) - 1).bit_length()) // 2
         if not found:  # the scheduler will say which memory is too small
-            yield _Shape(bands(whole_box(kernel.shape), 1), 1, 1, 1)
+            yield Cut(bands(whole_box(kernel.shape), 1), 1, 1, 1)
 
-    def _is_starved(self, head: Product, shape: _Shape) -> bool:
+    def _is_starved(self, head: Product, shape: Cut) -> bool:
         """Whether small memories make it load each weight more often than it would with narrower tiles."""
         is_short = rows_in(shape.bands[0]) < hiding_rows(self._machine) / 2
-        return len(shape.bands) > 1 and (is_short or not self._panel_fits(head, shape.width))
+        return len(shape.bands) > 1 and (is_short or not self._costs.panel_fits(head, shape.width))
 
-    def _shapes_on(self, cols: int, kernel: Kernel, head: Product) -> Iterator[_Shape]:
+    def _shapes_on(self, cols: int, kernel: Kernel, head: Product) -> Iterator[Cut]:
         mxu, outputs = self._machine.mxu, kernel.shape[-1]
         narrow_gain = max(mxu.cols // min(outputs, cols), 1)  # few outputs leave ACC room for more rows
         rows = min(self._settings.band_rows(self._machine) * narrow_gain, mxu.max_rows, self._tile_words)
@@ -173,14 +141,16 @@ class Tiler:
             cut = bands(whole_box(kernel.shape), rows, fold=fold)
             tallest = max(cut, key=rows_in)
             fitting = [
-                _Shape(cut, width, depth, together)
+                Cut(cut, width, depth, together)
                 for width in self._widths(cols, outputs, rows_in(tallest))
                 if (depth := self._depth(head, tallest, width))
                 for together in sorted({1, min(self._bands_a_step(kernel, head, tallest, width), len(cut))})
             ]
             yield from fitting
             found += bool(fitting)
-            spills = bool(fitting) and all(self._spills_scores(kernel, head, tallest, shape.width) for shape in fitting)
+            spills = bool(fitting) and all(
+                self._costs.spills_scores(kernel, head, tallest, shape.width) for shape in fitting
+            )
             rows = rows_in(tallest) // 2
 
     def _widths(self, cols: int, outputs: int, rows: int) -> list[int]:
@@ -195,7 +165,7 @@ class Tiler:
         channels, pattern = head.source.shape[-1], head.formats.pattern
         fitting = head.formats.most_terms(self._load_bytes, width)
         if head.window:
-            fitting = min(fitting, self._block_bytes // head.source.dtype.nbytes(_window_pixels(head.window, band)))
+            fitting = min(fitting, self._block_bytes // head.source.dtype.nbytes(window_pixels(head.window, band)))
         elif self._layouts[head.source.array].in_dram:
             fitting = min(fitting, self._block_bytes // head.source.dtype.nbytes(rows_in(band)))
         if fitting >= channels:
@@ -203,109 +173,7 @@ class Tiler:
         steps = arrays.fold_terms(self._machine, pattern), round_up(self._machine.mxu.rows, pattern.block)
         return next((fitting // step * step for step in steps if step <= fitting), fitting * (rows_in(band) == 1))
 
-    def _band_bytes(self, kernel: Kernel, head: Product, band: Box, width: int) -> int:
-        """What a band keeps on chip while its columns are worked through."""
-        pixels = _window_pixels(head.window, band) if head.window else rows_in(band)
-        held = head.source.dtype.nbytes(pixels * head.source.shape[-1])
-        for view in (*kernel.reads.values(), *kernel.writes.values()):
-            if not (layout := self._layouts[view.array]).in_dram and view.strides[-1]:
-                held += view.dtype.nbytes(rows_in(band) * max(min(layout.chunk, kernel.shape[-1]), width))
-        return held
-
-    def _spills_scores(self, kernel: Kernel, head: Product, band: Box, width: int) -> bool:
-        """The next kernel reads one band of a product of two activations while this one makes another."""
-        return isinstance(head.weights, View) and self._band_bytes(kernel, head, band, width) > 0.65 * self._resident_a
-
     def _bands_a_step(self, kernel: Kernel, head: Product, band: Box, width: int) -> int:
-        if self._keeps_weights(head) or isinstance(head.weights, View) or not self._panel_fits(head, width):
+        if self._costs.keeps_weights(head) or isinstance(head.weights, View) or not self._costs.panel_fits(head, width):
             return 1
-        return max(int(1.5 * self._resident_a // self._band_bytes(kernel, head, band, width)), 1)
-
-    def _cost(self, kernel: Kernel, head: Product, shape: _Shape) -> float:
-        """In cycles."""
-        machine, count = self._machine, len(shape.bands)
-        rows, tiles = ceil_div(prod(kernel.shape[:-1]), count), count * ceil_div(kernel.shape[-1], shape.width)
-        array = self._all_bands_cycles(kernel, head, shape)
-        array += tiles * machine.mxu.pipeline_depth
-        if not arrays.is_folded(machine, head.formats.pattern):  # the first load of a tile
-            array += tiles * self._array_cycles(head, 1, 1, machine.mxu.rows, machine.mxu.rows)
-        a_pass = machine.vpu.setup_cycles + rows * shape.width / machine.vpu.lanes
-        emptying = len(kernel.passes) * a_pass + machine.vpu.pipeline_depth
-        vector = tiles * emptying
-        if head.window:
-            window_bytes = head.source.dtype.nbytes(_window_pixels(head.window, shape.bands[0]) * head.source.shape[-1])
-            vector += count * window_bytes / machine.vpu.copy_bytes_per_cycle
-        port = self._traffic(kernel, head, shape) / machine.roofs.dram_bytes_per_cycle
-        port += self._cycles_of_runs(kernel, head, shape)
-        unhidden = min(array / tiles, emptying)  # the first tile's sums, or the last one's passes
-        return max(array, vector, port) + _SIDE_COST * (array + vector + port) + unhidden
-
-    def _cycles_of_runs(self, kernel: Kernel, head: Product, shape: _Shape) -> float:
-        """What it adds to fetch rows from DRAM in parts, or to store them so. Each run costs DMA and DRAM some time."""
-        rows, channels, runs = prod(kernel.shape[:-1]), head.source.shape[-1], 0
-        if self._layouts[head.source.array].in_dram and shape.depth < channels:
-            runs += prod(head.source.shape[:-1]) * ceil_div(channels, shape.depth)
-        if shape.width < kernel.shape[-1]:
-            stored = sum(self._layouts[view.array].in_dram for view in kernel.writes.values())
-            runs += stored * rows * ceil_div(kernel.shape[-1], shape.width)
-        return runs * (self._machine.dma.cycles_per_run + _DRAM_CYCLES_A_RUN * bool(self._machine.dram.timing))
-
-    def _all_bands_cycles(self, kernel: Kernel, head: Product, shape: _Shape) -> int:
-        if arrays.is_folded(self._machine, head.formats.pattern):
-            return self._folded_cycles(kernel, head, shape)
-        count = max(len(shape.bands), kernel.shape[0] * head.is_batched)
-        outputs, cols = kernel.shape[-1], self._machine.mxu.cols
-        padded = ceil_div(outputs, shape.width) * cols if shape.width < cols else outputs
-        return count * self._array_cycles(head, ceil_div(prod(kernel.shape[:-1]), count), padded, shape.depth)
-
-    def _folded_cycles(self, kernel: Kernel, head: Product, shape: _Shape) -> int:
-        """Of the very instructions, since each pays to fill the array, and a part of a fold costs a whole one."""
-        machine, formats, all_channels = self._machine, head.formats, head.source.shape[-1]
-        heights: Counter[int] = Counter()
-        for band in shape.bands:
-            items = len(band[0]) if head.window or head.is_batched else 1  # each has instructions of its own
-            heights[rows_in(band) // items] += items
-        block = all_channels if head.window else self._layouts[head.source.array].chunk
-        parts = [part for each in chunks(range(all_channels), block) for part in chunks(each, shape.depth)]
-        kept: Counter[int] = Counter()
-        for size, count in Counter(map(len, parts)).items():
-            if head.window:
-                for piece in window_pieces(machine, head, range(size), shape.width, self._load_bytes):
-                    kept[piece.kept(formats.pattern)] += count
-            else:
-                kept[formats.pattern.kept_of(size)] += count
-        widths = Counter(map(len, chunks(range(kernel.shape[-1]), shape.width)))
-        return sum(
-            heights[rows] * kept[terms] * widths[width] * formats.cycles(machine, rows, terms, width)
-            for rows, terms, width in product(heights, kept, widths)
-        )
-
-    def _traffic(self, kernel: Kernel, head: Product, shape: _Shape) -> float:
-        """The bytes of weights, and of activations that do not stay on chip because of this shape."""
-        count, band, outputs = len(shape.bands), max(shape.bands, key=rows_in), kernel.shape[-1]
-        held = self._band_bytes(kernel, head, band, shape.width)
-        if isinstance(head.weights, View):
-            return count * held * self._spills_scores(kernel, head, band, shape.width) * _SCORES_WEIGHT
-        steps = ceil_div(count, shape.bands_a_step)
-        traffic = head.weight_bytes(outputs) * (1 if self._keeps_weights(head) else steps)
-        if held > 2 * self._resident_a:
-            traffic += count * held * (ceil_div(outputs, shape.width) - 1)
-        on_chip = (view for view in kernel.writes.values() if not self._layouts[view.array].in_dram)
-        made = sum(view.dtype.nbytes(shape.bands_a_step * rows_in(band) * outputs) for view in on_chip)
-        return traffic + 2 * steps * max(made - self._resident_a, 0) * (shape.bands_a_step > 1)
-
-    def _array_cycles(self, head: Product, rows: int, outputs: int, depth: int, terms: int = 0) -> int:
-        """For one band. The taps along a row of a window are one run of terms, if all channels are."""
-        terms, run = terms or head.terms, depth
-        if head.window and depth == head.source.shape[-1] and head.window.across.dilation == 1:
-            run *= head.window.across.taps
-        operands = {
-            "m_inner": rows, "m_outer": 1, "k": min(run, terms), "n": outputs, "acc_mode": 1,
-            "a_type": CODE_OF[head.source.dtype], "w_type": CODE_OF[head.weight_type],
-        }  # fmt: skip
-        return GEMM.cycles(operands, self._machine) * terms // operands["k"]
-
-
-def _window_pixels(window: Window, band: Box) -> int:
-    images, rows, cols, _ = band
-    return len(images) * window.down.extent(len(rows)) * window.across.extent(len(cols))
+        return max(int(1.5 * self._costs.resident_a // self._costs.band_bytes(kernel, head, band, width)), 1)
