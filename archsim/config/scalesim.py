@@ -14,8 +14,8 @@ _KEYS = {
     "filtersramszkb": ("spm_w.size", "KiB"),
     "ofmapsramszkb": ("acc.size", "KiB"),
     "dataflow": ("mxu.dataflow", ""),
-    "sparsitysupport": ("mxu.sparsity", ""),
 }
+_OFF = ("false", "no", "off", "0", "")
 _SPARSE_FORM = "ellpack_block"
 """SCALE-Sim's name for the kept weights of each block with their places in it."""
 
@@ -37,8 +37,9 @@ def read_cfg(path: Path) -> dict[str, object]:
         width, *_ = unread.pop("bandwidth").split(",")
         overrides |= {"dram.bytes_per_cycle": width, "dma.bytes_per_cycle": width}
         notes.append("Bandwidth is one port here, which inputs, weights and outputs share")
-    if str(overrides.get("mxu.sparsity")).lower() == "true":
-        if unread.pop("optimizedmapping", "false").lower() != "false":
+    if unread.get("sparsitysupport", "false").lower() not in _OFF:
+        overrides["mxu.sparsity"] = unread.pop("sparsitysupport")
+        if unread.pop("optimizedmapping", "false").lower() not in _OFF:
             raise InputError(
                 f"{path}: OptimizedMapping draws a random ratio for each row of weights, which archsim does not "
                 "model. Set it to false, and give each layer its ratio in the topology."
