@@ -56,6 +56,7 @@ def _own_bytes(tensor: Tensor) -> int:
 
 def footprint(graph: Graph, stored_bytes: Callable[[Tensor], int] = _own_bytes) -> Footprint:
     """`stored_bytes` is for a machine that keeps a tensor in a format of its own, or not in DRAM at all."""
+    idle, stored_bytes = idle_bytes(graph, stored_bytes), _compressed(graph, stored_bytes)
     used = {name for node in graph.nodes for name in (*node.inputs, node.output)}
     sizes = {name: stored_bytes(graph.tensors[name]) for name in used.union(graph.inputs)}
     constants, caches = {name for name in used if graph.tensors[name].is_constant}, graph.caches
@@ -65,7 +66,7 @@ def footprint(graph: Graph, stored_bytes: Callable[[Tensor], int] = _own_bytes) 
     kv_bytes = sum(sizes.get(name, 0) for name in caches)
     kv_bytes -= sum(sizes[before] for before, after in graph.state.items() if sizes[after] > sizes[before])
     activations = {name: size for name, size in sizes.items() if name not in constants and name not in caches}
-    return Footprint(weights + idle_bytes(graph, stored_bytes), kv_bytes, tables + _most_live(graph, activations))
+    return Footprint(weights + idle, kv_bytes, tables + _most_live(graph, activations))
 
 
 def idle_bytes(graph: Graph, stored_bytes: Callable[[Tensor], int] = _own_bytes) -> int:
@@ -73,11 +74,29 @@ def idle_bytes(graph: Graph, stored_bytes: Callable[[Tensor], int] = _own_bytes)
     if not graph.idle_weights:
         return 0
     count = size = 0
+    stored_bytes = _compressed(graph, stored_bytes)
     for name in {node.inputs[1] for node in graph.nodes if isinstance(node.operator, Weighted)}:
         widening = graph.writer.get(name)
         count += graph.tensors[name].size
         size += sum(map(stored_bytes, graph.operands(widening) if widening else [graph.tensors[name]]))
     return graph.idle_weights * size // count
+
+
+def _compressed(graph: Graph, stored_bytes: Callable[[Tensor], int]) -> Callable[[Tensor], int]:
+    """Of sparse weights, only the kept ones are stored, each with an index."""
+    patterns = {}
+    for node in graph.nodes:
+        if isinstance(node.operator, Weighted) and node.operator.sparsity:
+            widening = graph.writer.get(node.inputs[1])
+            patterns[widening.inputs[0] if widening else node.inputs[1]] = node.operator.pattern
+
+    def compressed_bytes(tensor: Tensor) -> int:
+        if not (pattern := patterns.get(tensor.name)):
+            return stored_bytes(tensor)
+        outputs, bits = tensor.shape[0], 8 * stored_bytes(tensor) // tensor.size
+        return pattern.stored_bytes(tensor.size // outputs, outputs, bits)
+
+    return compressed_bytes
 
 
 def _most_live(graph: Graph, sizes: dict[str, int]) -> int:

@@ -207,3 +207,35 @@ def test_no_run_beats_its_floor(name):
     machine = FOLDER / "scale.cfg"
 
     assert archsim.run(machine, FOLDER / name).cycles >= archsim.estimate(machine, FOLDER / name)["cycles"]
+
+
+SPARSE_CFG = CFG + "[sparsity]\nSparsitySupport : True\nSparseRep : ellpack_block\nOptimizedMapping : false\n"
+
+
+def test_each_row_of_a_sparse_topology_has_its_own_ratio(tmp_path):
+    (tmp_path / "m.cfg").write_text(SPARSE_CFG)
+    (tmp_path / "t.csv").write_text("Layer,M,N,K,Sparsity,\na,3,5,16,3:4,\nb,2,5,16,01:04:00,\nc,3,5,16,1:1,\nd,3,5,16")
+    files = tmp_path / "m.cfg", tmp_path / "t.csv"
+
+    result, estimated = archsim.run(*files, verify=True), archsim.estimate(*files)["layers"]
+
+    assert result.verified
+    assert result.layers["macs"].tolist() == [3 * 5 * 12, 2 * 5 * 4, 3 * 5 * 16, 3 * 5 * 16]
+    assert [layer["scalesim_os"] for layer in estimated] == [kept + 12 + 14 - 2 - 1 for kept in (12, 4, 16, 16)]
+    assert [layer["k"] for layer in archsim.estimate(*files, params={"sparsity": "2:4"})["layers"]] == [12, 4, 8, 8]
+
+
+@pytest.mark.parametrize(
+    ("cfg", "ratio", "message"),
+    [
+        (SPARSE_CFG.replace("Mapping : false", "Mapping : true"), "2:4", "OptimizedMapping"),
+        (CFG.replace("Dataflow: os", "Dataflow: rs"), "2:4", "mxu.dataflow is 'rs'"),
+        (SPARSE_CFG, "5:4", "t.csv:2: the sparsity of a is 5:4"),
+    ],
+)
+def test_sparsity_and_dataflows_that_are_not_modelled_are_refused(tmp_path, cfg, ratio, message):
+    (tmp_path / "m.cfg").write_text(cfg)
+    (tmp_path / "t.csv").write_text(f"Layer,M,N,K,Sparsity,\na,3,5,16,{ratio},\n")
+
+    with pytest.raises(InputError, match=message):
+        archsim.run(tmp_path / "m.cfg", tmp_path / "t.csv")
