@@ -27,7 +27,7 @@ def test_integer_weights_are_pruned_to_their_zero_point():
 def test_an_embedding_that_is_tied_to_a_pruned_layer_stays_whole():
     net = Net()
     table = net.fixed(np.arange(1, 13).reshape(3, 4))
-    rows = net.op(Gather(0), table, net.builder.input("tokens", (2,), DType.INT32))
+    rows = net.op(Gather(0), table, net.input("tokens", (2,), DType.INT32))
     graph = pruned(net.finish([net.op(FullyConnected(), rows, table, net.fixed(np.zeros(3)))]), Pattern(1, 2))
 
     lookup, product = graph.nodes
@@ -38,7 +38,7 @@ def test_an_embedding_that_is_tied_to_a_pruned_layer_stays_whole():
 
 @pytest.mark.parametrize(
     ("text", "value"),
-    [("2:4", (2, 4)), ("'2:4'", (2, 4)), ("2 : 4", (2, 4)), ("true", True), ("YES", True), ("4:4", False)],
+    [("2:4", (2, 4)), ("'2:4'", (2, 4)), ("2/4", (2, 4)), ("true", True), ("YES", True), ("4:4", False)],
 )
 def test_a_machine_file_may_spell_its_sparsity_in_several_ways(tmp_path, text, value):
     (tmp_path / "m.yaml").write_text(f"base: kea1\nmxu:\n  sparsity: {text}\n  dataflow: OS\n")
@@ -51,7 +51,7 @@ def test_a_machine_file_may_spell_its_sparsity_in_several_ways(tmp_path, text, v
 
 @pytest.mark.parametrize("ratio", ["5:4", "0:4", "0.5", "2:4:8", "1:1000", "true"])
 def test_a_ratio_that_is_none_is_refused(ratio):
-    with pytest.raises(InputError, match="sparsity is .* should be N:M"):
+    with pytest.raises(InputError, match=r"sparsity is .* should be N:M"):
         archsim.run("kea1", "gemm", overrides={"mxu.sparsity": True}, params={"sparsity": ratio})
 
 

@@ -14,7 +14,7 @@ from archsim_compiler.kea1.kernels import Kernel, Kind
 
 def foldable_pixels(kernel: Kernel) -> int:
     """The kernel can be folded by any divisor of this."""
-    if kernel.kind is not Kind.CONVOLUTION:
+    if kernel.kind is not Kind.CONVOLUTION or kernel.sparsity.is_sparse:  # new weights would lose the pattern
         return 1
     return kernel.result.pixels if kernel.is_pointwise else kernel.result.width
 

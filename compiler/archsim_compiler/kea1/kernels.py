@@ -96,7 +96,7 @@ class Kernel:
     @property
     def shape(self) -> Hashable:
         """All that its mapping depends on, apart from its neighbours and the width of its weights."""
-        loops = self.source, self.result, self.down, self.across, self.groups, self.planes
+        loops = self.source, self.result, self.down, self.across, self.groups, self.planes, self.sparsity
         return self.kind, *loops, *(zero != 0 for zero in self.operand_zeros)
 
     def fan_in(self, outputs: range) -> range:

@@ -8,16 +8,18 @@ from archsim.config.kea1 import Kea1
 from archsim.isa.kea1.arithmetic import ceil_div
 from archsim.isa.kea1.op import Unit
 from archsim.units import instruction_set as isa
+from archsim_compiler.kea1 import arrays
 from archsim_compiler.kea1.geometry import round_up, tile_shape
 from archsim_compiler.kea1.kernels import Kernel, Kind
-from archsim_compiler.kea1.mapping import unit_costs
+from archsim_compiler.kea1.mapping import folds, unit_costs
 from archsim_compiler.kea1.mapping.fusion import Chain, Fusion
 from archsim_compiler.kea1.mapping.mappings import Method
-from archsim_compiler.kea1.mapping.settings import Tiling
+from archsim_compiler.kea1.mapping.settings import Settings, Tiling
 from archsim_compiler.kea1.mapping.unit_costs import GROUP, LARGE, SMALL
 
 _INSTRUCTIONS_A_TASK = 6
 """Besides its products: a VQUANT, a fill or copy, and two SIGNAL and WAIT pairs."""
+_ANY_LOAD = 2**40
 
 
 @dataclass(slots=True)
@@ -74,7 +76,9 @@ def widths(fusion: Fusion, chain: Chain, tile_words: int, load_bytes: int) -> li
     steps = ceil_div(chain[0].result.channels, step)
     few_or_narrow = (count for count in range(1, steps + 1) if count <= 8 or steps // count <= 8)
     even = {ceil_div(steps, count) * step for count in few_or_narrow}
-    whole_passes = {lcm(step, machine.mxu.rows) * times for times in (1, 2, 3)}
+    readers = fusion.chip_readers[chain[-1].output]
+    heights = {machine.mxu.rows, *(arrays.fold_terms(machine, reader.sparsity) for reader in readers)}
+    whole_passes = {lcm(step, height) * times for height in heights for times in (1, 2, 3)}
     widest = most // step * step
     fitting = [width for width in {*even, *whole_passes, widest} if step <= width <= min(most, steps * step)]
     return sorted(fitting, reverse=True) or [step]
@@ -142,8 +146,35 @@ def _add_work(cost: Estimate, fusion: Fusion, kernel: Kernel, tiling: Tiling, ro
     cost.stall += drain / tasks * (1 if tasks == 1 else 0.25)
     if method.unit is not Unit.VPU:
         cost.weights += isa.QUANT_RECORD_BYTES * padded
+    if method.unit is Unit.MXU and arrays.is_folded(machine, kernel.sparsity):
+        _add_folded_work(cost, fusion, kernel, tiling, gap, max(most_pixels, 1))
+        return Tiles(tiles, *folds.fullest_tile(rows, cols, gap, max(most_pixels, 1), arrays.fold_pixels(machine)))
+    if method.unit is not Unit.VPU:
         (_add_mxu_work if method.unit is Unit.MXU else _add_dwu_work)(cost, fusion, kernel, tiling, tiles)
     return Tiles(tiles, ceil_div(rows, down), ceil_div(cols, across))
+
+
+def _add_folded_work(
+    cost: Estimate, fusion: Fusion, kernel: Kernel, tiling: Tiling, gap: int, most_pixels: int
+) -> None:
+    """Of the very instructions, since each pays to fill the array, and a part of a fold costs a whole one."""
+    machine, formats = fusion.machine, _formats(fusion, kernel)
+    load_bytes = tiling.load_bytes or folds.usual_load(machine, Settings().load_bytes(machine))
+    depth, repeats = tiling.depth or kernel.source.channels, kernel.planes + sum(map(bool, kernel.operand_zeros))
+    panels = folds.panel_sizes(kernel, machine, formats, tiling.width, depth, load_bytes, tiling.strips)
+    tiles = folds.tile_sizes(kernel, machine, tiling.bands, tiling.columns, gap, most_pixels)
+    for (kept, outputs), count in panels.items():
+        cycles = sum(times * formats.cycles(machine, pixels, kept, outputs) for pixels, times in tiles.items())
+        cost.mxu += repeats * count * cycles
+        cost.weights += kernel.planes * count * sum(arrays.stored_sizes(formats, kept, outputs))
+    chunks = ceil_div(kernel.result.channels, tiling.width)
+    cost.mxu += tiles.total() * chunks * (machine.mxu.pipeline_depth + 2)
+    cost.instructions += repeats * tiles.total() * panels.total()
+    cost.longest_task = ceil_div(repeats * panels.total(), chunks)
+
+
+def _formats(fusion: Fusion, kernel: Kernel) -> arrays.Formats:
+    return arrays.Formats(kernel.source.dtype, fusion.weight_type(kernel), kernel.sparsity)
 
 
 def _add_mxu_work(cost: Estimate, fusion: Fusion, kernel: Kernel, tiling: Tiling, tiles: int) -> None:
@@ -246,5 +277,16 @@ def _add_waste_of_readers(cost: Estimate, fusion: Fusion, kernel: Kernel, width:
     mxu, channels = fusion.machine.mxu, kernel.result.channels
     spare = _chunked(channels, width, mxu.rows) - ceil_div(channels, mxu.rows)
     for reader in fusion.chip_readers[kernel.output]:
-        if fusion.method[reader].unit is Unit.MXU and reader.groups == 1:
+        if fusion.method[reader].unit is not Unit.MXU or reader.groups > 1:
+            continue
+        if arrays.is_folded(fusion.machine, reader.sparsity):
+            cost.mxu += _cycles_by_chunks(fusion, reader, width) - _cycles_by_chunks(fusion, reader, channels)
+        else:
             cost.mxu += spare * reader.taps * ceil_div(reader.result.channels, mxu.cols) * reader.result.pixels
+
+
+def _cycles_by_chunks(fusion: Fusion, kernel: Kernel, depth: int) -> int:
+    """Of a kernel that is one tile, and takes its inputs `depth` at a time."""
+    machine, formats, result = fusion.machine, _formats(fusion, kernel), kernel.result
+    panels = folds.panel_sizes(kernel, machine, formats, result.channels, depth, _ANY_LOAD, in_strips=False)
+    return sum(count * formats.cycles(machine, result.pixels, *sizes) for sizes, count in panels.items())

@@ -1,7 +1,9 @@
 """How a kernel is cut into instructions for an array that is output-stationary, input-stationary or sparse."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import cache
+from itertools import product
 from typing import NamedTuple
 
 from archsim.config.kea1 import Kea1
@@ -10,9 +12,6 @@ from archsim_compiler.kea1 import arrays
 from archsim_compiler.kea1.arrays import Formats, Piece
 from archsim_compiler.kea1.geometry import POINT, chunks, overlap, tile_shape
 from archsim_compiler.kea1.kernels import Kernel
-
-_LOADS_FOR_A_WHOLE_SUM = 3
-"""A load may be this much larger than usual, where that lets sums stay in the array until they are whole."""
 
 
 class Panel(NamedTuple):
@@ -38,7 +37,7 @@ def panels(
     width = cols if kernel.groups > 1 else len(outputs)
     if machine.mxu.dataflow == "os":
         widths_a_load = formats.most_terms(load_bytes, cols) // (kernel.taps * len(input_chunks[0]))
-        width, load_bytes = min(width, max(widths_a_load, 1) * cols), _LOADS_FOR_A_WHOLE_SUM * load_bytes
+        width = min(width, max(widths_a_load, 1) * cols)
     most_terms = formats.most_terms(load_bytes, min(width, len(outputs)))
     if in_strips:  # all taps are one run
         window, all_channels = (POINT, POINT), kernel.taps * all_channels
@@ -47,6 +46,43 @@ def panels(
             if wanted := range(all_channels) if in_strips else overlap(inputs, kernel.fan_in(own)):
                 for piece in arrays.pieces(machine, window, wanted, all_channels, formats.pattern, most_terms):
                     yield Panel(inputs, piece, own)
+
+
+def usual_load(machine: Kea1, load_bytes: int) -> int:
+    """Sums leave an output-stationary array at the end of each load, so it gets larger ones."""
+    return 2 * load_bytes if machine.mxu.dataflow == "os" else load_bytes
+
+
+def panel_sizes(
+    kernel: Kernel, machine: Kea1, formats: Formats, width: int, depth: int, load_bytes: int, in_strips: bool
+) -> Counter[tuple[int, int]]:
+    """The kept terms and the outputs of each instruction for one tile of pixels, over all chunks of `width` outputs."""
+    input_chunks, sizes = chunks(range(kernel.source.channels), depth), Counter[tuple[int, int]]()
+    for outputs, count in Counter(map(len, chunks(range(kernel.result.channels), width))).items():
+        for panel in panels(kernel, machine, formats, input_chunks, range(outputs), load_bytes, in_strips):
+            sizes[panel.piece.kept(formats.pattern), len(panel.outputs)] += count
+    return sizes
+
+
+def tile_sizes(kernel: Kernel, machine: Kea1, bands: int, columns: int, gap: int, most_pixels: int) -> Counter[int]:
+    """The pixels of each tile, over all images."""
+    result, sizes = kernel.result, Counter[int]()
+    for (rows, tall), (cols, wide) in product(_even(result.height, bands), _even(result.width, columns)):
+        height, width = fullest_tile(rows, cols, gap, most_pixels, arrays.fold_pixels(machine))
+        for (own_rows, down), (own_cols, across) in product(_cut(rows, height), _cut(cols, width)):
+            sizes[own_rows * own_cols] += result.batch * tall * wide * down * across
+    return sizes
+
+
+def _even(size: int, parts: int) -> list[tuple[int, int]]:
+    """Each length of so many even parts, and how many have it."""
+    shorter, longer_parts = divmod(size, parts)
+    return [each for each in ((shorter, parts - longer_parts), (shorter + 1, longer_parts)) if all(each)]
+
+
+def _cut(size: int, length: int) -> list[tuple[int, int]]:
+    """The same for parts of one length, and a rest."""
+    return [each for each in ((length, size // length), (size % length, 1)) if all(each)]
 
 
 @cache

@@ -6,11 +6,12 @@ one machine is also among those for a machine with twice the memory.
 
 from collections.abc import Iterator
 from dataclasses import replace
-from math import inf, lcm
+from math import gcd, inf, lcm
 from operator import attrgetter
 
 from archsim.isa.kea1.arithmetic import ceil_div
 from archsim.isa.kea1.op import Unit
+from archsim_compiler.kea1 import arrays
 from archsim_compiler.kea1.folding import foldable_pixels, folded
 from archsim_compiler.kea1.geometry import round_up
 from archsim_compiler.kea1.kernels import Kernel, Kind
@@ -110,14 +111,17 @@ class _Grid:
         self._depths = [0]
         if method.unit is Unit.MXU:
             channels = self._kernel.source.channels
-            self._depths += [depth for depth in _doublings(machine.mxu.rows, channels) if depth < channels]
-        whole = Tiling(1, 1, self._widths[0], _ANY_SIZE, _ANY_SIZE, strips=self._may_use_strips)
+            least = lcm(machine.mxu.rows, arrays.fold_terms(machine, kernel.sparsity))
+            self._depths += [depth for depth in _doublings(least, channels) if depth < channels]
+        whole = Tiling(1, 1, self._widths[0], _ANY_SIZE, _ANY_SIZE, strips=self._may_use_strips, load_bytes=_ANY_SIZE)
         cost, _ = estimates.work_of(self._fusion, self._kernel, whole)
         self.floor = max(cost.mxu, cost.dwu, cost.vpu)
 
     def rough_ways(self, best: float) -> Iterator[Way]:
         """Every width with every cut into boxes, as long as cutting further has a hope."""
         load = min(_USUAL_LOAD, self._loads[-1])
+        if self._fusion.machine.mxu.dataflow != "ws":  # where a small load also cuts the stream short
+            load = self._loads[-1]
         tile = self._tiles[min(1, len(self._tiles) - 1)]
         for strips in (False, True) if self._may_use_strips else (False,):
             for width in self._widths:
@@ -145,7 +149,9 @@ class _Grid:
 
     @property
     def _may_use_strips(self) -> bool:
-        return self._start.method is Method.CONVOLUTION and self._kernel.suits_strips
+        """Other dataflows gather taps by themselves."""
+        is_ws = self._fusion.machine.mxu.dataflow == "ws"
+        return is_ws and self._start.method is Method.CONVOLUTION and self._kernel.suits_strips
 
     @property
     def _middle_depth(self) -> int:
@@ -154,7 +160,11 @@ class _Grid:
     def _cuts(self) -> Iterator[tuple[int, int]]:
         """Bands and columns, from the largest box. Only single rows are cut into columns."""
         result = self._kernel.result
-        yield from ((bands, 1) for bands in _part_counts(result.height, 0.8))
+        counts, fold = _part_counts(result.height, 0.8), arrays.fold_pixels(self._fusion.machine)
+        if fold > 1 and self._start.method.unit is Unit.MXU:  # with bands that are nearly whole folds
+            heights = _doublings(fold // gcd(fold, result.width), result.height)
+            counts = sorted({*counts, *(ceil_div(result.height, height) for height in heights)})
+        yield from ((bands, 1) for bands in counts)
         yield from ((result.height, columns) for columns in _part_counts(result.width, 0.5)[1:])
 
     def _chunk_widths(self, method: Method) -> list[int]:

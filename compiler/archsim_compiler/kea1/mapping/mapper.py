@@ -7,7 +7,7 @@ from archsim.isa.kea1.arithmetic import ceil_div
 from archsim.isa.kea1.op import Unit
 from archsim_compiler.kea1.geometry import Axis, chunks, even_cuts, ranges, round_up
 from archsim_compiler.kea1.kernels import Kernel, Kind
-from archsim_compiler.kea1.mapping import unit_costs
+from archsim_compiler.kea1.mapping import folds, unit_costs
 from archsim_compiler.kea1.mapping.fusion import Fusion
 from archsim_compiler.kea1.mapping.mappings import Chunk, Framing, Input, MappedSegment, Mapping, Method, Output
 from archsim_compiler.kea1.mapping.settings import Settings, Tiling, runs_of
@@ -46,6 +46,8 @@ class _Mapper:
     def mapping(self, kernel: Kernel) -> Mapping:
         grid, is_vector = self._grids[kernel.output], self._fusion.method[kernel] is Method.VECTOR
         usual_load = self._piece_bytes if is_vector else self._load_bytes  # a vector's weights go to SPM_A
+        if self._fusion.method[kernel].unit is Unit.MXU:
+            usual_load = folds.usual_load(self._machine, usual_load)
         groups_a_load = max(self._load_bytes // (SMALL**2 * self._machine.dwu.lanes), 1)
         return Mapping(
             kernel,
