@@ -301,6 +301,10 @@ class Kea1(Machine):
         timing, width = self.dram.timing, self.dram.bytes_a_cycle(self.clock)
         return min(width, timing.mega_transfers * 1e6 * timing.bus_bytes / self.clock) if timing else width
 
+    @property
+    def has_sparsity(self) -> bool:
+        return bool(self.mxu.sparsity)
+
     def sparse_form(self, pattern: Pattern) -> Pattern:
         if self.mxu.sparsity is True and pattern.block <= FLEXIBLE.block:
             return pattern

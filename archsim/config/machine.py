@@ -81,6 +81,10 @@ class Machine(Section):
         """For `--what-if`: the keys that double each. One that starts with / is halved."""
         return {}
 
+    @property
+    def has_sparsity(self) -> bool:
+        return False
+
     def sparse_form(self, pattern: Pattern) -> Pattern:
         """That in which it stores and multiplies weights of this pattern. DENSE if it cannot skip their zeros."""
         return DENSE

@@ -37,13 +37,18 @@ def sparse_for(machine: Machine, graph: Graph, asked: Pattern) -> Graph:
                 changed.setdefault(form, []).append(node.name)
         nodes.append(node)
     notes = [form_note(machine, form, names) for form, names in changed.items()]
-    return replace(graph, nodes=tuple(nodes), notes=(*graph.notes, *notes)) if changed else graph
+    is_dense = not any(isinstance(node.operator, Weighted) and node.operator.sparsity for node in graph.nodes)
+    if machine.has_sparsity and is_dense and not asked.is_sparse:
+        notes.append("the weights are dense, so mxu.sparsity only adds area; --param sparsity=2:4 prunes them")
+    return replace(graph, nodes=tuple(nodes), notes=(*graph.notes, *notes)) if notes else graph
 
 
 def require_support(machine: Machine, asked: Pattern) -> None:
     if asked.is_sparse and not machine.sparse_form(asked).is_sparse:
-        remedy = f"Run with --set mxu.sparsity={asked}" if hasattr(machine, "mxu") else "Run it on kea1 or edge"
-        raise CompileError(f"sparsity={asked}: {machine.name} cannot skip the zeros of {asked} weights. {remedy}.")
+        raise CompileError(
+            f"sparsity={asked}: {machine.name} cannot skip the zeros of {asked} weights. "
+            f"A machine like kea1 or edge can, with --set mxu.sparsity={asked}."
+        )
 
 
 def form_note(machine: Machine, form: Pattern, layers: list[str]) -> str:

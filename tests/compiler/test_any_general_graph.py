@@ -26,7 +26,7 @@ from archsim_compiler.kea1.general import search
 from archsim_compiler.passes import drop_unused
 from float_graphs import Net, RandomNet
 from general_graphs import RandomAttention, RandomViews, random_edge
-from random_graphs import with_delays
+from random_graphs import with_delays, with_random_array
 from reference import FULL, needs_full_data
 
 PRECISIONS = ("int8", "fp8", "bf16", "w8a16", "w4a16", "w4a8")
@@ -71,6 +71,19 @@ def test_awkward_views_verify_under_any_delays(seed):
 def test_float_models_verify_in_every_precision(seed):
     net, (machine, options) = RandomNet(seed) if seed < 12 else RandomAttention(seed), drawn_run(seed)
     graph = folded(net.build(4) if seed < 12 else net.build())
+    params = formats.Params(precision=PRECISIONS[seed % len(PRECISIONS)], group=int(net.random.choice([4, 7, 128])))
+
+    converted = formats.convert(graph, machine, params, lambda: calibration.observe(graph, [net.values], "minmax"), 8)
+    compiled = compile_graph(converted, machine, options)
+
+    assert_verifies(compiled)
+    assert sum(layer.macs for layer in compiled.layers) == macs_of(graph)
+
+
+@pytest.mark.parametrize("seed", range(18))
+def test_every_kind_of_array_verifies_in_every_precision(seed):
+    net, (machine, options) = RandomNet(seed) if seed % 5 else RandomAttention(seed), drawn_run(seed)
+    graph, machine = with_random_array(folded(net.build(4) if seed % 5 else net.build()), machine, net.random)
     params = formats.Params(precision=PRECISIONS[seed % len(PRECISIONS)], group=int(net.random.choice([4, 7, 128])))
 
     converted = formats.convert(graph, machine, params, lambda: calibration.observe(graph, [net.values], "minmax"), 8)

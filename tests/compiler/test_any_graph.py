@@ -19,7 +19,7 @@ from archsim_compiler.kea1 import compile_graph, refine
 from archsim_compiler.kea1.ladder import candidate_of
 from archsim_compiler.kea1.search import attempt
 from archsim_compiler.kea1.shortage import NoRoomError
-from random_graphs import RandomGraph, random_machine, with_delays
+from random_graphs import RandomGraph, random_machine, with_delays, with_random_array
 from reference import FULL, needs_full_data
 
 SMALL = {"resolution": 32}
@@ -37,6 +37,8 @@ def test_random_graphs_on_random_machines_are_exact_under_any_delays(seed):
     rng = np.random.default_rng(seed)
     graph, machine = RandomGraph(rng).build(), random_machine(rng)
     options = CompileOptions(**{switch: rng.random() < 0.9 for switch in ("fusion", "prefetch", "overlap")})
+    if rng.random() < 0.4:
+        graph, machine = with_random_array(graph, machine, rng)
 
     plan = compile_graph(graph, machine, options)
 
@@ -70,6 +72,8 @@ def wandering(seed):
 def test_every_tiling_that_the_search_can_reach_is_exact(seed):
     rng = np.random.default_rng(seed)
     graph, machine = RandomGraph(rng).build(), random_machine(rng)
+    if rng.random() < 0.4:
+        graph, machine = with_random_array(graph, machine, rng)
 
     with patch.object(refine, "improve", wandering(seed)):
         assert_exact(compile_graph(graph, machine, CompileOptions()))

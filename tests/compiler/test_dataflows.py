@@ -35,7 +35,8 @@ def test_a_gemm_takes_about_what_scalesim_counts(machine, rows, cols, m, k, n, d
 def test_two_of_four_nearly_halves_an_array_bound_gemm(machine, dataflow):
     def run(sparsity):
         params = {"m": 512, "k": 1024, "n": 512, "sparsity": sparsity}
-        return archsim.run(machine, "gemm", overrides=SPARSE | {"mxu.dataflow": dataflow}, params=params).to_dict()
+        overrides = AMPLE | SPARSE | {"mxu.dataflow": dataflow}
+        return archsim.run(machine, "gemm", overrides=overrides, params=params).to_dict()
 
     dense, sparse = run("none"), run("2:4")
 
@@ -67,7 +68,7 @@ def test_an_array_for_sparse_weights_runs_dense_ones_as_before():
 def test_a_saved_program_runs_as_it_was_compiled(tmp_path, machine, dataflow, suffix):
     overrides, path = SPARSE | {"mxu.dataflow": dataflow}, tmp_path / f"conv{suffix}"
     plan = archsim.compile(machine, "conv", overrides=overrides, params=CONV | {"sparsity": "2:4"})
-    x = np.random.default_rng(0).integers(-128, 128, plan.inputs[0].shape).astype(plan.inputs[0].dtype)
+    x = np.random.default_rng(0).integers(-128, 128, (1, 9, 9, 10), np.int8)
     plan.save(path)
 
     first, again = plan.run(x), archsim.run(machine, path, overrides=overrides, inputs=x)
