@@ -44,17 +44,45 @@ def model_of(steps, shape, opset=21, dtype=np.float32):
         last = outputs[each.passes_on]
     x = helper.make_tensor_value_info("x", helper.np_dtype_to_tensor_dtype(np.dtype(dtype)), shape)
     graph = helper.make_graph(nodes, "g", [x], [helper.make_empty_tensor_value_info(last)], constants)
+    return _model(graph, opset)
+
+
+def one_node(op, *operands, outputs=1, kept=None, **attributes):
+    """The model, and its inputs. An operand is a constant, None, or {name: array} for an input."""
+    names, feeds, constants = [], {}, []
+    for slot, operand in enumerate(operands):
+        if isinstance(operand, dict):
+            feeds |= {name: np.asarray(value) for name, value in operand.items()}
+            names += operand
+        else:
+            names.append("" if operand is None else f"c{slot}")
+            constants += [] if operand is None else [numpy_helper.from_array(np.asarray(operand), names[-1])]
+    inputs = [
+        helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)
+        for name, x in feeds.items()
+    ]
+    results = [f"y{slot}" for slot in range(outputs)]
+    ends = list(map(helper.make_empty_tensor_value_info, results[:kept]))
+    graph = helper.make_graph([helper.make_node(op, names, results, **attributes)], "g", inputs, ends, constants)
+    return _model(graph, 21), feeds
+
+
+def _model(graph, opset):
     opsets = [helper.make_opsetid("", opset), helper.make_opsetid("com.microsoft", 1)]
     return helper.make_model(graph, opset_imports=opsets, ir_version=10)
 
 
 def on_onnxruntime(model, x):
+    return session_of(model).run(None, {"x": x})[0]
+
+
+def session_of(model):
     options = onnxruntime.SessionOptions()
     options.add_session_config_entry("session.x64quantprecision", "1")
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.intra_op_num_threads, options.log_severity_level = 1, 4
     source = model.SerializeToString() if isinstance(model, onnx.ModelProto) else model
-    return onnxruntime.InferenceSession(source, options).run(None, {"x": x})[0]
+    return onnxruntime.InferenceSession(source, options)
 
 
 class RandomChain:

@@ -5,14 +5,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal, NamedTuple, TypeVar
 
-from pydantic import BeforeValidator
+from pydantic import BeforeValidator, Field
 
 from archsim import _registry
 from archsim._files import read_json
 from archsim.api import plan_files
 from archsim.api.images import Preprocessing
 from archsim.config.machine import Section
-from archsim.config.quantities import Count
+from archsim.config.quantities import Count, Whole
 from archsim.config.sparsity import DENSE, Pattern, Sparsity
 from archsim.config.validation import validated
 from archsim.errors import InputError, UnknownNameError, optional_module, suggestion
@@ -38,7 +38,7 @@ class _Resizing(Section):
 
 
 class _Size(Section):
-    size: Count
+    size: Annotated[Whole, Field(ge=0, le=2**20)]
 
 
 class Calibration(Section):

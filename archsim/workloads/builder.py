@@ -60,6 +60,10 @@ class GraphBuilder:
     def is_input(self, name: str) -> bool:
         return name in self._inputs
 
+    def writer(self, name: str) -> Node | None:
+        """The search goes backwards, so it is quick for a recent tensor."""
+        return next((node for node in reversed(self._nodes) if node.output == name), None)
+
     def shape(self, name: str) -> Shape:
         return self.tensors[name].shape
 

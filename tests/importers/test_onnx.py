@@ -174,8 +174,8 @@ def test_symbolic_dimensions_are_bound_by_parameters(tmp_path):
 @pytest.mark.parametrize(
     ("last", "message"),
     [
-        (step("Det", name="volume"), r"node volume \(Det\) is not supported"),
-        (step("Mine", domain="my.ops"), r"\(Mine\) is a custom operator"),
+        (step("Asinh", name="wave"), r"not supported: Asinh \(1 node\). The first is node wave"),
+        (step("Mine", domain="my.ops"), r"not supported: my.ops.Mine \(1 node\)"),
     ],
 )
 def test_an_unknown_operator_is_refused_by_name(last, message, tmp_path):

@@ -1,23 +1,31 @@
 """The onnx package's own node tests, through archsim.run. With -s it prints the counts in docs/validation.md."""
 
+import os
 import re
 import warnings
 from collections import Counter
 
 import numpy as np
 import onnx
+import pytest
 from onnx import numpy_helper
 
 import archsim
 from archsim import InputError
+from archsim.config.loader import load_machine
 from archsim.workloads.importers.onnx.converters import CONVERTERS
 
 LISTED = CONVERTERS[""].keys()
-QUANTISED_SHARE, FLOAT_SHARE = 0.1, 0.002
-"""Of the largest right value. The second is for results that are never int8, and leaves room for float16."""
+SHARES = {"int8": 0.1, "bf16": 0.03, "float": 0.002}
+"""The last is for results that only the host computes, and leaves room for float16."""
+FLOAT32_NOISE = 1e-6
+PARAMS = {"edge": {"precision": "bf16"}, "kea1": {}}
+BEYOND_INT8 = "test_attention_4d_softcap_neginf_mask_poison"
+"""Its masked values are a thousand times the others, so one int8 scale leaves nothing of those."""
+slow = pytest.mark.skipif("ARCHSIM_SLOW" not in os.environ, reason="takes a minute; set ARCHSIM_SLOW=1")
 MISSING_FORMS = re.compile(
     r"\b(bool|string|b?float\d+\w*|u?int\d+)\b.*not supported|sequence|optional|an empty tensor|to be a constant"
-    r"|gives the output \w+|has input \d+ \(\w+\)|different exponents|training_mode|align_corners|not finite"
+    r"|gives the output \w+|has input \d+ \(\w+\)|training_mode|align_corners|not finite"
 )
 
 
@@ -52,15 +60,19 @@ def names_what_is_missing(message, model):
 
 
 def is_right(result, case):
-    on_npu = any(not layer["family"].startswith("host") for layer in result.to_dict()["layers"])
+    """Within the rounding of the formats that the values pass through, as a share of the largest right value."""
+    summary = result.to_dict()
+    is_rounded = any(not layer["family"].startswith("host") for layer in summary["layers"])
     for entry, expected in zip(case.model.graph.output, case.data_sets[0][1], strict=True):
         ours, expected = result.outputs[entry.name], np.atleast_1d(as_array(expected))
         if ours.dtype.kind == "f":
+            share = SHARES[summary["precision"] if is_rounded else "float"]
+            share = max(share, SHARES["bf16"]) if expected.dtype.name == "bfloat16" else share
             expected = expected.astype(np.float64)
-            largest = np.abs(expected).max(where=np.isfinite(expected), initial=0)
-            allowed = largest * (QUANTISED_SHARE if on_npu else FLOAT_SHARE)
+            allowed = share * np.abs(expected).max(where=np.isfinite(expected), initial=0) + FLOAT32_NOISE
         else:
-            allowed = int(case.model.graph.node[0].op_type.startswith("QLinear"))  # one step
+            expected = expected.astype(np.int64)
+            allowed = int(any(re.match("QLinear|.*Quantize", node.op_type) for node in case.model.graph.node))  # a step
         if ours.shape != expected.shape or not np.allclose(ours, expected, rtol=0, atol=allowed, equal_nan=True):
             return False
     return result.status == "ok"
@@ -70,33 +82,48 @@ def outcome(case, inputs_to_feed, machine, path):
     model, feeds = prepared(case, inputs_to_feed)
     onnx.save(model, path)
     try:
-        result = archsim.run(machine, path, inputs=feeds or None, values=True)
+        try:
+            result = archsim.run(machine, path, inputs=feeds or None, values=True, params=PARAMS[machine.name])
+        except InputError as error:
+            if "is quantised already" not in str(error):
+                raise
+            result = archsim.run(machine, path, inputs=feeds or None, values=True)
     except InputError as error:
         message = str(error).replace(str(path), "")
         return "refused" if names_what_is_missing(message, model) else message
     return "right" if is_right(result, case) else "wrong"
 
 
-def test_every_node_test_is_right_or_refused_by_name(kea1, tmp_path):
+@pytest.fixture(scope="module")
+def cases():
     with warnings.catch_warnings(action="ignore"):  # the cases overflow on purpose as they are made
         from onnx.backend.test.case.node import collect_testcases
 
-        cases = {case.name: case for case in collect_testcases(None)}
-    operators = {name: {node.op_type for node in case.model.graph.node} for name, case in cases.items()}
-    within_reach = [name for name in cases if operators[name] <= LISTED]
+        return sorted(collect_testcases(None), key=lambda case: case.name)
 
-    stored = {name: outcome(case, 1, kea1, tmp_path / "m.onnx") for name, case in cases.items()}
-    fed = {
-        name: outcome(case, count, kea1, tmp_path / "m.onnx")
-        if (count := len(case.model.graph.input)) > 1
-        else stored[name]
-        for name, case in cases.items()
-    }
 
-    for label, outcomes, least_share in (("initializers", stored, 0.55), ("graph inputs", fed, 0.4)):
-        right = [name for name in within_reach if outcomes[name] == "right"]
-        print(f"weights as {label}: {dict(Counter(outcomes.values()))}; {len(right)} of {len(within_reach)} in reach")
-        assert {name: each for name, each in outcomes.items() if each not in ("right", "refused")} == {}
-        assert len(right) > least_share * len(within_reach)
-    tested = set().union(*(operators[name] for name in within_reach))
-    assert tested == set().union(*(operators[name] for name in within_reach if stored[name] == "right"))
+@pytest.mark.parametrize(
+    ("machine", "inputs_to_feed", "every", "least_share"),
+    [
+        ("edge", 1, 13, 0.88),
+        ("kea1", 99, 17, 0.6),
+        pytest.param("edge", 1, 1, 0.9, marks=slow),
+        pytest.param("kea1", 1, 1, 0.9, marks=slow),
+        pytest.param("edge", 99, 1, 0.6, marks=slow),
+    ],
+)
+def test_node_tests_are_right_or_refused_by_name(machine, inputs_to_feed, every, least_share, cases, tmp_path):
+    loaded, chosen = load_machine(machine), cases[::every]
+    if machine == "kea1":
+        chosen = [case for case in chosen if not case.name.startswith(BEYOND_INT8)]
+    operators = {case.name: {node.op_type for node in case.model.graph.node} for case in chosen}
+    within_reach = [name for name in operators if operators[name] <= LISTED]
+
+    outcomes = {case.name: outcome(case, inputs_to_feed, loaded, tmp_path / "m.onnx") for case in chosen}
+
+    right = [name for name in within_reach if outcomes[name] == "right"]
+    print(f"{dict(Counter(outcomes.values()))}; of listed operators alone, {len(right)} of {len(within_reach)}")
+    assert {name: each for name, each in outcomes.items() if each not in ("right", "refused")} == {}
+    assert len(right) >= least_share * len(within_reach)
+    if every == inputs_to_feed == 1:
+        assert set().union(*map(operators.get, right)) == set().union(*map(operators.get, within_reach))

@@ -9,6 +9,7 @@ from onnx import numpy_helper
 import archsim
 from archsim import InputError
 from archsim.workloads.importers.onnx import read_onnx
+from archsim.workloads.importers.unknown import settled
 from archsim.workloads.interpreter import evaluate
 from onnx_models import RandomChain
 
@@ -19,7 +20,7 @@ KNOWN_REFUSALS = ("runtimes disagree", "a stride beyond its kernel", "reaches be
 def imported(model, folder):
     onnx.save(model, folder / "m.onnx")
     try:
-        return read_onnx(folder / "m.onnx", {})
+        return settled(read_onnx(folder / "m.onnx", {}), "m.onnx", charges_host=False)
     except InputError as error:
         if any(cause in str(error) for cause in KNOWN_REFUSALS):
             reject()

@@ -9,12 +9,13 @@ from archsim.workloads.graph import Graph
 from archsim.workloads.operators.unknown import Unknown
 
 _WHAT_IS_READ = "docs/workloads.md lists what archsim reads."
+_CAN_BE_CHARGED = "To time the model without its values, add --param unknown=host. "
 _CHARGED = "archsim cannot compute these operators, and charges the host for their bytes alone: "
 
 
 def refusal(origin: str, names: Iterable[str], first: str, can_be_charged: bool = False) -> InputError:
     """`names` has an entry for each node whose operator is missing. `first` says where the first of them is."""
-    remedy = "To time the model without its values, add --param unknown=host. " if can_be_charged else ""
+    remedy = _CAN_BE_CHARGED if can_be_charged else ""
     return InputError(
         f"{origin}: these operators are not supported: {_counted(names)}. The first is {first}. {remedy}{_WHAT_IS_READ}"
     )
@@ -35,6 +36,10 @@ def settled(graph: Graph, origin: str, charges_host: bool) -> Graph:
     names = [f"{operator.name} that {operator.cause}" if operator.cause else operator.name for _, operator in found]
     if not charges_host:
         place, operator = found[0]
+        if len(found) == 1 and operator.cause:
+            raise InputError(
+                f"{origin}: node {place} ({operator.name}) {operator.cause}. {_CAN_BE_CHARGED}{_WHAT_IS_READ}"
+            )
         raise refusal(origin, names, f"node {place} ({operator.name})", can_be_charged=True)
     return replace(graph, notes=(*graph.notes, _CHARGED + _counted(names)))
 

@@ -47,7 +47,8 @@ class Arithmetic(Operator):
     def reference(self, inputs: Sequence[np.ndarray]) -> np.ndarray:
         first, *others = inputs
         if is_float(first):
-            return reduce(self.combine, others, first).astype(np.float32, copy=False)
+            with np.errstate(all="ignore"):  # an infinity or a NaN is a result like any other
+                return reduce(self.combine, others, first).astype(np.float32, copy=False)
         return DType.of(first.dtype).cast(reduce(self.combine, others, first.astype(np.int64)).astype(np.int64))
 
 

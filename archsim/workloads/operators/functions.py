@@ -70,6 +70,8 @@ FUNCTIONS: dict[str, Callable[..., np.ndarray]] = {
     "rsqrt": lambda x: 1 / np.sqrt(x),
     "log": lambda x: np.log(x),
     "power": _power,
+    "log1p": lambda x: np.log1p(x),
+    "expm1": lambda x: np.expm1(x),
     "sin": lambda x: np.sin(x),
     "cos": lambda x: np.cos(x),
     "atan": lambda x: np.arctan(x),

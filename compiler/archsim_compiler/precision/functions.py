@@ -105,6 +105,21 @@ def _power(emit: Emitter, x: Real, alpha: float) -> Real:
     return result
 
 
+def _expm1(emit: Emitter, x: Real) -> Real:
+    """tanh(x / 2) (exp(x) + 1), in which nothing cancels."""
+    x = emit.settled(x)
+    return emit.apply(Mul(), _special(emit, emit.scaled(x, 0.5), "tanh"), emit.shifted(_special(emit, x, "exp"), 1.0))
+
+
+def _log1p(emit: Emitter, x: Real) -> Real:
+    """log(1 + x), and what the sum lost of a small x."""
+    x = emit.settled(x)
+    small = emit.settled(emit.clamped(x, Clamp(-0.5, 1.0)))
+    raised = emit.settled(emit.shifted(small, 1.0))
+    lost = emit.apply(Mul(), emit.apply(Sub(), small, emit.shifted(raised, -1.0)), _special(emit, raised, "reciprocal"))
+    return emit.apply(Add(), _special(emit, emit.shifted(x, 1.0), "log"), lost)
+
+
 def _round(emit: Emitter, x: Real) -> Real:
     """By way of int32. What lies beyond 2 ** 23 is whole already."""
     x = emit.settled(x)
@@ -192,6 +207,8 @@ _RECIPES: dict[str, Callable[..., Real]] = {
     "abs": partial(_leaky_relu, alpha=-1.0),
     "softplus": _softplus,
     "power": _power,
+    "log1p": _log1p,
+    "expm1": _expm1,
     "sin": _sin,
     "cos": _cos,
     "atan": _atan,

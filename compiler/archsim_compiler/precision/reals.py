@@ -15,6 +15,8 @@ from archsim.workloads.operators.elementwise import Add, Affine, Clamp, Mul, Tab
 from archsim.workloads.scaling import Scaling
 from archsim_compiler.conversions import Converted
 
+_BFLOAT16_MOST = 3.38e38
+
 
 @dataclass(frozen=True)
 class Coefficient:
@@ -75,6 +77,8 @@ class Form(NamedTuple):
         if self.dtype is DType.INT8:
             steps = np.rint(real.astype(np.float64) / self.scale) + self.zero_point
             return self.dtype.cast(steps.clip(-self.top - 1, self.top))
+        if self.dtype is DType.BFLOAT16:  # masks hold float32's least value, which would round to an infinity
+            real = np.where(np.isfinite(real), real.clip(-_BFLOAT16_MOST, _BFLOAT16_MOST), real)
         return self.dtype.cast(real / np.float32(self.scale))
 
     def nearest(self, real: float) -> float:

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 
 from archsim.workloads.graph import Graph, Node
-from archsim.workloads.operators.conversions import Cast
+from archsim.workloads.operators.conversions import Cast, RoundTo
 from archsim.workloads.operators.elementwise import Add, Affine, Arithmetic, Clamp
 from archsim.workloads.operators.functions import Function
 from archsim.workloads.operators.layout import Concat, Gather, Pad, Reshape, Slice, Transpose
@@ -17,7 +17,7 @@ from archsim_compiler.precision.simplify import ROW_FUNCTIONS, Curve
 Move = Reshape | Transpose | Slice | Gather | MaxPool2d | Pad | Concat
 """These only choose among stored values, so they work in any form."""
 Average = AvgPool2d | PaddedAvgPool2d | GlobalAvgPool
-_Pass = Arithmetic | Affine | Clamp | Function | Curve | RowReduction | Cast | RunningSum | TopK
+_Pass = Arithmetic | Affine | Clamp | Function | Curve | RowReduction | Cast | RoundTo | RunningSum | TopK
 _MAGNIFYING = ("sin", "cos", "floor", "round")
 """Functions that turn a small relative error into a large one."""
 

@@ -14,7 +14,7 @@ from archsim.workloads.importers.composing.values import (
     real,
 )
 from archsim.workloads.operators.conversions import Cast, Dequantize
-from archsim.workloads.operators.elementwise import Add, Equal, FloorDivide, Less, Mul, Select, Sub
+from archsim.workloads.operators.elementwise import Add, Clamp, Equal, FloorDivide, Less, Mul, Select, Sub
 from archsim.workloads.operators.functions import Function
 
 _WRAPPING = NARROW_LIMITS | SHORT_LIMITS
@@ -38,8 +38,18 @@ def cast(compose: Composer, x: Value, dtype: str) -> Value:
             return compose.convert(Dequantize(1.0, -offset_of(x.dtype)), x, dtype)
         return compose.retyped(x, dtype) if is_real(x) else compose.convert(Cast(DType.FLOAT32), x, dtype)
     if is_real(x):
-        return wrapped(compose, compose.convert(Cast(DType.INT32), truncated(compose, x), "int32"), dtype)
+        whole = compose.convert(Cast(DType.INT32), truncated(compose, x), "int32")
+        if dtype.endswith(("int4", "int2")):  # C has no such types, and ml_dtypes gives 0 outside their range
+            inside = compose.apply(Equal(), whole, compose.apply(Clamp(*NARROW_LIMITS[dtype]), whole))
+            return narrowed(compose, compose.apply(Select(), whole, inside), dtype)
+        return wrapped(compose, whole, dtype)
     return (narrowed if x.dtype == "bool" else wrapped)(compose, widened(compose, x), dtype)
+
+
+def stored_as(compose: Composer, x: Value, dtype: str) -> Value:
+    """Floats as the nearest values of a short integer type, with ties to even."""
+    inside = compose.apply(Clamp(*_WRAPPING[dtype]), x)
+    return narrowed(compose, compose.convert(Cast(DType.INT32), inside, "int32"), dtype)
 
 
 def widened(compose: Composer, x: Value) -> Value:
@@ -79,13 +89,18 @@ def signs(compose: Composer, x: Value) -> Value:
     return compose.apply(Sub(), compose.apply(Less(), like(0, x), x), compose.apply(Less(), x, like(0, x)))
 
 
+def rest_of(compose: Composer, dividend: Value, divisor: Value, quotient: Value) -> Value:
+    """A quotient of 0 takes nothing off, even if the divisor is infinite."""
+    return compose.apply(Sub(), dividend, compose.apply(Select(), compose.apply(Mul(), quotient, divisor), quotient))
+
+
 def floored(compose: Composer, x: Value) -> Value:
     if x not in compose.quotients:
         return compose.apply(Function("floor"), x)
     # A quotient is a product with a reciprocal, so 41 / 41 comes out just below 1. The remainder shows that.
     dividend, divisor = compose.quotients[x]
     nearest = compose.apply(Function("round"), x)
-    rest = compose.apply(Sub(), dividend, compose.apply(Mul(), nearest, divisor))
+    rest = rest_of(compose, dividend, divisor, nearest)
     is_too_large = compose.apply(Less(), compose.apply(Mul(), rest, signs(compose, divisor)), real(0))
     return compose.apply(Sub(), nearest, is_too_large)
 

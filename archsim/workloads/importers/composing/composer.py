@@ -35,6 +35,8 @@ class Composer:
         self.builder = builder
         self.name = ""
         """For the tensors that are written next."""
+        self.notes: dict[str, None] = {}
+        """An ordered set of what a user should know."""
         self.quotients: dict[Value, tuple[Value, Value]] = {}
         """The operands of each float division, from which its whole part is worked out exactly."""
         self.masks: dict[Value, tuple[Value, Value]] = {}
@@ -60,6 +62,7 @@ class Composer:
 
     def finish(self, outputs: Mapping[str, str], notes: Sequence[str] = ()) -> Graph:
         """`outputs` has the tensor for each of the model's names. Whatever they do not depend on is left out."""
+        notes = [*notes, *self.notes]
         return self.builder.finish(self.builder.publish(outputs), notes, keeps_types=True).without_unused()
 
     # Between values and tensors
@@ -253,11 +256,12 @@ class Composer:
         if tensor not in self._constants:
             return Activation(tensor, shape, dtype, channels_last)
         held = self._constants[tensor]
-        dtype = "float32" if held.dtype == "float32" else dtype
 
         def as_seen() -> np.ndarray:
             array = (held.array.transpose(_TO_NCHW) if channels_last else held.array).reshape(shape)
-            return array if dtype == "float32" else (array.astype(int) + offset_of(dtype)).astype(numpy_type(dtype))
+            if held.dtype == "float32":  # it keeps all its bits, as an activation of a shorter float type would
+                return array
+            return (array.astype(int) + offset_of(dtype)).astype(numpy_type(dtype))
 
         return Constant.derived([held], shape, dtype, as_seen)
 

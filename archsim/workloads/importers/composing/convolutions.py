@@ -1,12 +1,13 @@
 """Convolutions of any number of dimensions, and their transposes."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from math import ceil, prod
 
 import numpy as np
 
 from archsim.workloads.importers.composing.composer import Composer
-from archsim.workloads.importers.composing.products import product, weighted
+from archsim.workloads.importers.composing.products import ZeroPoints, product, weighted
 from archsim.workloads.importers.composing.values import Constant, Value, real
 from archsim.workloads.importers.composing.windows import Slide, as_2d
 from archsim.workloads.operators.elementwise import Add
@@ -14,22 +15,34 @@ from archsim.workloads.operators.products import Conv2d, DepthwiseConv2d
 
 
 def convolved(
-    compose: Composer, x: Value, weights: Value, bias: Value | None, window: Sequence[Slide], groups: int
+    compose: Composer,
+    x: Value,
+    weights: Value,
+    bias: Value | None,
+    window: Sequence[Slide],
+    groups: int,
+    zero_points: ZeroPoints | None = None,
 ) -> Value:
     if isinstance(weights, Constant) and len(window) <= 2:
         offsets = None
         if isinstance(bias, Constant):
             offsets, bias = bias, None
-        made = _as_convolution(compose, x, weights, offsets, window, groups)
+        made = _as_convolution(compose, x, weights, offsets, window, groups, zero_points)
     else:
-        made = _as_product(compose, x, weights, window, groups)
+        made = _as_product(compose, x, weights, window, groups, zero_points)
     if bias:
         return compose.apply(Add(), made, compose.reshape(bias, bias.shape + (1,) * len(window)))
     return made
 
 
 def _as_convolution(
-    compose: Composer, x: Value, weights: Constant, bias: Value | None, window: Sequence[Slide], groups: int
+    compose: Composer,
+    x: Value,
+    weights: Constant,
+    bias: Value | None,
+    window: Sequence[Slide],
+    groups: int,
+    zero_points: ZeroPoints | None,
 ) -> Value:
     down, across = as_2d(window)
     pad = down.before, down.after, across.before, across.after
@@ -43,14 +56,20 @@ def _as_convolution(
         operator = Conv2d(pad=pad, stride=stride, dilation=dilation, groups=groups)
         shape, order = [outputs, group_inputs, down.taps, across.taps], [0, 2, 3, 1]
     arranged = compose.transpose(compose.reshape(weights, shape), order)
-    return compose.result(weighted(compose, operator, compose.image(x), arranged, bias), x.dtype, len(x.shape))
+    if zero_points:
+        operator = replace(operator, input_zp=zero_points.first, weight_zp=zero_points.second)
+    sums = weighted(compose, operator, compose.image(x), arranged, bias)
+    return compose.result(sums, "int32" if zero_points else x.dtype, len(x.shape))
 
 
-def _as_product(compose: Composer, x: Value, weights: Value, window: Sequence[Slide], groups: int) -> Value:
+def _as_product(
+    compose: Composer, x: Value, weights: Value, window: Sequence[Slide], groups: int, zero_points: ZeroPoints | None
+) -> Value:
     """For any number of dimensions, and for weights that are activations: each window becomes a row of a matrix."""
     batch, channels = x.shape[:2]
     outputs, terms = weights.shape[0], prod(weights.shape[1:])
-    x = compose.pad(x, {2 + axis: (each.before, each.after) for axis, each in enumerate(window)}, real(0))
+    zero = Constant(np.array(zero_points.first, np.int8)) if zero_points else real(0)
+    x = compose.pad(x, {2 + axis: (each.before, each.after) for axis, each in enumerate(window)}, zero)
     pixels = _pixels_seen(window, x.shape[2:])
     positions, taps = pixels.shape
     flat = compose.reshape(x, [batch, groups, channels // groups, prod(x.shape[2:])])
@@ -61,7 +80,9 @@ def _as_product(compose: Composer, x: Value, weights: Value, window: Sequence[Sl
         columns = compose.transpose(compose.reshape(weights, [outputs, terms]), [1, 0])
     else:
         columns = compose.transpose(compose.reshape(weights, [groups, outputs // groups, terms]), [0, 2, 1])
-    sums = compose.reshape(product(compose, rows, columns), [groups, batch, positions, outputs // groups])
+    sums = compose.reshape(
+        product(compose, rows, columns, None, zero_points), [groups, batch, positions, outputs // groups]
+    )
     sizes = [len(slide.cells()) for slide in window]
     return compose.reshape(compose.transpose(sums, [1, 0, 3, 2]), [batch, outputs, *sizes])
 

@@ -13,6 +13,7 @@ from archsim.workloads.importers.composing.casts import (
     is_real,
     is_zero,
     narrowed,
+    rest_of,
     signs,
     truncated,
     widened,
@@ -88,13 +89,17 @@ def floor_divide(compose: Composer, a: Value, b: Value) -> Value:
 
 def remainder(compose: Composer, a: Value, b: Value) -> Value:
     """With the sign of b."""
-    return subtract(compose, a, multiply(compose, floor_divide(compose, a, b), b))
+    return _rest(compose, a, b, floor_divide(compose, a, b))
 
 
 def fmod(compose: Composer, a: Value, b: Value) -> Value:
     """With the sign of a."""
     quotient = divide(compose, a, b)
-    return subtract(compose, a, multiply(compose, truncated(compose, quotient) if is_real(a) else quotient, b))
+    return _rest(compose, a, b, truncated(compose, quotient) if is_real(a) else quotient)
+
+
+def _rest(compose: Composer, a: Value, b: Value, quotient: Value) -> Value:
+    return rest_of(compose, a, b, quotient) if is_real(a) else subtract(compose, a, multiply(compose, quotient, b))
 
 
 def power(compose: Composer, x: Value, exponent: Value) -> Value:
@@ -277,6 +282,4 @@ _SPELT_OUT: dict[str, Callable[..., Value]] = {
     "sqrt": lambda compose, x: function(compose, "power", x, alpha=0.5),
     "tan": lambda compose, x: divide(compose, function(compose, "sin", x), function(compose, "cos", x)),
     "sinh": lambda compose, x: multiply(compose, function(compose, "tanh", x), _cosh(compose, x)),
-    "log1p": lambda compose, x: function(compose, "log", _line(compose, x, intercept=1)),
-    "expm1": lambda compose, x: _line(compose, function(compose, "exp", x), intercept=-1),
 }

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from itertools import chain
 from math import prod
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,6 +16,13 @@ from archsim.workloads.operators.elementwise import Add
 from archsim.workloads.operators.products import FullyConnected, Matmul, Weighted
 
 
+class ZeroPoints(NamedTuple):
+    """Of two factors that the Graph holds as int8. With them, a product gives int32 sums."""
+
+    first: int
+    second: int
+
+
 def weighted(compose: Composer, operator: Weighted, x: str, weights: Value, bias: Value | None) -> str:
     """`weights` is a constant in the operator's order. It keeps its scales if there is one for each output."""
     assert isinstance(weights, Constant)
@@ -23,29 +31,41 @@ def weighted(compose: Composer, operator: Weighted, x: str, weights: Value, bias
         compose.builder.describe(tensor, Quant(weights.scale.max(summed, keepdims=True), weights.zero_point))
     outputs = prod(size for axis, size in enumerate(weights.shape) if axis not in summed)
     if bias is None:
-        return compose.node(operator, x, tensor, compose.zeros(outputs))
+        return compose.node(
+            operator, x, tensor, compose.zeros(outputs) if is_real(weights) else compose.plain(_no_sums(outputs))
+        )
     offsets = compose.expand(compose.reshape(bias, [prod(bias.shape)]), [outputs])
     return compose.node(operator, x, tensor, compose.plain(offsets))
 
 
-def product(compose: Composer, a: Value, b: Value, bias: Value | None = None) -> Value:
+def _no_sums(outputs: int) -> Constant:
+    return Constant(np.zeros(outputs, np.int32))
+
+
+def product(
+    compose: Composer, a: Value, b: Value, bias: Value | None = None, zero_points: ZeroPoints | None = None
+) -> Value:
     """As NumPy's matmul. `bias` broadcasts to the result."""
+    suits_array, dtype = is_real(a) or zero_points, "int32" if zero_points else a.dtype
+    a_zp, b_zp = zero_points or (0, 0)
     if len(b.shape) == 1:
-        column = product(compose, a, compose.reshape(b, [*b.shape, 1]))
+        column = product(compose, a, compose.reshape(b, [*b.shape, 1]), None, zero_points)
         made = compose.reshape(column, column.shape[:-1])
-    elif isinstance(b, Constant) and len(b.shape) == 2 and is_real(a):
+    elif isinstance(b, Constant) and len(b.shape) == 2 and suits_array:
         offsets = None
         if isinstance(bias, Constant) and prod(bias.shape[:-1]) == 1:  # one for each column, or one for all
             offsets, bias = bias, None
-        tensor = weighted(compose, FullyConnected(), compose.plain(a), compose.transpose(b, [1, 0]), offsets)
-        made = compose.result(tensor, a.dtype)
+        operator = FullyConnected(input_zp=a_zp, weight_zp=b_zp)
+        made = compose.result(
+            weighted(compose, operator, compose.plain(a), compose.transpose(b, [1, 0]), offsets), dtype
+        )
     elif len(a.shape) == 1:
-        row = product(compose, compose.reshape(a, [1, *a.shape]), b)
+        row = product(compose, compose.reshape(a, [1, *a.shape]), b, None, zero_points)
         made = compose.reshape(row, [*row.shape[:-2], row.shape[-1]])
-    elif a.shape[-1] == b.shape[-2] == 1:  # nothing is added up, and the array would round positions in a RoPE
+    elif a.shape[-1] == b.shape[-2] == 1 and not zero_points:  # the array would round a RoPE's positions
         made = elementwise.multiply(compose, a, b)
-    elif is_real(a):
-        made = _batched(compose, a, b)
+    elif suits_array:
+        made = _batched(compose, Matmul(a_zp=a_zp, b_zp=b_zp), a, b, dtype)
     else:
         made = _of_integers(compose, a, b)
     return compose.apply(Add(), made, bias) if bias else made
@@ -59,7 +79,7 @@ def _of_integers(compose: Composer, a: Value, b: Value) -> Value:
     return reductions.total(compose, terms, [len(terms.shape) - 1], keeps_axes=False)
 
 
-def _batched(compose: Composer, a: Value, b: Value) -> Value:
+def _batched(compose: Composer, operator: Matmul, a: Value, b: Value, dtype: str) -> Value:
     batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
     (rows, terms), columns = a.shape[-2:], b.shape[-1]
     if prod(b.shape[:-2]) == 1:  # one matrix meets all the rows
@@ -67,7 +87,7 @@ def _batched(compose: Composer, a: Value, b: Value) -> Value:
         right = compose.reshape(b, [1, *b.shape[-2:]])
     else:
         left, right = _stacked(compose, a, batch), _stacked(compose, b, batch)
-    made = compose.result(compose.node(Matmul(), compose.plain(left), compose.plain(right)), a.dtype)
+    made = compose.result(compose.node(operator, compose.plain(left), compose.plain(right)), dtype)
     return compose.reshape(made, [*batch, rows, columns])
 
 

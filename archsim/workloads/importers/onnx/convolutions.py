@@ -5,28 +5,21 @@ from collections.abc import Sequence
 from archsim.workloads.importers.common import UnsupportedError
 from archsim.workloads.importers.composing.convolutions import conv_transposed, convolved
 from archsim.workloads.importers.composing.values import FLOATS, Value
-from archsim.workloads.importers.onnx.call import Call, MalformedError
-from archsim.workloads.importers.onnx.windows import auto_pad, slides
+from archsim.workloads.importers.onnx.call import Call
+from archsim.workloads.importers.onnx.windows import auto_pad, kernel_of, slides
 
 
 def conv(call: Call) -> Value:
     x, weights, bias = call.real(0), call.real(1), call.optional(2, FLOATS)
-    window = slides(call, x.shape[2:], _kernel(call, weights))
+    window = slides(call, x.shape[2:], kernel_of(call, weights))
     return convolved(call.compose, x, weights, bias, window, call.attribute("group", 1))
-
-
-def _kernel(call: Call, weights: Value) -> list[int]:
-    kernel = list(weights.shape[2:])
-    if call.attribute("kernel_shape", kernel) != kernel:
-        raise MalformedError(f"kernel_shape differs from the weights' {kernel}")
-    return kernel
 
 
 def conv_transpose(call: Call) -> Value:
     x, weights, bias = call.real(0), call.real(1), call.optional(2, FLOATS)
     ones = [1] * len(x.shape[2:])
     strides, dilations = call.attribute("strides", ones), call.attribute("dilations", ones)
-    reach = [(taps - 1) * gap + 1 for taps, gap in zip(_kernel(call, weights), dilations, strict=True)]
+    reach = [(taps - 1) * gap + 1 for taps, gap in zip(kernel_of(call, weights), dilations, strict=True)]
     cuts = _cuts(call, x.shape[2:], reach, strides)
     return conv_transposed(call.compose, x, weights, bias, strides, cuts, call.attribute("group", 1), dilations)
 

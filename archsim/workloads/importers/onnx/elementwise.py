@@ -8,9 +8,10 @@ import numpy as np
 from archsim.workloads.dtypes import SMALL_FLOATS
 from archsim.workloads.importers.common import UnsupportedError
 from archsim.workloads.importers.composing import casts, elementwise
-from archsim.workloads.importers.composing.values import FLOATS, NUMBERS, Constant, Value, held_as, real
+from archsim.workloads.importers.composing.values import FLOATS, NUMBERS, Activation, Constant, Value, held_as, real
 from archsim.workloads.importers.onnx.call import Call, from_front
 from archsim.workloads.importers.onnx.file import type_name
+from archsim.workloads.importers.onnx.guards import is_never_nan
 from archsim.workloads.operators.conversions import RoundTo
 from archsim.workloads.operators.elementwise import Add
 
@@ -18,6 +19,8 @@ FUNCTIONS = {
     **{op: op.lower() for op in ("Acos", "Asin", "Atan", "Ceil", "Cos", "Cosh", "Erf", "Exp", "Floor", "Log", "Mish")},
     **{op: op.lower() for op in ("Round", "Sigmoid", "Sin", "Sinh", "Softplus", "Softsign", "Sqrt", "Tan", "Tanh")},
     "Elu": "elu",
+    "Expm1": "expm1",
+    "Log1p": "log1p",
     "HardSigmoid": "hard_sigmoid",
     "HardSwish": "hard_swish",
     "LeakyRelu": "leaky_relu",
@@ -28,7 +31,6 @@ FUNCTIONS = {
 _COEFFICIENTS = {"Elu": ["alpha"], "HardSigmoid": ["alpha", "beta"], "LeakyRelu": ["alpha"], "Selu": ["alpha", "gamma"]}
 UNARY = {
     "Abs": elementwise.absolute,
-    "IsNaN": elementwise.is_nan,
     "Neg": elementwise.negate,
     "Not": elementwise.logical_not,
     "Sign": elementwise.sign,
@@ -76,6 +78,13 @@ def unary(call: Call) -> Value:
     return UNARY[call.op](call.compose, call.input(0, _NUMBERS_AND_BOOL))
 
 
+def is_nan(call: Call) -> Value:
+    x = call.real()
+    if isinstance(x, Activation) and is_never_nan(call.compose.builder, x.tensor):
+        return Constant(np.broadcast_to(False, x.shape))
+    return elementwise.is_nan(call.compose, x)
+
+
 def is_inf(call: Call) -> Value:
     x, compose = call.real(), call.compose
     positive, negative = call.attribute("detect_positive", 1), call.attribute("detect_negative", 1)
@@ -121,7 +130,9 @@ def clip(call: Call) -> Value:
 
 def function(call: Call) -> Value:
     given = {key: call.attribute(key, 0.0) for key in _COEFFICIENTS.get(call.op, ()) if key in call.attributes}
-    return elementwise.function(call.compose, FUNCTIONS[call.op], call.real(), **given)
+    # Log1p is for values near 0 and -1, where float32 cannot stand in for float64.
+    x = call.input(0, set(FLOATS) - {"float64"} if call.op == "Log1p" else FLOATS)
+    return elementwise.function(call.compose, FUNCTIONS[call.op], x, **given)
 
 
 def celu(call: Call) -> Value:
@@ -140,6 +151,13 @@ def thresholded_relu(call: Call) -> Value:
 def gelu(call: Call) -> Value:
     name = "gelu" if call.choice("approximate", "none", ["tanh"]) == "none" else "gelu_tanh"
     return elementwise.function(call.compose, name, call.real())
+
+
+def gelu_with_bias(call: Call) -> Value:
+    """onnxruntime's BiasGelu, and its FastGelu, which is the tanh form."""
+    x, bias, compose = call.real(), call.optional(1, FLOATS), call.compose
+    name = "gelu" if call.op == "BiasGelu" else "gelu_tanh"
+    return elementwise.function(compose, name, elementwise.add(compose, x, bias) if bias else x)
 
 
 def swish(call: Call) -> Value:

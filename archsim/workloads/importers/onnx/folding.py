@@ -8,7 +8,7 @@ from onnx import AttributeProto, defs
 
 from archsim.workloads.importers.common import UnsupportedError
 from archsim.workloads.importers.composing.composer import Composer
-from archsim.workloads.importers.composing.values import Constant, Value
+from archsim.workloads.importers.composing.values import FLOATS, Constant, Value, numpy_type
 from archsim.workloads.importers.onnx.nodes import FileNode
 
 _RANDOM = ("Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike")
@@ -69,13 +69,20 @@ def _evaluator_knows_opset(node: FileNode) -> bool:
     return load_op("", node.op, node.opset) is not load_op("", node.op)
 
 
+def _in_own_type(constant: Constant) -> np.ndarray:
+    is_held_wider = constant.dtype in FLOATS and constant.array.dtype.name != constant.dtype
+    return constant.array.astype(numpy_type(constant.dtype)) if is_held_wider else constant.array
+
+
 def _evaluated(node: FileNode, inputs: Sequence[Value | None]) -> list[Value]:
     from onnx.reference import ReferenceEvaluator
 
     # The evaluator's older QuantizeLinear lacks a scale for each channel. The newer one only adds to it.
     opset = max(node.opset, 19) if node.op == "QuantizeLinear" else node.opset
     arrays = {
-        name: each.array for name, each in zip(node.proto.input, inputs, strict=True) if isinstance(each, Constant)
+        name: _in_own_type(each)
+        for name, each in zip(node.proto.input, inputs, strict=True)
+        if isinstance(each, Constant)
     }
     try:
         with warnings.catch_warnings(action="ignore"):

@@ -1,34 +1,58 @@
 """The model's inputs: their types, and their shapes once symbolic dimensions are bound."""
 
+import re
 from collections.abc import Mapping, Sequence
+from math import prod
 from pathlib import Path
 
+import numpy as np
 import onnx
 
 from archsim.errors import InputError, suggestion
-from archsim.workloads.graph import Shape
 from archsim.workloads.importers.common import UnsupportedError
 from archsim.workloads.importers.composing.composer import Composer
-from archsim.workloads.importers.composing.values import Activation
+from archsim.workloads.importers.composing.values import Constant, Value, numpy_type
 from archsim.workloads.importers.onnx.file import type_name
 
 
-def declare(compose: Composer, entry: onnx.ValueInfoProto, sizes: Mapping[str, int], path: Path) -> Activation:
-    kind = entry.type.WhichOneof("value")
+def declare(compose: Composer, entry: onnx.ValueInfoProto, sizes: Mapping[str, int]) -> Value:
+    """An input that a parameter leaves empty, such as the cache before a prompt, is none of the Graph's."""
+    kind, dimensions = entry.type.WhichOneof("value"), entry.type.tensor_type.shape.dim
     if kind not in ("tensor_type", None):
         raise UnsupportedError(f"is of the kind {kind.removesuffix('_type')}, which is not supported")
-    return compose.input(entry.name, _shape(entry, sizes, path), type_name(entry.type.tensor_type.elem_type))
+    if not entry.type.tensor_type.HasField("shape"):
+        raise UnsupportedError("has an unknown shape")
+    dtype, shape = type_name(entry.type.tensor_type.elem_type), []
+    for axis in range(len(dimensions)):
+        if (size := _size(entry, axis, sizes)) is None:
+            keys = _parameters(entry, axis)
+            remedy = f". If that 0 stands for any size, bind it with --param {keys[0]}=SIZE" if keys else ""
+            raise UnsupportedError(
+                f"is an empty tensor, with a size of 0 on axis {axis}, which is not supported{remedy}"
+            )
+        shape.append(size)
+    return (
+        Constant(np.empty(shape, numpy_type(dtype))) if 0 in shape else compose.input(entry.name, tuple(shape), dtype)
+    )
 
 
-def refuse_unknown_sizes(entries: Sequence[onnx.ValueInfoProto], sizes: Mapping[str, int], path: Path) -> None:
-    known = {
-        key
-        for entry in entries
-        for axis in range(len(entry.type.tensor_type.shape.dim))
-        for key in _parameters(entry, axis)
-    }
+def check_sizes(entries: Sequence[onnx.ValueInfoProto], sizes: Mapping[str, int], path: Path) -> None:
+    """Every parameter must name a dimension, and every dimension must get a size."""
+    axes = [(entry, axis) for entry in entries for axis in range(len(entry.type.tensor_type.shape.dim))]
+    known = {name for entry, axis in axes for key in _parameters(entry, axis) for name in (key, *_names_in(key))}
     for key in sorted(sizes.keys() - known):
         raise InputError(f"--param {key}: {path.name} has no such symbolic dimension. {suggestion(key, known)}")
+    for entry, axis in axes:
+        if axis == 0 and _size(entry, axis, sizes) == 0:
+            raise InputError(f"{path}: the batch of the input {entry.name} would be 0. Give it a size from 1 up.")
+    unsized = [each for each in axes if _size(*each, sizes) is None and not _is_zero(*each)]
+    if unsized:
+        keys = [keys[0] for each in unsized if (keys := _parameters(*each))]
+        wanted = dict.fromkeys(name for key in keys for name in _names_in(key) or [key] if name not in sizes)
+        binding = " ".join(f"--param {name}=SIZE" for name in wanted)
+        remedy = f"Bind it with {binding}" if wanted else "Export it with a size"
+        entry, axis = unsized[0]
+        raise InputError(f"{path}: axis {axis} of the input {entry.name} is an unknown dimension. {remedy}.")
 
 
 def _parameters(entry: onnx.ValueInfoProto, axis: int) -> list[str]:
@@ -42,23 +66,25 @@ def _parameters(entry: onnx.ValueInfoProto, axis: int) -> list[str]:
     return [*keys, "resolution"] if len(dimensions) == 4 else keys
 
 
-def _shape(entry: onnx.ValueInfoProto, sizes: Mapping[str, int], path: Path) -> Shape:
-    if not entry.type.tensor_type.HasField("shape"):
-        raise UnsupportedError("has an unknown shape")
-    shape = []
-    for axis, dimension in enumerate(entry.type.tensor_type.shape.dim):
-        keys = _parameters(entry, axis)
-        bound = [sizes[key] for key in keys if key in sizes]
-        if dimension.dim_value > 0 or bound:
-            shape.append(bound[0] if bound else dimension.dim_value)
-        elif dimension.HasField("dim_value") and dimension.dim_value == 0:
-            remedy = f". If that 0 stands for any size, bind it with --param {keys[0]}=SIZE" if keys else ""
-            raise UnsupportedError(
-                f"is an empty tensor, with a size of 0 on axis {axis}, which is not supported{remedy}"
-            )
-        elif axis == 0:
-            shape.append(1)
-        else:
-            remedy = f"Bind it with --param {keys[0]}=SIZE" if keys else "Export it with a size"
-            raise InputError(f"{path}: axis {axis} of the input {entry.name} is an unknown dimension. {remedy}.")
-    return tuple(shape)
+def _is_zero(entry: onnx.ValueInfoProto, axis: int) -> bool:
+    dimension = entry.type.tensor_type.shape.dim[axis]
+    return bool(dimension.HasField("dim_value") and dimension.dim_value == 0)
+
+
+def _size(entry: onnx.ValueInfoProto, axis: int, sizes: Mapping[str, int]) -> int | None:
+    if (fixed := entry.type.tensor_type.shape.dim[axis].dim_value) > 0:
+        return int(fixed)
+    for key in _parameters(entry, axis):
+        if key in sizes:
+            return sizes[key]
+        if (names := _names_in(key)) and sizes.keys() >= set(names):
+            terms = [[each.strip() for each in term.split("*")] for term in key.split("+")]
+            return sum(prod(sizes[each] if each in sizes else int(each) for each in term) for term in terms)
+    return 1 if axis == 0 and not _is_zero(entry, axis) else None
+
+
+def _names_in(dimension: str) -> list[str]:
+    """Exporters write some dimensions as sums and products of others, such as past_length + 1."""
+    if not re.fullmatch(r"\w+( *[+*] *\w+)+", dimension):
+        return []
+    return [word for word in re.findall(r"\w+", dimension) if not word.isdecimal()]

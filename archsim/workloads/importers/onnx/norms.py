@@ -7,7 +7,7 @@ import numpy as np
 from archsim.workloads.importers.common import UnsupportedError
 from archsim.workloads.importers.composing import elementwise, norms
 from archsim.workloads.importers.composing.reductions import mean, total
-from archsim.workloads.importers.composing.values import FLOATS, Value, real
+from archsim.workloads.importers.composing.values import FLOATS, WIDE_INTEGERS, Constant, Value, real
 from archsim.workloads.importers.onnx.call import Call
 
 
@@ -41,6 +41,30 @@ def layer_norm(call: Call) -> list[Value]:
     deviation = elementwise.subtract(compose, x, centre)
     variance = mean(compose, elementwise.multiply(compose, deviation, deviation), axes)
     return [*results, centre, norms.inverse_root(compose, variance, epsilon)]
+
+
+def skip_layer_norm(call: Call) -> list[Value]:
+    """onnxruntime's norms of a residual sum, which is their fourth output."""
+    compose, is_rms = call.compose, call.op == "SkipSimplifiedLayerNormalization"
+    if call.wants(1) or call.wants(2):
+        raise UnsupportedError("gives the outputs mean and inv_std_var, which is not supported")
+    x, bias = call.real(), call.optional(3 if is_rms else 4, FLOATS)
+    x = elementwise.add(compose, elementwise.add(compose, x, bias) if bias else x, call.real(1))
+    shift, epsilon = None if is_rms else call.optional(3, FLOATS), call.attribute("epsilon", 1e-12)
+    return [norms.layer_norm(compose, x, len(x.shape) - 1, epsilon, call.real(2), shift, is_rms), x, x, x]
+
+
+def embedding_layer_norm(call: Call) -> list[Value]:
+    """onnxruntime's sum of BERT's embeddings, and its norm. The second output counts each item's real tokens."""
+    compose, tokens = call.compose, call.input(0, WIDE_INTEGERS)
+    (batch, length), segments, mask = tokens.shape, call.optional(1, WIDE_INTEGERS), call.optional(7, WIDE_INTEGERS)
+    call.ignore("mask_index_type")  # it says whether the second output is wanted
+    positions = call.optional(8, WIDE_INTEGERS) or Constant(np.arange(length))
+    x = elementwise.add(compose, compose.gather(call.real(2), 0, tokens), compose.gather(call.real(3), 0, positions))
+    if segments:
+        x = elementwise.add(compose, x, compose.gather(call.real(4), 0, segments))
+    counts = total(compose, mask, [1], keeps_axes=False) if mask else Constant(np.zeros(batch, np.int32))
+    return [norms.layer_norm(compose, x, 2, call.attribute("epsilon", 1e-12), call.real(5), call.real(6)), counts, x]
 
 
 def group_norm(call: Call) -> Value:

@@ -11,6 +11,17 @@ def matmul(call: Call) -> Value:
     return product(call.compose, *call.every_input((*FLOATS, *WIDE_INTEGERS)))
 
 
+def fused_matmul(call: Call) -> Value:
+    compose, factors = call.compose, [call.real(0), call.real(1)]
+    call.choice("transBatchA", 0)
+    call.choice("transBatchB", 0)
+    a, b = (
+        compose.to_end(x, [len(x.shape) - 2]) if call.attribute(flag, 0) and len(x.shape) > 1 else x
+        for x, flag in zip(factors, ("transA", "transB"), strict=True)
+    )
+    return _times(compose, product(compose, a, b), call.attribute("alpha", 1.0))
+
+
 def einstein_sum(call: Call) -> Value:
     return einsum(call.compose, call.attribute("equation", ""), call.every_input((*FLOATS, *WIDE_INTEGERS)))
 

@@ -6,15 +6,26 @@ conversions around it.
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from math import prod
 
 import numpy as np
 
+from archsim.workloads.dtypes import SMALL_FLOATS
 from archsim.workloads.importers.common import UnsupportedError
-from archsim.workloads.importers.composing.elementwise import clamped
-from archsim.workloads.importers.composing.values import NARROW_LIMITS, Constant, Value, offset_of, real
+from archsim.workloads.importers.composing import elementwise
+from archsim.workloads.importers.composing.casts import cast, stored_as
+from archsim.workloads.importers.composing.values import (
+    NARROW_LIMITS,
+    SHORT_LIMITS,
+    Activation,
+    Constant,
+    Value,
+    offset_of,
+    real,
+)
 from archsim.workloads.importers.onnx.call import Call, from_front
 from archsim.workloads.importers.onnx.file import type_name
-from archsim.workloads.operators.conversions import Dequantize, Quantize
+from archsim.workloads.operators.conversions import Dequantize, Quantize, RoundTo
 from archsim.workloads.operators.elementwise import Add, Mul, Sub
 
 
@@ -48,8 +59,6 @@ def _grid(call: Call, x: Value, scale_slot: int, axis: int, block_size: int = 0)
 
 
 def _quantised(call: Call, x: Value, grid: _Grid, dtype: str) -> Value:
-    if dtype not in NARROW_LIMITS:
-        raise UnsupportedError(f"gives activations of type {dtype}, which is not supported")
     compose = call.compose
     if grid.is_uniform:
         scale, zero_point = float(grid.scale.max()), int(grid.zero_point.max())
@@ -57,7 +66,7 @@ def _quantised(call: Call, x: Value, grid: _Grid, dtype: str) -> Value:
         x = compose.apply(Add(), compose.apply(Mul(), x, real(1 / grid.scale)), real(grid.zero_point))
         scale, zero_point = 1.0, 0
     stored = compose.convert(Quantize(scale, zero_point - offset_of(dtype), ties="even"), x, dtype)
-    return stored if dtype.endswith("8") else clamped(compose, stored, *NARROW_LIMITS[dtype])
+    return stored if dtype.endswith("8") else elementwise.clamped(compose, stored, *NARROW_LIMITS[dtype])
 
 
 def _dequantised(call: Call, x: Value, grid: _Grid, dtype: str = "float32") -> Value:
@@ -67,8 +76,6 @@ def _dequantised(call: Call, x: Value, grid: _Grid, dtype: str = "float32") -> V
         if x.dtype not in NARROW_LIMITS or np.ptp(grid.zero_point) or grid.scale.min() <= 0:
             return Constant(array)  # the quantiser chooses afresh
         return Constant(array, np.broadcast_to(grid.scale, x.shape), int(grid.zero_point.max()) - offset_of(x.dtype))
-    if x.dtype not in NARROW_LIMITS:
-        raise UnsupportedError(f"takes activations of type {x.dtype}, which is not supported")
     if grid.is_uniform:
         zero_point = int(grid.zero_point.max()) - offset_of(x.dtype)
         return compose.convert(Dequantize(float(grid.scale.max()), zero_point), x, dtype)
@@ -80,18 +87,51 @@ def _own_grid(call: Call, x: Value) -> _Grid:
     return _grid(call, x, 1, call.attribute("axis", 1), call.attribute("block_size", 0))
 
 
+def _has_constant_grid(call: Call) -> bool:
+    return not any(isinstance(call.optional(slot), Activation) for slot in (1, 2))
+
+
+def _grid_as_floats(call: Call, x: Value) -> list[Value]:
+    """The scale and the zero point, for conversions that the Graph's own cannot do. They are then float arithmetic."""
+    compose, block_size, spread = call.compose, call.attribute("block_size", 0), []
+    call.ignore("axis")  # one scale needs none
+    for given in (call.input(1), call.optional(2) or real(0)):
+        values = cast(compose, given, "float32")
+        if prod(values.shape) == 1:
+            values = compose.reshape(values, [])
+        elif block_size:
+            along = call.axis(default=1)
+            values = compose.take(values, along, np.arange(x.shape[along]) // block_size)
+        else:
+            values = compose.reshape(values, values.shape + (1,) * (len(x.shape) - call.axis(default=1) - 1))
+        spread.append(values)
+    return spread
+
+
 def quantize(call: Call) -> Value:
     x, zero_point, named_type = call.real(), call.optional(2), call.attribute("output_dtype", 0)
-    call.ignore("saturate")  # it is for 8-bit floats
+    saturates = bool(call.attribute("saturate", 1))
     call.ignore("precision")  # of the division, which can move a result by one step at most
     dtype = zero_point.dtype if zero_point else type_name(named_type) if named_type else "uint8"
-    return _quantised(call, x, _own_grid(call, x), dtype)
+    if dtype in NARROW_LIMITS and _has_constant_grid(call):
+        return _quantised(call, x, _own_grid(call, x), dtype)
+    compose, (scale, centre) = call.compose, _grid_as_floats(call, x)
+    steps = elementwise.divide(compose, x, scale)
+    if dtype in SMALL_FLOATS:
+        return compose.convert(RoundTo(dtype, saturates), elementwise.add(compose, steps, centre), dtype)
+    if dtype not in NARROW_LIMITS | SHORT_LIMITS:
+        raise UnsupportedError(f"gives activations of type {dtype}, which is not supported")
+    return stored_as(compose, elementwise.add(compose, elementwise.function(compose, "round", steps), centre), dtype)
 
 
 def dequantize(call: Call) -> Value:
     x, named_type = call.input(), call.attribute("output_dtype", 0)
     dtype = type_name(named_type) if named_type else call.input(1).dtype
-    return _dequantised(call, x, _own_grid(call, x), "float32" if "float8" in dtype else dtype)
+    dtype = "float32" if "float8" in dtype else dtype
+    if _has_constant_grid(call) and (isinstance(x, Constant) or x.dtype in NARROW_LIMITS):
+        return _dequantised(call, x, _own_grid(call, x), dtype)
+    compose, (scale, centre) = call.compose, _grid_as_floats(call, x)
+    return elementwise.multiply(compose, elementwise.subtract(compose, cast(compose, x, dtype), centre), scale)
 
 
 def operator_form(op: str, convert: Callable[[Call], Value]) -> Callable[[Call], Value]:
@@ -112,7 +152,7 @@ def operator_form(op: str, convert: Callable[[Call], Value]) -> Callable[[Call],
         made = convert(inner)
         if op == "Gemm" and not call.optional(result_slot):
             return made
-        typed = call.optional(result_slot + 1) or next(iter(stored.values()))
+        typed = call.optional(result_slot + 1, NARROW_LIMITS) or next(iter(stored.values()))
         return _quantised(call, made, _grid(call, made, result_slot, axis=-2 if op == "MatMul" else 1), typed.dtype)
 
     return converter

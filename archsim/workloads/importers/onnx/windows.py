@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from archsim.workloads.importers.common import UnsupportedError, same_padding
+from archsim.workloads.importers.composing.values import Value
 from archsim.workloads.importers.composing.windows import Slide, rounded_up
 from archsim.workloads.importers.onnx.call import Call, MalformedError
 
@@ -32,3 +33,10 @@ def slides(call: Call, sizes: Sequence[int], kernel: Sequence[int]) -> list[Slid
 
 def auto_pad(call: Call) -> str:
     return call.choice("auto_pad", "NOTSET", ["VALID", "SAME_UPPER", "SAME_LOWER", ""]) or "NOTSET"
+
+
+def kernel_of(call: Call, weights: Value) -> list[int]:
+    kernel = list(weights.shape[2:])
+    if call.attribute("kernel_shape", kernel) != kernel:
+        raise MalformedError(f"kernel_shape differs from the weights' {kernel}")
+    return kernel
