@@ -16,7 +16,7 @@ from archsim.workloads.dtypes import DType
 from archsim.workloads.graph import macs
 from archsim.workloads.operators.conversions import Cast
 from archsim.workloads.operators.elementwise import Mul
-from archsim.workloads.operators.layout import Concat, Gather
+from archsim.workloads.operators.layout import Concat, Gather, Transpose
 from archsim.workloads.operators.pools import AvgPool2d, MaxPool2d
 from archsim.workloads.operators.products import DepthwiseConv2d
 from archsim.workloads.operators.reductions import RowSum
@@ -109,7 +109,7 @@ def test_a_spill_leaves_out_the_gaps_that_later_kernels_will_fill():
     net = RandomViews(0)
     parts = [net.scaled(net.fresh_input((40, 3), DType.INT8)) for _ in range(6)]
     joined = net.op(Concat(1), *(net.cast(part, DType.INT32) for part in parts))
-    graph = net.finish([net.reduced(joined)])
+    graph = net.finish([net.reduced(net.op(Transpose((1, 0)), joined))])
 
     compiled = compile_graph(graph, load_machine("edge", {"spm_a.size": 1_500}), CompileOptions())
 
