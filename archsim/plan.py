@@ -80,6 +80,8 @@ class Compiled:
     """The number formats, as `--param precision` names them, where they are known."""
     memory: Memory | None = None
     """What it keeps in DRAM. Where the back end does not say, the Target works it out."""
+    parameters: int | None = None
+    """The model's learned values, where they are known."""
 
     @property
     def programs(self) -> tuple[Program, ...]:

@@ -8,6 +8,26 @@ import numpy as np
 from safetensors.numpy import save_file
 
 FOLDER = Path(__file__).parent / "data" / "huggingface"
+PUBLISHED = FOLDER / "configs"
+ODD_VALUES = [
+    None,
+    True,
+    0,
+    -1,
+    1,
+    2,
+    1.5,
+    1e308,
+    float("nan"),
+    "",
+    "2",
+    [],
+    [1],
+    [[]],
+    {},
+    {"type": []},
+    {"factor": 0},
+]
 TOKENS = [3, 17, 7, 7, 19, 12, 1]
 SIZES = {"hidden_size": 16, "intermediate_size": 24, "num_hidden_layers": 2, "num_attention_heads": 2, "vocab_size": 20}
 LLAMA = SIZES | {"model_type": "llama", "num_key_value_heads": 1, "rope_theta": 20.0}
@@ -132,6 +152,11 @@ def _vit_tokens(config):
     return {name: noise(name, (1, count, config["hidden_size"])) for name, count in rows.items()}
 
 
+def write_config(config, folder):
+    (folder / "config.json").write_text(json.dumps(config))
+    return folder
+
+
 def save_model(folder, config, **other_tensors):
     weights = _vit_tokens(config) if config["model_type"] == "vit" else {}
     modules = {"bert": _bert_modules, "vit": _vit_modules}.get(config["model_type"], _decoder_modules)(config)
@@ -141,4 +166,4 @@ def save_model(folder, config, **other_tensors):
         if has_bias:
             weights[f"{name}.bias"] = 0.3 * noise(f"{name}.bias", shape[:1])
     save_file(weights | other_tensors, folder / "model.safetensors", metadata={"format": "pt"})
-    (folder / "config.json").write_text(json.dumps(config))
+    write_config(config, folder)

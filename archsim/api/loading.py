@@ -1,27 +1,21 @@
 """From what a user names as the workload to a Plan."""
 
 from collections.abc import Mapping
-from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from archsim import _registry
-from archsim.api import models, plan_files, quantising
+from archsim.api import models, plan_files
+from archsim.api.capacity import what_would_fit
+from archsim.api.compiling import Compilation
 from archsim.api.images import Preprocessing
-from archsim.api.repeating import Sampler, timing_plan
 from archsim.api.runnable import Plan
 from archsim.api.tensors import Inputs
 from archsim.config.machine import Machine
 from archsim.config.validation import validated
-from archsim.errors import CompileError, InputError
+from archsim.errors import CompileError, InputError, TooLargeError
 from archsim.isa.program import Program
-from archsim.plan import Compiled, CompileOptions, Progress
-from archsim.target import Observe
-from archsim.workloads.expanding import expanded
-from archsim.workloads.graph import Graph
-from archsim.workloads.pruning import sparse_for
-from archsim.workloads.repeats import long_repeat
+from archsim.plan import CompileOptions, Progress
 
 if TYPE_CHECKING:
     from archsim.workloads.importers.pytorch.program import Program as Exported
@@ -98,51 +92,21 @@ def _compiled_model(
     params = _for_backend(given, machine)
     own_params = models.own_params(params, backend.params)
     model = models.load_model(path, params, backend.params, needs_values, request.module)
-    bits = model.calibration.bits
-    precision = backend.precision(model.graph, machine, own_params, bits) if backend.precision else None
+    compilation = Compilation(machine, model, own_params, options, needs_values, request.inputs, request.progress)
     if "precision" in given.keys() - params.keys():
-        _require_precision(str(given["precision"]), precision, machine)
-    repeat = long_repeat(model.graph) if backend.repeats else None
+        _require_precision(str(given["precision"]), compilation.precision, machine)
 
-    def in_own_formats(graph: Graph, observe: Observe | None, bits: int) -> Graph:
-        return backend.convert(graph, machine, own_params, observe, bits) if backend.convert else graph
+    def require_room(changes: Mapping[str, object]) -> None:
+        changed, is_same_model = {**params, **changes}, changes.keys() <= backend.params.model_fields.keys()
+        other = model if is_same_model else models.load_model(path, changed, backend.params, needs_values=False)
+        Compilation(machine, other, models.own_params(changed, backend.params), options, False).require_room()
 
-    def converted(graph: Graph) -> Graph:
-        part = model._replace(graph=graph)
-        if backend.convert:
-            return quantising.converted(part, needs_values, request.inputs, in_own_formats)
-        if graph.is_float and machine.integer_only:
-            return quantising.quantised(part, needs_values, request.inputs)
-        return replace(graph, notes=(*graph.notes, f"bits has no effect on {machine.name}")) if bits == 4 else graph
-
-    def compiled(graph: Graph, options: CompileOptions = options) -> Compiled:
-        graph = sparse_for(machine, expanded(graph, backend.composites), model.sparsity)
-        if backend.check_size:
-            backend.check_size(graph, machine)
-        compile_graph = backend.repeats.compile if backend.repeats and repeat else backend.compile
-        made = compile_graph(converted(graph), machine, options, request.progress, own_params)
-        if model.is_pytorch:
-            made = _with_module_paths(made, graph)
-        return replace(made, precision=precision or made.precision)
-
-    def stored(graph: Graph) -> Graph:
-        """In the machine's formats, without the cost of a calibration."""
-        graph = sparse_for(machine, expanded(graph, backend.composites), model.sparsity)
-        graph = quantising.folded(graph) if graph.is_float else graph
-        return in_own_formats(graph, None, bits)
-
-    if needs_values or request.unroll or not backend.repeats:
-        return Plan(compiled(model.graph), model.preprocessing, model.labels)
-    planned = partial(timing_plan, compiled=compiled, options=options, model=model, repeats=backend.repeats)
-    sampled = Sampler(repeat, machine, backend.repeats, model, stored, planned).plan() if repeat else None
-    return sampled or planned(model.graph)
-
-
-def _with_module_paths(compiled: Compiled, graph: Graph) -> Compiled:
-    """Compilers name a layer after its result, which may be an output, or that of a batch norm that is folded in."""
-    paths = {node.output: node.name for node in quantising.folded(graph).nodes}
-    layers = [layer._replace(name=paths.get(layer.name, layer.name)) for layer in compiled.layers]
-    return replace(compiled, layers=tuple(layers))
+    try:
+        return compilation.plan(request.unroll)
+    except TooLargeError as error:
+        may_shrink = not model.is_pytorch  # each size would take an export
+        advice = what_would_fit(params, backend.params.model_fields, require_room, may_shrink)
+        raise TooLargeError(f"{error} {advice}".rstrip()) from None
 
 
 def _for_backend(params: dict[str, object], machine: Machine) -> dict[str, object]:

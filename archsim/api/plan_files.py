@@ -15,6 +15,7 @@ from archsim.isa.program import Endpoint, Program
 from archsim.plan import Compiled, HostStep, Layer
 from archsim.target import Formats
 from archsim.workloads.dtypes import DType
+from archsim.workloads.footprint import Memory
 
 SUFFIX = ".plan.json"
 
@@ -29,6 +30,29 @@ class _LayerTable(Section):
     layers: tuple[Layer, ...]
 
 
+class _ModelSize(Section):
+    """What a result says of the model, and its programs cannot tell."""
+
+    parameters: int
+    weights_bytes: int
+    kv_bytes: int
+    activation_bytes: int
+
+    @staticmethod
+    def of(compiled: Compiled) -> "_ModelSize | None":
+        if compiled.parameters is None or not compiled.memory:
+            return None
+        weights, kv, activations, _ = compiled.memory
+        return _ModelSize(
+            parameters=compiled.parameters, weights_bytes=weights, kv_bytes=kv, activation_bytes=activations
+        )
+
+    def added_to(self, compiled: Compiled) -> Compiled:
+        own = _registry.target(compiled.machine.kind).memory(compiled, compiled.machine)
+        memory = Memory(self.weights_bytes, self.kv_bytes, self.activation_bytes, own.capacity_bytes if own else None)
+        return replace(compiled, parameters=self.parameters, memory=memory)
+
+
 class _Manifest(_LayerTable):
     version: Literal[1]
     kind: str
@@ -37,6 +61,7 @@ class _Manifest(_LayerTable):
     inputs: tuple[Endpoint, ...]
     outputs: tuple[Endpoint, ...]
     notes: tuple[str, ...] = ()
+    model_size: _ModelSize | None = None
 
 
 def is_manifest(path: Path) -> bool:
@@ -74,7 +99,8 @@ def files(compiled: Compiled, path: Path) -> dict[Path, bytes]:
         return _with_manifest(compiled, path, formats)
     (program,) = compiled.programs
     if "layer_runs" in program.metadata:  # they are indices into the layer table, so the file needs that too
-        program = program.annotated(layers=list(compiled.layers))
+        size = _ModelSize.of(compiled)
+        program = program.annotated(layers=list(compiled.layers), model_size=size and size.model_dump())
     return formats.files(program, path)
 
 
@@ -94,7 +120,7 @@ def _with_manifest(compiled: Compiled, path: Path, formats: Formats[Machine, Pro
             steps.append(_Step(file=file.name))
     manifest = _Manifest(
         version=1, kind=compiled.machine.kind, name=compiled.name, steps=tuple(steps), layers=compiled.layers,
-        inputs=compiled.inputs, outputs=compiled.outputs, notes=compiled.notes,
+        inputs=compiled.inputs, outputs=compiled.outputs, notes=compiled.notes, model_size=_ModelSize.of(compiled),
     )  # fmt: skip
     return {path.with_suffix(SUFFIX): json_bytes(manifest.model_dump()), **contents}
 
@@ -124,7 +150,9 @@ def of_program(program: Program, path: Path, machine: Machine) -> Compiled:
             program = program.annotated(layer_runs=None)
         layers = tuple(Layer(name, "", None) for name in program.region_names())
     precision = _registry.target(machine.kind).precision([program])
-    return Compiled(path.stem, machine, (program,), layers, program.inputs, program.outputs, precision=precision)
+    compiled = Compiled(path.stem, machine, (program,), layers, program.inputs, program.outputs, precision=precision)
+    size = program.metadata.get("model_size")
+    return validated(_ModelSize, size, f"{path}: metadata").added_to(compiled) if size else compiled
 
 
 def read(path: Path, machine: Machine) -> Compiled:
@@ -141,6 +169,8 @@ def read(path: Path, machine: Machine) -> Compiled:
     )
     compiled = Compiled(manifest.name, machine, steps, manifest.layers, manifest.inputs, manifest.outputs)
     _check_hand_overs(compiled, path)
+    if manifest.model_size:
+        compiled = manifest.model_size.added_to(compiled)
     return replace(
         compiled, notes=manifest.notes, precision=_registry.target(machine.kind).precision(compiled.programs)
     )

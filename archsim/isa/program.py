@@ -28,6 +28,8 @@ class Metadata(TypedDict, total=False):
     """The model's name for each tensor whose name the program's file has to shorten."""
     layers: list[object]
     """The layer table, as it was stored."""
+    model_size: dict[str, int]
+    """The count of the model's parameters, and the bytes of each part of its memory."""
     layer_runs: list[tuple[int, int]]
     """In program order: a layer's index, and how many instructions in a row belong to it."""
     loop_pairs: list[float]

@@ -51,7 +51,7 @@ class Measured:
             "machine": self._machine.name,
             "workload": compiled.name,
             "precision": compiled.precision,
-            "parameters": compiled.graph.parameters if compiled.graph else None,
+            "parameters": compiled.parameters,
             "memory": compiled.memory._asdict() if compiled.memory else None,
             **self.totals,
             **self._token_rates,
@@ -216,7 +216,7 @@ class Measured:
     def _token_rates(self) -> dict[str, float | None]:
         """For a decode step. The ceiling is its bytes at the port's peak."""
         graph, totals, tokens = self.compiled.graph, self.totals, self.timeline.tokens
-        if not tokens and graph and not graph.excerpt and (graph.state or graph.decoder):
+        if not tokens and graph and not graph.excerpt and graph.caches:
             batch = graph.tensors[graph.outputs[0]].shape[0]
             tokens = Tokens(finished=batch, requests=batch)
         if not (tokens and self._finished):

@@ -29,6 +29,8 @@ class RopeSettings(Section):
     max_position_embeddings: Positive = 2048
     original_max_position_embeddings: Annotated[Positive, Field(gt=1)] = 2048
     attention_factor: Positive | None = None
+    partial_rotary_factor: Annotated[Positive, Field(le=1)] = 1
+    """The share of each head that is turned."""
     # llama3
     low_freq_factor: Positive = 1
     high_freq_factor: Positive = 4
@@ -51,16 +53,18 @@ class RopeSettings(Section):
             raise ValueError("low_freq_factor must be less than high_freq_factor")
         return self
 
+    def turned(self, head_size: int) -> int:
+        """How many of a head's values are turned. They are its first."""
+        return int(head_size * self.partial_rotary_factor)
+
     def cos_and_sin(self, head_size: int, position: int) -> tuple[np.ndarray, np.ndarray]:
-        """For each value of a head, at the newest token. Value i is paired with value i + head_size / 2."""
-        return self._turned(position * self._frequencies(head_size, length=position + 1))
+        """At the newest token."""
+        cos, sin = self.tables(head_size, range(position, position + 1))
+        return cos[0], sin[0]
 
-    def tables(self, head_size: int, tokens: int) -> tuple[np.ndarray, np.ndarray]:
-        """The cosines and the sines, with a row for each token of a prompt."""
-        return self._turned(np.outer(np.arange(tokens), self._frequencies(head_size, length=tokens)))
-
-    def _turned(self, angle_of_pairs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        angles = np.tile(angle_of_pairs, 2)
+    def tables(self, width: int, positions: range) -> tuple[np.ndarray, np.ndarray]:
+        """The cosines and the sines, with a row for each position. Value i is paired with value i + width / 2."""
+        angles = np.tile(np.outer(positions, self._frequencies(width, length=positions.stop)), 2)
         return self._amplitude * np.cos(angles), self._amplitude * np.sin(angles)
 
     @property

@@ -6,7 +6,7 @@ import numpy as np
 
 from archsim.workloads.graph import Graph, Node, Operator, Tensor
 from archsim.workloads.operators.elementwise import Add, Mul
-from archsim.workloads.operators.layout import Pad
+from archsim.workloads.operators.layout import Gather, Pad
 from archsim.workloads.operators.products import Convolution, Weighted
 
 _LEAST_MASK = 1e4
@@ -46,12 +46,23 @@ def _affine_reader(graph: Graph, node: Node, tensors: dict[str, Tensor]) -> tupl
     weights, bias = (tensors[name] for name in node.inputs[1:])
     is_per_channel = other.size == other.shape[-1] and tensors[reader.output].shape == result.shape
     spoils_scales = result.quantisation or (isinstance(reader.operator, Mul) and weights.quantisation)
-    if not is_per_channel or spoils_scales or not all(each.is_constant for each in (other, weights, bias)):
+    needs_a_copy = isinstance(reader.operator, Mul) and _is_also_a_table(graph, weights.name)
+    if (
+        not is_per_channel
+        or spoils_scales
+        or needs_a_copy
+        or not all(each.is_constant for each in (other, weights, bias))
+    ):
         return None
     limit = _LEAST_MASK if isinstance(reader.operator, Add) else np.inf
     if not (np.abs(other.value) < limit).all():
         return None
     return reader, np.broadcast_to(other.value.ravel(), bias.shape)
+
+
+def _is_also_a_table(graph: Graph, weights: str) -> bool:
+    """As those of a tied head are."""
+    return any(isinstance(node.operator, Gather) for node in graph.readers.get(weights, ()))
 
 
 def fold_padding(graph: Graph) -> Graph:

@@ -1,7 +1,5 @@
 """Each key of a config is honoured, as transformers 5.27 computes it, or refused by name."""
 
-import json
-
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -11,7 +9,18 @@ import archsim
 from archsim import InputError
 from archsim.api.models import load_model
 from archsim.workloads.interpreter import evaluate
-from huggingface_models import BERT, CONFIGS, FOLDER, LLAMA, MISTRAL, QWEN2, TOKENS, save_model
+from huggingface_models import (
+    BERT,
+    CONFIGS,
+    FOLDER,
+    LLAMA,
+    MISTRAL,
+    ODD_VALUES,
+    QWEN2,
+    TOKENS,
+    save_model,
+    write_config,
+)
 
 EXPECTED = dict(np.load(FOLDER / "expected.npz"))
 CONTEXT = {"context": len(TOKENS)}
@@ -25,11 +34,6 @@ def last_step(name, shapes):
             kept = slice(-1 - shapes[f"layers.{layer}.keys"][2], -1)
             inputs |= {f"layers.{layer}.keys": keys[:, kept].swapaxes(1, 2), f"layers.{layer}.values": values[:, kept]}
     return inputs
-
-
-def lone(config, folder):
-    (folder / "config.json").write_text(json.dumps(config))
-    return folder
 
 
 @pytest.mark.parametrize("name", CONFIGS)
@@ -58,12 +62,12 @@ def test_cent_honours_windows_and_rope(name, tmp_path):
 @pytest.mark.parametrize("name", ["hidden_act", "attention_bias", "mlp_bias", "layer_types", "max_window_layers"])
 def test_cent_names_the_key_that_it_cannot_honour(name, tmp_path):
     with pytest.raises(archsim.CompileError, match=name):
-        archsim.run("cent", lone(CONFIGS[name], tmp_path), params=CONTEXT)
+        archsim.run("cent", write_config(CONFIGS[name], tmp_path), params=CONTEXT)
 
 
 @pytest.mark.parametrize("machine", ["kea1", "xdna2", "cent"])
 def test_a_window_costs_what_a_context_of_its_length_does(machine, tmp_path):
-    path = lone(MISTRAL | {"sliding_window": 5, "num_hidden_layers": 1}, tmp_path)
+    path = write_config(MISTRAL | {"sliding_window": 5, "num_hidden_layers": 1}, tmp_path)
 
     long, short = (archsim.run(machine, path, params={"context": context}).cycles for context in (400, 5))
 
@@ -71,7 +75,9 @@ def test_a_window_costs_what_a_context_of_its_length_does(machine, tmp_path):
 
 
 def test_xdna2_times_a_relu_as_any_activation(tmp_path):
-    relu, silu = (archsim.run("xdna2", lone(LLAMA | {"hidden_act": name}, tmp_path)) for name in ("relu", "silu"))
+    relu, silu = (
+        archsim.run("xdna2", write_config(LLAMA | {"hidden_act": name}, tmp_path)) for name in ("relu", "silu")
+    )
 
     assert relu.cycles == silu.cycles
 
@@ -79,7 +85,7 @@ def test_xdna2_times_a_relu_as_any_activation(tmp_path):
 @pytest.mark.parametrize("config", [MISTRAL, LLAMA | {"model_type": None, "architectures": ["MistralForCausalLM"]}])
 def test_a_mistral_has_a_window_unless_it_is_null(config, tmp_path):
     def cached(config):
-        return load_model(lone(config, tmp_path), {"context": 5000}).graph.tensors["layers.0.keys"].shape[2]
+        return load_model(write_config(config, tmp_path), {"context": 5000}).graph.tensors["layers.0.keys"].shape[2]
 
     assert (cached(config), cached(config | {"sliding_window": None})) == (4095, 4999)
 
@@ -114,7 +120,7 @@ REFUSED = [
 @pytest.mark.parametrize(("config", "key", "value"), REFUSED)
 def test_what_is_not_built_is_refused_by_its_key(config, key, value, tmp_path):
     with pytest.raises(InputError, match=rf"config\.json: .*{key}"):
-        load_model(lone(config | {key: value}, tmp_path), CONTEXT)
+        load_model(write_config(config | {key: value}, tmp_path), CONTEXT)
 
 
 @pytest.mark.parametrize(
@@ -128,7 +134,7 @@ def test_what_is_not_built_is_refused_by_its_key(config, key, value, tmp_path):
 )
 def test_keys_that_change_nothing_are_accepted(config, idle, tmp_path):
     plain, with_idle = (
-        archsim.estimate("kea1", lone(each, tmp_path), params=CONTEXT) for each in (config, config | idle)
+        archsim.estimate("kea1", write_config(each, tmp_path), params=CONTEXT) for each in (config, config | idle)
     )
 
     assert with_idle == plain
@@ -150,40 +156,21 @@ def test_what_is_left_out_is_noted(machine, tmp_path):
 def test_the_config_and_not_the_checkpoint_says_which_biases_there_are(tmp_path):
     save_model(tmp_path, LLAMA | {"mlp_bias": True})
 
-    (note,) = load_model(lone(LLAMA, tmp_path), CONTEXT).graph.notes
+    (note,) = load_model(write_config(LLAMA, tmp_path), CONTEXT).graph.notes
 
     assert "unused: model.layers.0.mlp.down_proj.bias" in note
     with pytest.raises(InputError, match=r"has no tensor layers\.0\.self_attn\.q_proj\.bias"):
-        load_model(lone(LLAMA | {"attention_bias": True}, tmp_path), CONTEXT)
+        load_model(write_config(LLAMA | {"attention_bias": True}, tmp_path), CONTEXT)
 
 
 KEYS = sorted({key for config in CONFIGS.values() for key in config} | {key for _, key, _ in REFUSED})
-ODD_VALUES = [
-    None,
-    True,
-    0,
-    -1,
-    1,
-    2,
-    1.5,
-    1e308,
-    float("nan"),
-    "",
-    "2",
-    [],
-    [1],
-    [[]],
-    {},
-    {"type": []},
-    {"factor": 0},
-]
 
 
 @settings(max_examples=150)
 @given(st.sampled_from(sorted(CONFIGS)), st.sampled_from(KEYS), st.sampled_from(ODD_VALUES))
 def test_any_value_of_any_key_is_read_or_refused(tmp_path, name, key, value):
     try:
-        graph = load_model(lone(CONFIGS[name] | {key: value}, tmp_path), CONTEXT).graph
+        graph = load_model(write_config(CONFIGS[name] | {key: value}, tmp_path), CONTEXT).graph
     except InputError:
         return
     assert all(np.isfinite(tensor.value).all() for tensor in graph.tensors.values() if tensor.name.startswith("rope."))

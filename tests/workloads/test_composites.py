@@ -2,8 +2,10 @@
 
 import numpy as np
 import pytest
+import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from torch.nn import functional
 
 from archsim import InputError
 from archsim.machines.plugin import PLUGIN_OPERATORS
@@ -17,8 +19,6 @@ from archsim.workloads.operators.experts import Experts
 from archsim.workloads.operators.norm import Norm
 from archsim.workloads.operators.rotary import Rope
 
-torch = pytest.importorskip("torch")
-functional = torch.nn.functional
 FEW = st.integers(1, 3)
 
 

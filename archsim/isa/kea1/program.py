@@ -27,6 +27,7 @@ class _Annotations(BaseModel):
     cores: Annotated[int, Field(ge=1, le=255)] | None = None
     long_names: dict[str, str] | None = None
     layers: list[object] | None = None
+    model_size: dict[str, int] | None = None
     layer_runs: list[tuple[Annotated[int, Field(ge=NO_LAYER, lt=2**31)], NonNegativeInt]] | None = None
     loop_pairs: list[Annotated[float, Field(ge=1)]] | None = None
 

@@ -1,6 +1,6 @@
 """The parts that transformers are built from."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from math import inf, prod, sqrt
 
@@ -10,8 +10,9 @@ from archsim.config.machine import Section
 from archsim.config.quantities import Count, Cycles
 from archsim.workloads.builder import GraphBuilder
 from archsim.workloads.builtin.checkpoint import SEEDED, Checkpoint, seeded_normal
+from archsim.workloads.builtin.layouts import Layout, as_llama
 from archsim.workloads.dtypes import DType, Quant
-from archsim.workloads.graph import Decoder, Excerpt, Graph, Operator, Shape
+from archsim.workloads.graph import Decoder, Excerpt, Graph, Operator, Shape, Tensor
 from archsim.workloads.importers.common import reshaped, sliced, transposed
 from archsim.workloads.operators.attention import Attention
 from archsim.workloads.operators.elementwise import Clamp, Mul
@@ -28,6 +29,10 @@ _FUNCTION_NAMES = {"gelu_new": "gelu_tanh", "hardswish": "hard_swish"}
 """Where the Graph's name for an activation is not Hugging Face's."""
 
 
+def function_name(activation: str) -> str:
+    return _FUNCTION_NAMES.get(activation, activation)
+
+
 class Text(Section):
     batch: Count = 1
     context: Count = 128
@@ -38,10 +43,14 @@ class Text(Section):
 class Blocks:
     """The parts of a transformer, on float tensors of [batch, tokens, width]. A `module` is a name in a checkpoint."""
 
-    def __init__(self, name: str, config: Transformer, seed: int, weights: str | None) -> None:
+    def __init__(
+        self, name: str, config: Transformer, seed: int, weights: str | None, layout: Layout | None = None
+    ) -> None:
         self.builder = GraphBuilder(name)
         self.config = config
         self._checkpoint = Checkpoint(weights) if weights else None
+        if self._checkpoint and layout:
+            self._checkpoint.entries = as_llama(self._checkpoint.entries, layout, config)
         self._seed = seed
         self._parameters = 0
         self._appended: dict[str, str] = {}
@@ -54,15 +63,31 @@ class Blocks:
     def node(self, operator: Operator, name: str, *inputs: str) -> str:
         return self.builder.derive(operator, name, inputs)
 
-    def parameter(self, name: str, shape: Shape, spread: float, mean: float = 0.0) -> str:
-        def seeded() -> np.ndarray:
-            return mean + spread * seeded_normal(self._seed, name, shape)
-
+    def parameter(self, name: str, shape: Shape, spread: float) -> str:
         if name in self.builder.tensors:
             return name
+        return self.builder.constant(name, shape, DType.FLOAT32, self._learned(name, shape, spread))
+
+    def stack(self, module: str, part: str, count: int, shape: Shape) -> str:
+        """The weights of this part of each numbered child of a module."""
+        name, spread = f"{module}.{part}.weight", 1 / sqrt(shape[-1])
+        if not self._checkpoint:
+            return self.parameter(name, (count, *shape), spread)
+        makers = [self._learned(f"{module}.{index}.{part}.weight", shape, spread) for index in range(count)]
+        return self.builder.constant(
+            name, (count, *shape), DType.FLOAT32, lambda: np.stack([make() for make in makers])
+        )
+
+    def _learned(self, name: str, shape: Shape, spread: float, mean: float = 0.0) -> Callable[[], np.ndarray]:
         self._parameters += prod(shape)
-        make = self._checkpoint.maker(name, shape) if self._checkpoint else seeded
-        return self.builder.constant(name, shape, DType.FLOAT32, make)
+        if self._checkpoint:
+            return self._checkpoint.maker(name, shape)
+        return lambda: mean + spread * seeded_normal(self._seed, name, shape)
+
+    def table(self, name: str, shape: Shape, make_value: Callable[[], np.ndarray]) -> str:
+        """A constant that is worked out, and not learned."""
+        self.builder.tensors[name] = Tensor(name, shape, DType.FLOAT32, make_value=make_value, is_learned=False)
+        return name
 
     def embedding(self, name: str, module: str, tokens: str, spread: float) -> str:
         table = self.parameter(f"{module}.weight", (self.config.vocab_size, self.config.hidden_size), spread)
@@ -77,6 +102,10 @@ class Blocks:
             bias = self.builder.zeros(f"{module}.bias", outputs)
         return self.node(FullyConnected(), module, x, w, bias)
 
+    def norm(self, module: str, x: str) -> str:
+        """Of the kind that a decoder's family has."""
+        return self.layer_norm(module, x) if self.config.anatomy.norm == "layer" else self.rms_norm(module, x)
+
     def rms_norm(self, module: str, x: str) -> str:
         return self.node(Norm(centred=False, eps=self.config.rms_norm_eps), module, x, self._gain(module, x))
 
@@ -86,7 +115,9 @@ class Blocks:
         return self.node(Norm(centred=True, eps=self.config.layer_norm_eps), module, x, gain, shift)
 
     def _gain(self, module: str, x: str) -> str:
-        return self.parameter(f"{module}.weight", self.builder.shape(x)[-1:], SMALL, mean=1.0)
+        name, shape, offset = f"{module}.weight", self.builder.shape(x)[-1:], self.config.anatomy.gain_offset
+        saved = self._learned(name, shape, SMALL, mean=1 - offset)
+        return self.builder.constant(name, shape, DType.FLOAT32, lambda: saved() + np.float32(offset))
 
     def activation(self, module: str, x: str) -> str:
         """The config's `hidden_act`."""
@@ -103,7 +134,7 @@ class Blocks:
                 positive = self.node(Clamp(0.0, inf), f"{module}.relu", x)
                 return self.node(Mul(), name, positive, positive)
             case _:
-                return self.node(Function(_FUNCTION_NAMES.get(kind, kind)), name, x)
+                return self.node(Function(function_name(kind)), name, x)
 
     def mlp(self, up: str, down: str, x: str) -> str:
         hidden = self.activation(up, self.linear(up, x, self.config.intermediate_size))

@@ -20,6 +20,7 @@ Average = AvgPool2d | PaddedAvgPool2d | GlobalAvgPool
 _Pass = Arithmetic | Affine | Clamp | Function | Curve | RowReduction | Cast | RoundTo | RunningSum | TopK
 _MAGNIFYING = ("sin", "cos", "floor", "round")
 """Functions that turn a small relative error into a large one."""
+_SOFT_CAP = Function("tanh")
 
 
 class Use(Enum):
@@ -115,7 +116,7 @@ class Uses:
         while waiting:
             writer = self._graph.writer.get(waiting.pop())
             is_attention |= bool(writer and isinstance(writer.operator, Matmul))
-            if writer and isinstance(writer.operator, Arithmetic | Move):
+            if writer and (isinstance(writer.operator, Arithmetic | Move) or writer.operator == _SOFT_CAP):
                 waiting += set(writer.inputs) - path
                 path.update(writer.inputs)
         if is_attention:
