@@ -86,14 +86,15 @@ def _timed(fusion: Fusion, pick: Pick, options: CompileOptions) -> _Timed:
 
 
 def _simulated(trial: Trial, machine: Kea1) -> int:
-    """What passes a limit of the simulator counts as slower than all else."""
+    """With DRAM to itself. What passes a limit of the simulator counts as slower than all else."""
     target, segment = _registry.target(machine.kind), trial.candidate.mapped.segment
     programs = emit(segment, trial.endpoints, trial.schedules, machine)
     try:
         target.check(Compiled(segment.graph.name, machine, tuple(programs), (), (), ()), machine)
     except InputError:
         return _FOREVER + trial.cycles
-    return sum(target.simulate(program, machine).ticks for program in programs)
+    alone = machine.model_copy(update={"background": None})
+    return sum(target.simulate(program, alone).ticks for program in programs)
 
 
 def _is_worth_trying(way: Way, done: list[_Timed], doubt: float, effort: int) -> bool:
