@@ -25,7 +25,7 @@ _SETTINGS: dict[str, tuple[Any, ...]] = {
     "lookahead": (24, 48, 96, 192),
     "run_ahead_fill": (0.7, 0.8, 0.9, 1.0),
     "carry_bias": (0.5, 1, 1.4, 100),
-    "dwu_share": (0, 0.15, 0.2, 0.25),
+    "dwu_price": (0.9, 1, 1.1, 1.3, 100),
     "vpu_backlog": (0, 1.4, 2, 2.7),
 }
 _FACTORS = (0.5, 0.67, 0.8, 1.25, 1.5, 2)
@@ -62,8 +62,6 @@ def _retilings(fusion: Fusion, best: Trial, random: Random) -> Iterator[tuple[Se
     start = best.candidate.settings
     while True:
         changes = {name: random.choice(_SETTINGS[name]) for name in random.sample(sorted(_SETTINGS), 2)}
-        if not start.dwu_share and random.random() < 0.5:  # the one setting that can beat the MXU's floor
-            changes = {"dwu_share": random.choice(_SETTINGS["dwu_share"][1:])}
         settings = start._replace(**changes)
         yield settings, tile(fusion, settings)
 
@@ -72,7 +70,9 @@ def _shares_for_dwu(fusion: Fusion, best: Trial, random: Random) -> Iterator[tup
     able = [index for index, chain in enumerate(fusion.chains) if fusion.suits_diagonals(chain[0])]
     _, settings, tilings, _ = best.candidate
     while able:
-        yield settings, shared_with_dwu(fusion, tilings, random.choice(able), random.uniform(0.05, 0.35))
+        index = random.choice(able)
+        count = max(tilings[index].dwu_chunks + random.choice((-1, 1)), 0)
+        yield settings, shared_with_dwu(fusion, tilings, index, count)
     yield from _local_changes(fusion, best, random)
 
 

@@ -17,7 +17,7 @@ from archsim_compiler.kea1.shortage import NoRoomError
 
 _SECOND_OPINIONS = (
     Settings(carry_bias=0.5, vpu_backlog=2.7, instruction_price=1, largest_buffer=1 / 8, run_ahead_fill=0.8),
-    Settings(mxu_tile=1 / 6, dwu_share=0.2),
+    Settings(mxu_tile=1 / 6),
     Settings(working_set=0.6, largest_buffer=1 / 8, run_ahead_fill=0.75),
 )
 """For a first schedule that leaves every unit idle a lot: spare the VPU, spare the MXU, spill less."""

@@ -109,6 +109,23 @@ def estimate(fusion: Fusion, chain: Chain, tiling: Tiling) -> Estimate:
     return cost
 
 
+def best_dwu_chunks(fusion: Fusion, chain: Chain, tiling: Tiling, depth: int, dwu_price: float) -> int:
+    """How many lanes' worth of a pointwise head the DWU should take. The input comes in chunks of `depth`."""
+    machine, kernel, lanes = fusion.machine, chain[0], fusion.machine.dwu.lanes
+    cost, inputs, outputs = estimate(fusion, chain, tiling), kernel.source.channels, kernel.result.channels
+    whole, rest = divmod(inputs, depth)
+    offsets = [len(unit_costs.diagonal_offsets(round_up(size, machine.granule), lanes)) for size in (depth, rest)]
+    boxes = kernel.result.batch * tiling.bands * tiling.columns
+    a_dwconv = unit_costs.dwconv_cycles(SMALL, ceil_div(kernel.result.pixels, boxes), lanes, machine)
+    a_chunk = boxes * (whole * offsets[0] + bool(rest) * offsets[1]) * a_dwconv
+
+    def cycles(count: int) -> float:
+        left = ceil_div(outputs - count * lanes, machine.mxu.cols) / ceil_div(outputs, machine.mxu.cols)
+        return max(cost.mxu * left, dwu_price * (cost.dwu + count * a_chunk), cost.vpu)
+
+    return min(range(ceil_div(outputs, lanes)), key=cycles)
+
+
 def _chunked(channels: int, width: int, step: int) -> int:
     """How many groups of `step` it takes to cover all chunks."""
     full, rest = divmod(channels, width)

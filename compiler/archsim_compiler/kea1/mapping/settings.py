@@ -69,8 +69,8 @@ class Settings(NamedTuple):
     """In cycles."""
     carry_bias: float = 1.4
     """How much more of a bottleneck than the rest the VPU must be, for halos to go through DRAM."""
-    dwu_share: float = 0.0
-    """Of a pointwise kernel's outputs, what the DWU takes where the MXU is the bottleneck."""
+    dwu_price: float = 1.1
+    """What a cycle of the DWU counts beside one of the MXU, where the two could share a pointwise kernel."""
     lookahead: int = 96
     """Tasks that the scheduler may run ahead of the oldest."""
     run_ahead_fill: float = 0.9

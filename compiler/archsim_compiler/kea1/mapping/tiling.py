@@ -58,18 +58,15 @@ def tile(fusion: Fusion, settings: Settings) -> Tilings:
     return _Tiler(fusion, settings).run()
 
 
-def shared_with_dwu(fusion: Fusion, tilings: Tilings, index: int, share: float) -> Tilings:
-    """Give the DWU part of a pointwise kernel, and of the others that must cut their channels alike."""
+def shared_with_dwu(fusion: Fusion, tilings: Tilings, index: int, count: int) -> Tilings:
+    """Give the DWU `count` chunks of a pointwise kernel."""
     old_width, channels = tilings[index].width, fusion.chains[index][0].result.channels
     lanes = fusion.machine.dwu.lanes
-    for_dwu = min(round(channels / lanes * share), (channels - 1) // lanes)
+    for_dwu = min(count, (channels - 1) // lanes)
     for_mxu = channels - for_dwu * lanes
     even_width = ceil_div(for_mxu, ceil_div(for_mxu, old_width))
     width = min(round_up(even_width, fusion.machine.mxu.cols), old_width)
-    alike = {each for each in fusion.same_chunks[index] if fusion.suits_diagonals(fusion.chains[each][0])}
-    return tuple(
-        old._replace(dwu_chunks=for_dwu, width=width) if each in alike else old for each, old in enumerate(tilings)
-    )
+    return *tilings[:index], tilings[index]._replace(dwu_chunks=for_dwu, width=width), *tilings[index + 1 :]
 
 
 class _Tiler:
@@ -102,7 +99,7 @@ class _Tiler:
             tilings = (first._replace(starts_run=True), *rest, *tilings)
             end = start
         tilings = tuple(map(self._finished, self._fusion.chains, tilings))
-        return self._with_dwu_shares(tilings) if self._settings.dwu_share else tilings
+        return self._with_dwu_shares(tilings)
 
     def _finished(self, chain: Chain, tiling: Tiling) -> Tiling:
         """A lone kernel has its own way. Another that fetches its input takes strips if they are faster."""
@@ -114,13 +111,15 @@ class _Tiler:
         return tiling._replace(strips=head.suits_strips and strips_pay(fusion, head, tiling))
 
     def _with_dwu_shares(self, tilings: Tilings) -> Tilings:
+        """Where the MXU is the bottleneck and the port can spare the zero weights, the DWU takes what it has time for."""
         fusion = self._fusion
         for index, (chain, prices) in enumerate(zip(fusion.chains, self._prices, strict=True)):
-            if fusion.suits_diagonals(chain[0]) and prices.mxu == 1 and prices.dram < 0.5:
-                # Narrow input chunks waste most taps, and a row times a matrix needs the DWU itself.
-                is_wide = tilings[fusion.chain_of[chain[0].inputs[0]]].width >= 2 * fusion.machine.dwu.lanes
-                if is_wide and not fusion.vector_reader(chain):
-                    tilings = shared_with_dwu(fusion, tilings, index, self._settings.dwu_share)
+            # A row times a matrix needs the DWU itself.
+            is_free = fusion.suits_diagonals(chain[0]) and not fusion.vector_reader(chain)
+            if is_free and prices.mxu == 1 and prices.dram < 0.5:
+                depth = min(tilings[each].width for each in fusion.same_chunks[fusion.chain_of[chain[0].inputs[0]]])
+                if count := estimates.best_dwu_chunks(fusion, chain, tilings[index], depth, self._settings.dwu_price):
+                    tilings = shared_with_dwu(fusion, tilings, index, count)
         return tilings
 
     @cached_property
