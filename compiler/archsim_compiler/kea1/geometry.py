@@ -56,12 +56,13 @@ class Axis(NamedTuple):
         return max(self.before, self.after)
 
     def extent(self, outputs: int) -> int:
-        return (outputs - 1) * self.stride + self.span
+        return (outputs - 1) * self.stride + (self.taps - 1) * self.dilation + 1
 
     def reads(self, outputs: range) -> range:
         """The input positions behind these outputs, padding included."""
-        first = outputs.start * self.stride - self.before
-        return range(first, first + self.extent(len(outputs)))
+        taps, stride, dilation, before, _ = self
+        first = outputs.start * stride - before
+        return range(first, first + (len(outputs) - 1) * stride + (taps - 1) * dilation + 1)
 
 
 POINT = Axis()
@@ -77,7 +78,7 @@ class Box(NamedTuple):
 
 
 def round_up(amount: int, step: int) -> int:
-    return ceil_div(amount, step) * step
+    return amount + -amount % step
 
 
 def overlap(one: range, other: range) -> range:
@@ -111,6 +112,8 @@ def tile_shape(rows: int, cols: int, gap: int, most_pixels: int) -> tuple[int, i
 
 def tiles(box: Box, gap: int, most_pixels: int) -> list[Box]:
     most_rows, most_cols = tile_shape(len(box.rows), len(box.cols), gap, most_pixels)
+    if most_rows == len(box.rows) and most_cols == len(box.cols):
+        return [box]
     return [
         Box(box.image, rows, cols, box.channels)
         for rows in split(box.rows, most_rows)

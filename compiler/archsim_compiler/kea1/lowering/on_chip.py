@@ -35,6 +35,7 @@ class Blocks:
         self._layout = layout
         self._bands, self._margin, self._dtype = layout.bands, layout.margin, layout.dtype
         self._views: dict[tuple[int, int, int, int], View] = {}
+        self._within_a_block: dict[Box, View] = {}
 
     def _pixel_bytes(self, channels: range) -> int:
         return self._dtype.nbytes(round_up(len(channels), self._layout.alignment))
@@ -63,9 +64,11 @@ class Blocks:
         return [self._tasks.job(kernel, drafts, reads, [written])]
 
     def window(self, reader: Kernel, box: Box) -> View:
+        if view := self._within_a_block.get(box):
+            return view
         pieces = list(self.pieces(box))
         if len(pieces) == 1 and pieces[0].box == box:
-            return pieces[0].view
+            return self._within_a_block.setdefault(box, pieces[0].view)
         return self._tasks.once((self, self._pad_byte(reader), box), lambda: self._gather(reader, box, pieces))
 
     def _pad_byte(self, reader: Kernel) -> int:

@@ -12,6 +12,7 @@ from archsim.units import instruction_set as isa
 from archsim.units.steps import Route
 
 COMPUTE_UNITS = (Unit.MXU, Unit.DWU, Unit.VPU)
+_FIRST_ENGINE, _DRAM, _ACC = Unit.DMA0, Space.DRAM, Space.ACC  # a member of an Enum is slow to look up
 _Made = TypeVar("_Made")
 
 Draft = tuple[Op, dict[str, Any]]
@@ -86,9 +87,10 @@ class View(NamedTuple):
         return self.buffer, self.origin + row * self.row_stride + col * self.pixel_stride
 
     def access(self, rows: range, cols: range, overreach: int = 0) -> Access:
-        _, low = self.at(rows.start, cols.start)
-        _, high = self.at(rows[-1], cols.stop)
-        return Access(self.buffer, low, min(high + overreach, self.buffer.size))
+        buffer, origin, row_stride, pixel_stride = self
+        low = origin + rows.start * row_stride + cols.start * pixel_stride
+        high = origin + (rows.stop - 1) * row_stride + cols.stop * pixel_stride + overreach
+        return Access(buffer, low, min(high, buffer.size))
 
 
 class EarlyLoad(NamedTuple):
@@ -129,7 +131,7 @@ class Job:
 
     @property
     def is_transfer(self) -> bool:
-        return self.unit >= Unit.DMA0
+        return self.unit >= _FIRST_ENGINE
 
     def __str__(self) -> str:
         counts = Counter(op.name for op, _ in self.drafts())
@@ -176,8 +178,11 @@ class TaskList:
 
     def job(self, kernel: Owner, drafts: list[Draft], reads: Sequence[Access], writes: Sequence[Access]) -> Job:
         unit = drafts[0][0].units[0]
-        cycles = sum(op.cycles(operands, self.machine) for op, operands in drafts)
-        moved = sum(isa.transfer_bytes(operands) for _, operands in drafts) if unit == Unit.DMA0 else 0
+        cycles = moved = 0
+        for op, operands in drafts:
+            cycles += op.cycles(operands, self.machine)
+            if unit is _FIRST_ENGINE:
+                moved += isa.transfer_bytes(operands)
         return Job(unit, kernel, cycles, len(drafts), drafts.copy, reads, writes, moved, after=self.barrier.copy())
 
     def add(self, jobs: list[Job]) -> None:
@@ -201,20 +206,18 @@ class TaskList:
         buffer, low, high = access
         assert 0 <= low < high <= buffer.size
         assert job.task
-        if buffer.space is not Space.DRAM and buffer not in job.buffers:
+        if buffer.space is not _DRAM and buffer not in job.buffers:
             job.buffers.append(buffer)
             buffer.users.append(job.task)
             buffer.uses_left += 1
         if buffer.load:
             job.after += buffer.load.after
             return
-        job.after += [
-            other
-            for other, other_low, other_high in buffer.writers
-            if other_low < high and low < other_high and other is not job
-        ]
+        for other, other_low, other_high in buffer.writers:
+            if other_low < high and low < other_high and other is not job:
+                job.after.append(other)
         # Lowering never writes over what it has read, so only writes need remembering.
         if writes:
-            if buffer.space is Space.ACC:  # always written whole, so the last writer stands for all
+            if buffer.space is _ACC:  # always written whole, so the last writer stands for all
                 buffer.writers.clear()
             buffer.writers.append((job, low, high))

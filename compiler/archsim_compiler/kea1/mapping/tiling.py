@@ -2,6 +2,9 @@
 
 from collections.abc import Iterator
 from functools import cached_property, partial
+from itertools import pairwise
+from math import inf
+from operator import attrgetter
 from typing import NamedTuple
 
 from archsim.isa.kea1.arithmetic import ceil_div
@@ -14,8 +17,10 @@ from archsim_compiler.kea1.mapping.fusion import Chain, Fusion
 from archsim_compiler.kea1.mapping.mappings import Method
 from archsim_compiler.kea1.mapping.settings import Settings, Tiling, Tilings
 
+_ALONE = attrgetter("alone")
 _LONGEST_RUN = 16
 _PROHIBITIVE = 1e12
+_TOO_FINE = 1.15
 
 # Fitted on the built-in models.
 _SIDE_PRICE = 0.1  # what a cycle of any unit costs the run, bottleneck or not
@@ -88,6 +93,7 @@ class _Tiler:
             ways = (
                 _Prefix(best[start].cycles + cycles, start, bands)
                 for bands in self._band_counts
+                if bands <= self._most_bands[end - 1]
                 for start, cycles in self._runs(end, bands)
             )
             best.append(min(ways))
@@ -111,7 +117,7 @@ class _Tiler:
         return tiling._replace(strips=head.suits_strips and strips_pay(fusion, head, tiling))
 
     def _with_dwu_shares(self, tilings: Tilings) -> Tilings:
-        """Where the MXU is the bottleneck and the port can spare the zero weights, the DWU takes what it has time for."""
+        """Where the MXU is the bottleneck and the port has time for zero weights, the DWU takes what it can."""
         fusion = self._fusion
         for index, (chain, prices) in enumerate(zip(fusion.chains, self._prices, strict=True)):
             # A row times a matrix needs the DWU itself.
@@ -130,6 +136,22 @@ class _Tiler:
             shorter = max(int(ceil_div(tallest, counts[-1]) * 0.8), 1)
             counts.append(max(ceil_div(tallest, shorter), counts[-1] + 1))
         return sorted({*counts, *range(1, min(tallest, 7) + 1)})
+
+    @cached_property
+    def _most_bands(self) -> list[int]:
+        """For each chain. One that takes little room is not cut further once that makes it much slower."""
+
+        def most(index: int) -> int:
+            best = inf
+            for fewer, bands in pairwise([1, *self._band_counts]):
+                option = self._option(index, bands)
+                if option.alone > _TOO_FINE * best:
+                    return fewer
+                if option.cost.transient + option.cost.persistent <= self._budget / 4:
+                    best = min(best, option.alone)
+            return self._band_counts[-1]
+
+        return list(map(most, range(len(self._fusion.chains))))
 
     @cached_property
     def _live_bytes(self) -> list[int]:
@@ -161,6 +183,8 @@ class _Tiler:
         extras = serial = 0.0
         steps = chunks = 1
         for start in reversed(range(max(end - longest, 0), end)):
+            if bands > self._most_bands[start]:
+                return
             head, option = self._fusion.chains[start][0], self._option(start, bands)
             tiling, cost = option.tiling, option.cost
             total.absorb(cost)
@@ -202,7 +226,7 @@ class _Tiler:
             while bands == result.height and not options[-1].fits and columns < result.width:
                 columns = min(2 * columns, result.width)
                 options.append(self._best_width(index, bands, columns))
-            self._options[index, bands] = min(options, key=lambda option: option.alone)
+            self._options[index, bands] = min(options, key=_ALONE)
         return self._options[index, bands]
 
     def _best_width(self, index: int, bands: int, columns: int) -> _Option:
@@ -215,7 +239,7 @@ class _Tiler:
         # Wide chunks may take only part of the spare room, since the other chains of a run need some too.
         least = options[-1].cost.transient
         allowed = max(least + (self._budget - least) / 3, 1.05 * least)
-        return min((each for each in options if each.cost.transient <= allowed), key=lambda each: each.alone)
+        return min((each for each in options if each.cost.transient <= allowed), key=_ALONE)
 
     def _priced(self, index: int, tiling: Tiling) -> _Option:
         chain, prices = self._fusion.chains[index], self._prices[index]

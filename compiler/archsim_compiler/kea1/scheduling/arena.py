@@ -1,6 +1,7 @@
 """One on-chip memory, as the allocator sees it: when each cell falls free, and who used it last."""
 
 from collections.abc import Iterable
+from itertools import groupby
 from math import lcm
 from typing import NamedTuple
 
@@ -44,8 +45,8 @@ class Arena:
         self.cell = max(size // _CELLS // step, 1) * step
         self.cells = size // self.cell
         self._free_at = np.zeros(self.cells, np.int64)
-        self._last_tenant = [0] * self.cells
-        self._last_jobs: list[Iterable[Job]] = [()]
+        self._last_tenant: list[Iterable[Job]] = [()] * self.cells
+        """For each cell, the last jobs of the buffer that it held."""
 
     def cells_for(self, size: int) -> int:
         return ceil_div(size, self.cell)
@@ -54,9 +55,15 @@ class Arena:
         """The span that is free soonest. Any time before `wanted` is as good."""
         if cells > self.cells:
             return None
-        times = np.maximum(_window_max(self._free_at, cells), wanted)
+        # Mostly some span is free by then, and a search of bytes finds the first or the last.
+        is_free = (self._free_at <= wanted).tobytes()
+        first = (is_free.rfind if high else is_free.find)(b"\1" * cells)
+        if first >= 0:
+            return Vacancy(first, wanted)
+        times = _window_max(self._free_at, cells)
         first = len(times) - 1 - int(times[::-1].argmin()) if high else int(times.argmin())
-        return Vacancy(first, int(times[first])) if times[first] < _TAKEN else None
+        free_at = times.item(first)
+        return Vacancy(first, free_at) if free_at < _TAKEN else None
 
     def cheapest(self, cells: int, wanted: int, victims: Iterable[Victim]) -> int | None:
         """The first cell of the span with the least sum of its lateness and the prices of the victims in it."""
@@ -76,13 +83,9 @@ class Arena:
     def take(self, span: range) -> list[Job]:
         """Returns the jobs that must be over before the span is written."""
         self._free_at[span.start : span.stop] = _TAKEN
-        return [
-            job
-            for tenant in dict.fromkeys(self._last_tenant[span.start : span.stop])
-            for job in self._last_jobs[tenant]
-        ]
+        tenants = groupby(self._last_tenant[span.start : span.stop])
+        return [job for last_jobs, _ in tenants for job in last_jobs]
 
     def release(self, span: range, last_jobs: list[Job]) -> None:
         self._free_at[span.start : span.stop] = max((job.retired + 1 for job in last_jobs), default=0)
-        self._last_tenant[span.start : span.stop] = [len(self._last_jobs)] * len(span)
-        self._last_jobs.append(last_jobs)
+        self._last_tenant[span.start : span.stop] = [last_jobs] * len(span)

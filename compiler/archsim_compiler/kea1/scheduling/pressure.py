@@ -16,9 +16,9 @@ class Pressure:
 
     def __init__(self, tasks: Sequence[Task], machine: Kea1, fill: float, reserve: float) -> None:
         self._limits = [fill * space.size(machine) for space in _SCRATCHPADS]
+        acc = Space.ACC
         self._buffers = [
-            list(dict.fromkeys(each for job in task.jobs for each in job.buffers if each.space is not Space.ACC))
-            for task in tasks
+            list({each: None for job in task.jobs for each in job.buffers if each.space is not acc}) for task in tasks
         ]
         changes = [[0] * (len(tasks) + 1) for _ in _SCRATCHPADS]
         for buffer in {each for buffers in self._buffers for each in buffers}:
@@ -33,10 +33,10 @@ class Pressure:
         added = [0, 0]
         for buffer in self._not_yet_used(task):
             added[buffer.space] += buffer.size
-        return all(
-            not more or live[oldest : task.index].max() + more <= limit
-            for more, live, limit in zip(added, self._live, self._limits, strict=True)
-        )
+        for more, live, limit in zip(added, self._live, self._limits, strict=True):
+            if more and np.maximum.reduce(live[oldest : task.index]) + more > limit:
+                return False
+        return True
 
     def begin(self, task: Task, oldest: int) -> None:
         """The buffers of a task that runs ahead are live from now on."""

@@ -69,25 +69,26 @@ class Residency:
             tenancy = self._tenants[buffer.space][buffer]
             job.addresses[buffer] = address = tenancy.cells.start * self._arenas[buffer.space].cell
             job.after += tenancy.arrival
-            if buffer.space is Space.ACC and self._acc_written and not tenancy.last_use:
+            if not tenancy.last_use and self._acc_written and buffer.space is Space.ACC:
                 if job.gap_filler and self._acc_written.find(0, address, address + buffer.size) >= 0:
                     job.drafts = job.gap_filler
                     job.count = len(job.drafts())
                 self._acc_written[address : address + buffer.size] = b"\1" * buffer.size
 
     def note_use(self, job: Job) -> None:
+        unit, end, tenants = job.unit, job.end, self._tenants
         for buffer in job.buffers:
-            last_use = self._tenants[buffer.space][buffer].last_use
-            if job.unit not in last_use or job.end > last_use[job.unit].end:
-                last_use[job.unit] = job
+            last_use = tenants[buffer.space][buffer].last_use
+            if unit not in last_use or end > last_use[unit].end:
+                last_use[unit] = job
             buffer.uses_left -= 1
             if not buffer.uses_left:
                 self._dead.append(buffer)
         for buffer, _, _ in job.writes:
-            if buffer.space is not Space.DRAM:
-                last_write = self._tenants[buffer.space][buffer].last_write
-                if job.unit not in last_write or job.end > last_write[job.unit].end:
-                    last_write[job.unit] = job
+            if buffer in job.addresses:  # else it is in DRAM
+                last_write = tenants[buffer.space][buffer].last_write
+                if unit not in last_write or end > last_write[unit].end:
+                    last_write[unit] = job
 
     def release_dead(self, closers: dict[Job, Job]) -> None:
         """`closers` maps a job to a later one that stands for it, which spares its unit a SIGNAL."""

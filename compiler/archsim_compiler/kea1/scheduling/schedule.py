@@ -25,6 +25,7 @@ _LARGE_LOADS = 16
 """A load is large if this many fill its scratchpad."""
 _VPU_LESS_MXU = {Unit.VPU: 1, Unit.MXU: -1}
 """Signs for a sum of cycles."""
+_ARRAYS = (Unit.MXU, Unit.DWU)
 _INDEX = attrgetter("index")
 
 
@@ -185,8 +186,9 @@ class _Scheduler:
             if program:
                 job.after = [each for each in job.after if each.program == program]
             self._place_job(job, continues=following is not None and following.unit is job.unit)
-        last_of_unit = {job.unit: job for job in task.jobs if job.unit < Unit.VPU}
-        residency.release_dead({job: last_of_unit[job.unit] for job in task.jobs if job.unit < Unit.VPU})
+        on_arrays = [job for job in task.jobs if job.unit in _ARRAYS]
+        last_of_unit = {job.unit: job for job in on_arrays}
+        residency.release_dead({job: last_of_unit[job.unit] for job in on_arrays})
         task.done = True
         self._pressure.end(task, oldest)
         self._ready[task.lane].remove(task)
@@ -200,10 +202,10 @@ class _Scheduler:
         timing, residency = self._timing, self._residency
         residency.admit(job, max(timing.ready(job, job.unit), timing.frontier(job.unit)))
         # A large load is worth a SIGNAL in the middle of a task, so that the next can take its place.
-        frees_early = continues and any(
-            each.load and each.uses_left == 1 and each.size * _LARGE_LOADS >= each.space.size(self._machine)
-            for each in job.buffers
-        )
+        frees_early = False
+        for each in job.buffers if continues else ():
+            if each.uses_left == 1 and each.load and each.size * _LARGE_LOADS >= each.space.size(self._machine):
+                frees_early = True
         if job.is_transfer:
             timing.place_transfer(job, Space.SPM_A)
         else:

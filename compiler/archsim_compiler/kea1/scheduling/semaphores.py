@@ -30,7 +30,9 @@ def synchronise(jobs: Sequence[Job]) -> list[Pair]:
     Each unit has a vector clock: for every other unit, the position of the last job that it knows to be over.
     """
     ordered = sorted(jobs, key=_START)
-    by_unit = [[job for job in ordered if job.unit is unit] for unit in Unit]
+    by_unit: list[list[Job]] = [[] for _ in Unit]
+    for job in ordered:
+        by_unit[job.unit].append(job)
     retirements = [[job.retired for job in own] for own in by_unit]
     position = {job: index for own in by_unit for index, job in enumerate(own)}
     needed = {earlier for job in jobs for earlier in job.after if earlier.unit is not job.unit}
@@ -40,9 +42,11 @@ def synchronise(jobs: Sequence[Job]) -> list[Pair]:
 
     def await_all(unit: Unit, producers: Sequence[Job], time: int) -> None:
         clock = clocks[unit]
-        for producer in sorted(producers, key=_START, reverse=True):  # the latest may imply the others
+        unknown = [each for each in producers if each.unit is not unit and position[each] > clock[each.unit]]
+        unknown.sort(key=_START, reverse=True)  # the latest may imply the others
+        for producer in unknown:
             other = producer.unit
-            if other is unit or position[producer] <= clock[other]:
+            if position[producer] <= clock[other]:
                 continue
             # Aim at the newest job that is surely over too, which covers later needs at no cost in time.
             newest = bisect_right(retirements[other], time - _MARGINS[other]) - 1

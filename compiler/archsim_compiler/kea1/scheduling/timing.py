@@ -105,7 +105,9 @@ class Timing:
         """When the job could start on `unit`. Within a unit, it need not wait for the pipeline to drain."""
         time = 0
         for earlier in job.after:
-            time = max(time, earlier.end if earlier.unit is unit else earlier.retired + 1)
+            over = earlier.end if earlier.unit is unit else earlier.retired + 1
+            if over > time:
+                time = over
         return time
 
     def place_compute(self, job: Job, continues: bool, weights: list[Job]) -> None:
