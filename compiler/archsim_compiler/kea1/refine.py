@@ -12,7 +12,7 @@ from archsim_compiler.kea1.mapping import estimates
 from archsim_compiler.kea1.mapping.fusion import Fusion
 from archsim_compiler.kea1.mapping.settings import Settings, Tilings, runs_of
 from archsim_compiler.kea1.mapping.tiling import shared_with_dwu, tile
-from archsim_compiler.kea1.search import Trial, attempt
+from archsim_compiler.kea1.search import Trial, attempt, identity
 from archsim_compiler.kea1.shortage import NoRoomError
 
 TRIALS = {1: 0, 2: 40, 3: 400}
@@ -37,12 +37,12 @@ def improve(options: CompileOptions, best: Trial, on_trial: Callable[[], None]) 
     """First whole tilings from other settings, then small changes where the best so far loses most time."""
     fusion, random, trials = best.candidate.fusion, Random(0), TRIALS[options.effort]
     phases = [(0.2, _retilings), (0.3, _shares_for_dwu), (1, _local_changes)]  # each lasts until this share is done
-    tried = {_identity(best.candidate.settings, best.candidate.tilings)}
+    tried = {identity(best.candidate.settings, best.candidate.tilings)}
     for number in range(trials):
         proposals = next(kind for until, kind in phases if number < until * trials)
         for settings, tilings in islice(proposals(fusion, best, random), _PROPOSALS_A_TRIAL):
-            if (identity := _identity(settings, tilings)) not in tried:
-                tried.add(identity)
+            if (tries := identity(settings, tilings)) not in tried:
+                tried.add(tries)
                 try:
                     other = attempt(candidate_of(fusion, settings, tilings), options)
                 except NoRoomError:
@@ -51,11 +51,6 @@ def improve(options: CompileOptions, best: Trial, on_trial: Callable[[], None]) 
                 break
         on_trial()
     return best
-
-
-def _identity(settings: Settings, tilings: Tilings) -> object:
-    """The other settings that the search turns act only through the tilings."""
-    return tilings, settings.lookahead, settings.run_ahead_fill, settings.vpu_backlog
 
 
 def _retilings(fusion: Fusion, best: Trial, random: Random) -> Iterator[tuple[Settings, Tilings]]:

@@ -1,27 +1,32 @@
 """Lowers and schedules a segment's candidate mappings, and judges them by the scheduler's model of time."""
 
+from collections.abc import Hashable
 from contextlib import suppress
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from archsim.config.kea1 import Kea1
 from archsim.plan import CompileOptions
 from archsim_compiler.kea1.ladder import RUNGS, Candidate, Ladder, candidate_of
 from archsim_compiler.kea1.lowering.lower import lower
 from archsim_compiler.kea1.lowering.tasks import Buffer
-from archsim_compiler.kea1.mapping.settings import Settings
+from archsim_compiler.kea1.mapping.settings import Settings, Tilings
 from archsim_compiler.kea1.mapping.tiling import tile
 from archsim_compiler.kea1.scheduling.fitting import fit
 from archsim_compiler.kea1.scheduling.schedule import Schedule
 from archsim_compiler.kea1.shortage import NoRoomError
 
-_SECOND_OPINIONS = (
-    Settings(carry_bias=0.5, vpu_backlog=2.7, instruction_price=1, largest_buffer=1 / 8, run_ahead_fill=0.8),
-    Settings(mxu_tile=1 / 6),
-    Settings(working_set=0.6, largest_buffer=1 / 8, run_ahead_fill=0.75),
+_SECOND_OPINIONS: tuple[dict[str, Any], ...] = (
+    {"carry_bias": 0.5, "vpu_backlog": 2.7, "instruction_price": 1, "largest_buffer": 1 / 8, "run_ahead_fill": 0.8},
+    {"shares_engines": False},
+    {"room": 1 / 2},
+    {"mxu_tile": 1 / 6},
+    {"working_set": 0.6, "largest_buffer": 1 / 8, "run_ahead_fill": 0.75},
+    {"room": 1 / 4},
 )
-"""For a first schedule that leaves every unit idle a lot: spare the VPU, spare the MXU, spill less."""
-_DISAPPOINTING, _FEW_JOBS = 1.15, 12_000
+"""Changes to the best settings so far. They spare the VPU or the MXU, spill less, or tile as for a smaller machine."""
+_USUAL_IDLE, _MOST_IDLE, _JOBS_FOR_IDLE = 0.03, 0.4, 40_000
+"""Second opinions may schedule this many jobs, times the share by which the first is longer than its busiest unit."""
 
 
 class Trial(NamedTuple):
@@ -36,14 +41,30 @@ class Trial(NamedTuple):
 
 def first_fit(ladder: Ladder, options: CompileOptions, is_long: bool = False) -> Trial:
     best = _down_the_ladder(ladder, options)
-    fusion = best.candidate.fusion
-    is_quick = not is_long and sum(len(each.jobs) for each in best.schedules) <= _FEW_JOBS
-    if is_quick and best.candidate.settings == RUNGS[0] and best.cycles > _DISAPPOINTING * best.busiest:
-        for settings in _SECOND_OPINIONS:
-            with suppress(NoRoomError):
-                other = attempt(candidate_of(fusion, settings, tile(fusion, settings)), options)
-                best = min(best, other, key=lambda trial: trial.cost)
+    if is_long or best.candidate.settings != RUNGS[0]:
+        return best
+    idle = min(best.cycles / best.busiest - 1, _MOST_IDLE) - _USUAL_IDLE
+    count = max(int(_JOBS_FOR_IDLE * idle / sum(len(each.jobs) for each in best.schedules)), 0)
+    fusion, tried = best.candidate.fusion, {identity(best.candidate.settings, best.candidate.tilings)}
+    for changes in _SECOND_OPINIONS[:count]:
+        settings = best.candidate.settings._replace(**changes)
+        tilings = tile(fusion, settings)
+        if identity(settings, tilings) not in tried:
+            tried.add(identity(settings, tilings))
+            best = better(best, candidate_of(fusion, settings, tilings), options)
     return best
+
+
+def better(best: Trial, other: Candidate, options: CompileOptions) -> Trial:
+    with suppress(NoRoomError):
+        return min(best, attempt(other, options), key=lambda trial: trial.cost)
+    return best
+
+
+def identity(settings: Settings, tilings: Tilings) -> Hashable:
+    """The other settings that a search turns act only through the tilings."""
+    scheduling = settings.lookahead, settings.run_ahead_fill, settings.vpu_backlog, settings.shares_engines
+    return tilings, settings.room, scheduling
 
 
 def _down_the_ladder(ladder: Ladder, options: CompileOptions) -> Trial:

@@ -7,10 +7,11 @@ from archsim.plan import CompileOptions, HostStep, Progress
 from archsim.workloads.repeats import LEAST_KEPT
 from archsim_compiler.kea1 import refine, search, trials
 from archsim_compiler.kea1.kernels import Kernel
-from archsim_compiler.kea1.ladder import Ladder, ladders_of
+from archsim_compiler.kea1.ladder import Ladder, candidate_of, ladders_of
 from archsim_compiler.kea1.mapping import lone
 from archsim_compiler.kea1.mapping.fusion import Fusion
 from archsim_compiler.kea1.mapping.settings import Way
+from archsim_compiler.kea1.mapping.tiling import tile
 from archsim_compiler.kea1.progress import trial_counter
 from archsim_compiler.kea1.scheduling.emit import emit
 from archsim_compiler.kea1.scheduling.fitting import collector_paused
@@ -56,7 +57,7 @@ class _Chooser:
         fusion, options = ladder.fusion, self._options
         kernel, *others = fusion.segment.kernels
         if others or not ladder.candidate.fusion.ways:
-            return refine.improve(options, search.first_fit(ladder, options, self._is_long), self._on_trial)
+            return refine.improve(options, self._first_fit(ladder), self._on_trial)
         key = _key(fusion, kernel)
         if key in self._picks:
             for _ in range(refine.TRIALS[options.effort]):
@@ -68,6 +69,17 @@ class _Chooser:
             ladder.reject(shortage.with_traceback(None))
             return self.best(ladder)
         return trial
+
+    def _first_fit(self, ladder: Ladder) -> Trial:
+        """Kernels with few channels are also tried apart from their neighbours, where they can be folded."""
+        fusion, best = ladder.fusion, search.first_fit(ladder, self._options, self._is_long)
+        narrow = [each for each in fusion.segment.kernels if lone.is_narrow(fusion, each) and not fusion.is_lone(each)]
+        apart = {each: ways[0] for each in narrow if (ways := self._ways(fusion, each))}
+        if sum(way.cycles for way in apart.values()) < sum(lone.cycles_in_place(fusion, each) for each in apart):
+            other = lone.settled(fusion, best.candidate.fusion.ways | {each.name: way for each, way in apart.items()})
+            settings = best.candidate.settings
+            best = search.better(best, candidate_of(other, settings, tile(other, settings)), self._options)
+        return best
 
     def _ways(self, fusion: Fusion, kernel: Kernel) -> list[Way]:
         key = _key(fusion, kernel)

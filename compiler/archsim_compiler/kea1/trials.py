@@ -29,7 +29,7 @@ _FREE_WORK, _WORK_FOR_A_PERCENT, _MOST_WORK = 12_000, 10_000, 300_000
 """At effort 1, trials go on while their work is within what the hoped-for gain is worth. An instruction counts 1."""
 _WORK_OF_A_JOB = 10
 _FOREVER = 2**50
-_SHARING, _STORES_APART = Settings(shares_engines=True), Settings(stores_apart=True)
+_SHARING, _STORES_APART = Settings(), Settings(shares_engines=False, stores_apart=True)
 _CYCLES = attrgetter("cycles")
 
 

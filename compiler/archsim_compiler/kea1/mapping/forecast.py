@@ -201,13 +201,13 @@ class Forecaster:
         return (passes - 1) * (1 - max(room - AMPLE * weights.size, 0) / size / 2)
 
 
-def strips_pay(fusion: Fusion, kernel: Kernel, tiling: Tiling) -> bool:
-    """For a kernel that is not alone: whether gathering its taps by DMA costs less than the passes that it saves."""
+def strips_pay(fusion: Fusion, kernel: Kernel, tiling: Tiling, beside: float) -> bool:
+    """Whether gathering its taps by DMA costs less than the passes that it saves. Others work so long `beside`."""
     dma, machine, result = Dma(fusion.machine), fusion.machine, kernel.result
     plain, _ = estimates.work_of(fusion, kernel, tiling)
     gathered, tiles = estimates.work_of(fusion, kernel, tiling._replace(strips=True))
     rows, cols = result.height / tiling.bands, ceil_div(result.width, tiling.columns)
     window = dma.window(kernel, rows, cols, kernel.source.channels, machine.mxu.rows)
     strip = dma.strips(kernel, result.pixels / tiles.count / tiles.cols, tiles.cols)
-    without = max(plain.mxu, result.batch * tiling.bands * tiling.columns * window.alone)
-    return max(gathered.mxu, tiles.count * strip.alone) < without and gathered.mxu < plain.mxu
+    without = max(plain.mxu + beside, result.batch * tiling.bands * tiling.columns * window.alone)
+    return max(gathered.mxu + beside, tiles.count * strip.alone) < without and gathered.mxu < plain.mxu

@@ -55,6 +55,20 @@ def settled(fusion: Fusion, ways: dict[str, Way]) -> Fusion:
     return replace(fusion, segment=replace(segment, kernels=tuple(kernels)), ways=ways)
 
 
+def is_narrow(fusion: Fusion, kernel: Kernel) -> bool:
+    """Whether half of its lanes or more are padding."""
+    return 2 * kernel.result.channels <= fusion.alignment(kernel) and kernel.result.nbytes >= _LEAST_FOLDED
+
+
+def cycles_in_place(fusion: Fusion, kernel: Kernel) -> float:
+    """About what a narrow kernel takes among its neighbours. To or from DRAM, each padded pixel is a run."""
+    machine = fusion.machine
+    cost, _ = estimates.work_of(fusion, kernel, Tiling(1, 1, machine.granule, _ANY_SIZE, _ANY_SIZE))
+    fetched = sum(not fusion.on_chip(kernel, name) for name in kernel.inputs if fusion.method[kernel].unit is Unit.VPU)
+    runs = (fetched + fusion.leaves_chip(kernel.output)) * kernel.result.pixels / machine.dma.engines
+    return max(cost.mxu, cost.dwu, cost.vpu, runs * machine.dma.cycles_per_run)
+
+
 def _price(way: Way) -> float:
     return way.cycles + _INSTRUCTION_PRICE * way.instructions
 

@@ -82,7 +82,7 @@ class Settings(NamedTuple):
     streams: bool = True
     """Whether a row times a matrix may hold its ACC tile open while its inputs are being made."""
     engines: int = 2
-    shares_engines: bool = False
+    shares_engines: bool = True
     """Whether a transfer may take either engine, so that one sets up while the other moves bytes."""
     stores_apart: bool = False
     """If not, whether stores go with the weights, and leave their engine to the loads of SPM_A."""

@@ -13,9 +13,9 @@ from archsim_compiler.kea1.kernels import Kind
 from archsim_compiler.kea1.mapping import estimates
 from archsim_compiler.kea1.mapping.estimates import Estimate
 from archsim_compiler.kea1.mapping.forecast import strips_pay
-from archsim_compiler.kea1.mapping.fusion import Chain, Fusion
+from archsim_compiler.kea1.mapping.fusion import Fusion
 from archsim_compiler.kea1.mapping.mappings import Method
-from archsim_compiler.kea1.mapping.settings import Settings, Tiling, Tilings
+from archsim_compiler.kea1.mapping.settings import Settings, Tiling, Tilings, runs_of
 
 _ALONE = attrgetter("alone")
 _LONGEST_RUN = 16
@@ -104,17 +104,18 @@ class _Tiler:
             first, *rest = (self._option(index, bands).tiling for index in range(start, end))
             tilings = (first._replace(starts_run=True), *rest, *tilings)
             end = start
-        tilings = tuple(map(self._finished, self._fusion.chains, tilings))
+        tilings = tuple(self._finished(index, run, tilings) for run in runs_of(tilings) for index in run)
         return self._with_dwu_shares(tilings)
 
-    def _finished(self, chain: Chain, tiling: Tiling) -> Tiling:
+    def _finished(self, index: int, run: range, tilings: Tilings) -> Tiling:
         """A lone kernel has its own way. Another that fetches its input takes strips if they are faster."""
-        fusion, head = self._fusion, chain[0]
+        fusion, head, tiling = self._fusion, self._fusion.chains[index][0], tilings[index]
         if head.name in fusion.ways:
             return fusion.ways[head.name].tiling
         if fusion.method[head] is not Method.CONVOLUTION or fusion.on_chip(head, head.inputs[0]):
             return tiling
-        return tiling._replace(strips=head.suits_strips and strips_pay(fusion, head, tiling))
+        others = sum(self._option(each, tilings[each].bands).cost.mxu for each in run if each != index)
+        return tiling._replace(strips=head.suits_strips and strips_pay(fusion, head, tiling, _HIDDEN_TRAFFIC * others))
 
     def _with_dwu_shares(self, tilings: Tilings) -> Tilings:
         """Where the MXU is the bottleneck and the port has time for zero weights, the DWU takes what it can."""
