@@ -17,15 +17,15 @@ from archsim_compiler.kea1.scheduling.schedule import Schedule
 from archsim_compiler.kea1.shortage import NoRoomError
 
 _SECOND_OPINIONS: tuple[dict[str, Any], ...] = (
-    {"carry_bias": 0.5, "vpu_backlog": 2.7, "instruction_price": 1, "largest_buffer": 1 / 8, "run_ahead_fill": 0.8},
-    {"shares_engines": False},
-    {"room": 1 / 2},
     {"mxu_tile": 1 / 6},
+    {"carry_bias": 0.5, "vpu_backlog": 2.7, "instruction_price": 1, "largest_buffer": 1 / 8, "run_ahead_fill": 0.8},
+    {"room": 1 / 2},
+    {"shares_engines": False},
     {"working_set": 0.6, "largest_buffer": 1 / 8, "run_ahead_fill": 0.75},
     {"room": 1 / 4},
 )
-"""Changes to the best settings so far. They spare the VPU or the MXU, spill less, or tile as for a smaller machine."""
-_USUAL_IDLE, _MOST_IDLE, _JOBS_FOR_IDLE = 0.03, 0.4, 40_000
+"""Changes to the best settings so far. They spare the MXU or the VPU, spill less, or tile as for a smaller machine."""
+_USUAL_IDLE, _MOST_IDLE, _JOBS_FOR_IDLE = 0.03, 0.4, 50_000
 """Second opinions may schedule this many jobs, times the share by which the first is longer than its busiest unit."""
 
 
@@ -44,7 +44,7 @@ def first_fit(ladder: Ladder, options: CompileOptions, is_long: bool = False) ->
     if is_long or best.candidate.settings != RUNGS[0]:
         return best
     idle = min(best.cycles / best.busiest - 1, _MOST_IDLE) - _USUAL_IDLE
-    count = max(int(_JOBS_FOR_IDLE * idle / sum(len(each.jobs) for each in best.schedules)), 0)
+    count = max(round(_JOBS_FOR_IDLE * idle / sum(len(each.jobs) for each in best.schedules)), 0)
     fusion, tried = best.candidate.fusion, {identity(best.candidate.settings, best.candidate.tilings)}
     for changes in _SECOND_OPINIONS[:count]:
         settings = best.candidate.settings._replace(**changes)

@@ -6,16 +6,13 @@ from math import sqrt
 from operator import attrgetter
 from typing import NamedTuple
 
-from archsim import _registry
-from archsim.config.kea1 import Kea1
-from archsim.errors import InputError
-from archsim.plan import Compiled, CompileOptions
+from archsim.plan import CompileOptions
 from archsim_compiler.kea1.ladder import candidate_of
 from archsim_compiler.kea1.mapping.fusion import Fusion
 from archsim_compiler.kea1.mapping.lone import settled
 from archsim_compiler.kea1.mapping.settings import Settings, Way
-from archsim_compiler.kea1.scheduling.emit import emit
 from archsim_compiler.kea1.scheduling.fitting import collector_paused
+from archsim_compiler.kea1.scheduling.simulated import simulated_cycles
 from archsim_compiler.kea1.search import Trial, attempt
 from archsim_compiler.kea1.shortage import NoRoomError
 
@@ -28,7 +25,6 @@ _DOUBT_OF_LPDDR = 0.04
 _FREE_WORK, _WORK_FOR_A_PERCENT, _MOST_WORK = 12_000, 10_000, 300_000
 """At effort 1, trials go on while their work is within what the hoped-for gain is worth. An instruction counts 1."""
 _WORK_OF_A_JOB = 10
-_FOREVER = 2**50
 _SHARING, _STORES_APART = Settings(), Settings(shares_engines=False, stores_apart=True)
 _CYCLES = attrgetter("cycles")
 
@@ -82,19 +78,8 @@ def attempt_pick(fusion: Fusion, pick: Pick, options: CompileOptions) -> Trial:
 def _timed(fusion: Fusion, pick: Pick, options: CompileOptions) -> _Timed:
     trial = attempt_pick(fusion, pick, options)
     work = sum(each.length + _WORK_OF_A_JOB * len(each.jobs) for each in trial.schedules)
-    return _Timed(pick, trial, _simulated(trial, fusion.machine), work)
-
-
-def _simulated(trial: Trial, machine: Kea1) -> int:
-    """With DRAM to itself. What passes a limit of the simulator counts as slower than all else."""
-    target, segment = _registry.target(machine.kind), trial.candidate.mapped.segment
-    programs = emit(segment, trial.endpoints, trial.schedules, machine)
-    try:
-        target.check(Compiled(segment.graph.name, machine, tuple(programs), (), (), ()), machine)
-    except InputError:
-        return _FOREVER + trial.cycles
-    alone = machine.model_copy(update={"background": None})
-    return sum(target.simulate(program, alone).ticks for program in programs)
+    cycles = simulated_cycles(trial.candidate.mapped.segment, trial.endpoints, trial.schedules, fusion.machine)
+    return _Timed(pick, trial, cycles, work)
 
 
 def _is_worth_trying(way: Way, done: list[_Timed], doubt: float, effort: int) -> bool:

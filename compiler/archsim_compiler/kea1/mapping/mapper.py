@@ -45,7 +45,8 @@ class _Mapper:
 
     def mapping(self, kernel: Kernel) -> Mapping:
         grid, is_vector = self._grids[kernel.output], self._fusion.method[kernel] is Method.VECTOR
-        usual_load = self._piece_bytes if is_vector else self._load_bytes  # a vector's weights go to SPM_A
+        # A vector's weights go to SPM_A, where small loads find room to come early.
+        usual_load = self._piece_bytes // 2 if is_vector else self._load_bytes
         if self._fusion.method[kernel].unit is Unit.MXU:
             usual_load = folds.usual_load(self._machine, usual_load)
         groups_a_load = max(self._load_bytes // (SMALL**2 * self._machine.dwu.lanes), 1)

@@ -14,10 +14,11 @@ _FOREVER = 2**50
 
 
 def simulated_cycles(segment: Segment, ends: dict[str, Buffer], schedules: Sequence[Schedule], machine: Kea1) -> int:
-    """What passes a limit of the simulator counts as slower than all else."""
+    """With DRAM to itself. What passes a limit of the simulator counts as slower than all else."""
     target, programs = _registry.target(machine.kind), emit(segment, ends, schedules, machine)
     try:
         target.check(Compiled(segment.graph.name, machine, tuple(programs), (), (), ()), machine)
     except InputError:
         return _FOREVER + sum(map(len, programs))
-    return sum(target.simulate(program, machine).ticks for program in programs)
+    alone = machine.model_copy(update={"background": None})
+    return sum(target.simulate(program, alone).ticks for program in programs)
