@@ -14,6 +14,7 @@ from archsim.config.loader import load_machine
 from archsim.config.machine import dotted
 from archsim.isa.kea1.formats import files
 from archsim.kernel.timeline import BUSY
+from archsim_compiler.kea1 import trials
 from llama_reference import random_model
 from programs import EVERY_KIND
 from reference import ROOT
@@ -164,7 +165,8 @@ def scenarios(kind, folder, llama):
 
 
 @pytest.mark.parametrize("kind", RUNS)
-def test_every_number_in_a_machine_changes_some_output(kind, llama, tmp_path):
+def test_every_number_in_a_machine_changes_some_output(kind, llama, tmp_path, monkeypatch):
+    monkeypatch.setitem(trials._MOST_TRIALS, 1, 0)  # to save time, a layer takes the way with the best forecast
     cases, machine = scenarios(kind, tmp_path, llama), load_machine(kind)
 
     @cache

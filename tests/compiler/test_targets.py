@@ -14,7 +14,7 @@ from reference import FULL, MOBILENETV2, REAL_GRAPH, needs_full_data
 def assert_meets_default_targets(result):
     found = result.to_dict()
     assert (found["status"], found["programs"], found["host_ops"], found["warnings"]) == ("ok", 1, [], [])
-    assert found["cycles"] <= 1_300_000
+    assert found["cycles"] <= 1_190_000
     assert found["dram_read_bytes"] + found["dram_write_bytes"] <= 4_500_000
 
 
@@ -45,6 +45,8 @@ def test_built_in_mobilenetv2():
 
     assert result.verified
     assert_meets_default_targets(result)
+    assert result.cycles < 1_181_840  # the MXU's floor, because the DWU takes part of its work
+    assert result.layers["utilisation"].max() <= 1
     assert archsim.run("kea1", "mobilenetv2").cycles == result.cycles  # without weights or calibration
 
 
@@ -84,6 +86,7 @@ def array(rows, cols):
         (array(12, 20), {}, 1.4),
         (array(32, 32), {}, 1.46),  # misses the goal of 1.4; docs/performance.md says why
         ({"dram.bytes_per_cycle": 2}, {}, 1.4),
+        ({"dram.bytes_per_cycle": 3}, {}, 1.4),
         ({"dram.bytes_per_cycle": 64}, {}, 1.4),
         ({}, {"resolution": 96}, 1.4),
         ({}, {"resolution": 225}, 1.4),
@@ -96,10 +99,11 @@ def array(rows, cols):
 )
 def test_mobilenetv2_is_exact_and_near_its_floor_elsewhere(overrides, params, most):
     machine = load_machine("kea1", overrides)
-    floor = max(floors(quantise(built("mobilenetv2", **params), None), machine).values())
+    found, peaks = floors(quantise(built("mobilenetv2", **params), None), machine), machine.roofs.macs_per_cycle
+    with_dwu = found | {"MXU": found["MXU"] * peaks["MXU"] / sum(peaks.values())}  # which can take some of its work
 
     result = archsim.run(machine, "mobilenetv2", params=params, verify=True)
 
     assert result.verified
     assert not result.warnings
-    assert floor <= result.cycles <= most * floor
+    assert max(with_dwu.values()) <= result.cycles <= most * max(found.values())
