@@ -21,6 +21,11 @@ def scaled(value: float, unit: str) -> str:
     return f"{shown:.{figures}g} {prefix}{unit}"
 
 
+def number(value: float) -> str:
+    """Three figures or so, and never an exponent for a large one."""
+    return f"{value:,.0f}" if value >= 999.5 else f"{value:.3g}"
+
+
 def labelled(label: str, text: str) -> str:
     indent = " " * LABEL_WIDTH
     return textwrap.fill(text, _WIDTH, initial_indent=f"{label} ".ljust(LABEL_WIDTH), subsequent_indent=indent)
