@@ -12,6 +12,8 @@ if TYPE_CHECKING:
     from archsim.api.runnable import Plan
     from archsim.errors import CompileError, InputError
     from archsim.reports.result import Result
+    from archsim.serving import serve
+    from archsim.serving.result import Serving
     from archsim.sweeping import sweep
 
 __all__ = [
@@ -19,6 +21,7 @@ __all__ = [
     "InputError",
     "Plan",
     "Result",
+    "Serving",
     "compare",
     "compile",
     "estimate",
@@ -26,6 +29,7 @@ __all__ = [
     "load",
     "quantize",
     "run",
+    "serve",
     "sweep",
     "what_if",
 ]
@@ -42,6 +46,8 @@ _HOMES = {
     "run": "api",
     "compare": "api",
     "load": "api",
+    "serve": "serving",
+    "Serving": "serving.result",
     "sweep": "sweeping",
     "what_if": "api",
 }

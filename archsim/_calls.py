@@ -1,6 +1,6 @@
 """What every public function and method does first: it checks its arguments, and records the files that it reads.
 
-An argument's name means the same throughout the API, so the name chooses the check.
+An argument's name means the same throughout the API, so the name chooses the check, with few exceptions.
 """
 
 import inspect
@@ -71,12 +71,13 @@ def _bound(
     has_module = "inputs" in signature.parameters and any(map(_is_module, bound.arguments.values()))
     for name, value in bound.arguments.items():
         is_for_export = has_module and name in ("workload", "model", "inputs")
-        if name not in _RULES or value is signature.parameters[name].default or is_for_export:
+        rule = _RULES.get(f"{called}.{name}") or _RULES.get(name)
+        if not rule or value is signature.parameters[name].default or is_for_export:
             continue
         try:
-            bound.arguments[name] = _RULES[name].convert(value)
+            bound.arguments[name] = rule.convert(value)
         except (TypeError, ValueError, OverflowError, RecursionError):
-            wanted = "a .pt2 file of it, from torch.export.save" if _is_module(value) else _RULES[name].wanted
+            wanted = "a .pt2 file of it, from torch.export.save" if _is_module(value) else rule.wanted
             raise CallError(f"{called}: {name} is {reprlib.repr(value)}. Give {wanted}.") from None
     return bound
 
@@ -119,6 +120,13 @@ def _listed(value: object) -> list[object]:
 
 def _machines(value: object) -> list[Machine | str | Path]:
     return list(map(_machine, _listed(value)))
+
+
+def _workloads(value: object) -> object:
+    if isinstance(value, Mapping):
+        _require(all(isinstance(name, str) for name in value))
+        return {name: _path(each) for name, each in value.items()}
+    return list(map(_path, _listed(value)))
 
 
 def _keys(value: object) -> list[object]:
@@ -184,6 +192,24 @@ def _positive(value: Any) -> float:
     return float(value)
 
 
+def _real(value: Any) -> float:
+    _require(isinstance(value, Real) and not isinstance(value, bool))
+    return float(value)
+
+
+def _reals(value: object) -> list[float]:
+    return list(map(_real, _listed(value)))
+
+
+def _text(value: object) -> object:
+    _require(isinstance(value, str))
+    return value
+
+
+def _length(value: object) -> object:
+    return value if isinstance(value, str) else _whole(value)
+
+
 def _progress(value: Any) -> object:
     _require(callable(value))
     with suppress(ValueError):  # some built-in functions have no signature
@@ -214,16 +240,26 @@ _RULES = {
     "machine": _Rule(_machine, "the name of a built-in, the path of a YAML, or a result's machine"),
     "machines": _Rule(_machines, "a list of machines, such as ['kea1', 'xdna2']"),
     **dict.fromkeys(("workload", "model"), _Rule(_path, "the name of a built-in, or the path of a file")),
+    "sweep.workload": _Rule(_workloads, "a built-in's name or a file's path, or a list or dict of those"),
     **dict.fromkeys(("path", "folder", "measurements"), _Rule(_path, "a path")),
-    **dict.fromkeys(("output", "plot", "save_as", "map_file", "const_file"), _Rule(_optional_path, "a path")),
+    **dict.fromkeys(
+        ("output", "plot", "save_as", "report", "arrivals", "map_file", "const_file"), _Rule(_optional_path, "a path")
+    ),
     "overrides": _Rule(_settings, "a dict by key, such as {'mxu.rows': 32}"),
     "params": _Rule(_settings, "a dict by name, such as {'batch': 4}"),
     "vary": _Rule(_settings, "a dict of lists by key, such as {'mxu.rows': [16, 32]}"),
     "keys": _Rule(_keys, "a list of machine keys"),
     "inputs": _Rule(plain_inputs, "an array of numbers, a path, or a dict of those by name"),
     **dict.fromkeys(("verify", "values", "fresh", "unroll"), _Rule(_switch, "True or False")),
-    **dict.fromkeys(("sample", "workers"), _Rule(_whole, "a whole number")),
+    **dict.fromkeys(("sample", "workers", "budget", "requests", "max_batch", "chunk"), _Rule(_whole, "a whole number")),
     "seed": _Rule(_seed, "a whole number"),
+    **dict.fromkeys(("noise", "grid_ratio"), _Rule(_real, "a number")),
+    "rate": _Rule(_reals, "a number, or a list of numbers"),
+    **dict.fromkeys(("prompt", "generate"), _Rule(_length, "a whole number, or a range such as '64..512'")),
+    "limits": _Rule(_keys, "conditions, such as ['ttft <= 500ms']"),
+    "where": _Rule(_keys, "conditions, such as ['area_mm2 <= 4']"),
+    **dict.fromkeys(("minimize", "maximize"), _Rule(_text, "the name of a figure, such as 'seconds'")),
+    "sweep.weights": _Rule(_settings, "a dict by workload, such as {'bert_base': 2}"),
     "period_seconds": _Rule(_positive, "a number above 0"),
     "progress": _Rule(_progress, "a function that takes done and total"),
     "scheduler": _Rule(_address, "the address of a Dask scheduler"),

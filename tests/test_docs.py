@@ -9,7 +9,7 @@ import pytest
 
 from reference import FULL, ROOT, needs_full_data
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
 def blocks(language):

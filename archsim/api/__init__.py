@@ -12,7 +12,7 @@ from archsim.api.loading import Request, load_plan, lower_keys
 from archsim.api.modules import Example, Workload, given
 from archsim.api.runnable import Plan
 from archsim.api.watching import Watch
-from archsim.config.loader import load_machine, restored
+from archsim.config.loader import load_machine, machine_yaml, restored
 from archsim.config.machine import Machine
 from archsim.errors import InputError
 from archsim.plan import Progress
@@ -194,8 +194,6 @@ def fit(
 
     Returns the `fitted` values, and the `rows` of the CSV with `simulated` added. `save_as` names a YAML to write.
     """
-    import yaml
-
     from archsim.api import fitting
     from archsim.api.measurements import read_measurements
 
@@ -207,7 +205,6 @@ def fit(
     compared_rows = [row.cells | {"simulated": value} for row, value in zip(rows, values, strict=True)]
     if save_as:
         changed = ", ".join(fitted) or "nothing"
-        heading = f"# Fitted to {Path(measurements).name!r}: {changed}. The rest is as on {loaded.name!r}.\n"
-        settings = loaded.model_dump(mode="json", exclude_none=True) | {"name": Path(save_as).stem}
-        write_files({Path(save_as): (heading + yaml.safe_dump(settings, sort_keys=False)).encode()})
+        heading = f"Fitted to {Path(measurements).name!r}: {changed}. The rest is as on {loaded.name!r}."
+        write_files({Path(save_as): machine_yaml(loaded, Path(save_as).stem, [heading])})
     return {"fitted": fitted, "rows": compared_rows}

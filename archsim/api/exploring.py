@@ -43,7 +43,8 @@ def attempt(machine: Machine, overrides: Mapping[str, object], request: Request,
 
 def _row(machine: Machine, overrides: Mapping[str, object], request: Request) -> Row:
     try:
-        result = load_plan(load_machine(machine, overrides), request, needs_values=False).run().to_dict()
+        plan = load_plan(load_machine(machine, overrides), request, needs_values=False)
+        result = plan.run().to_dict()
     except UnavailableError:
         raise
     except InputError as error:
@@ -52,12 +53,15 @@ def _row(machine: Machine, overrides: Mapping[str, object], request: Request) ->
         return failed("infeasible", str(error))
     notes = [*result["notes"], *(f"an estimate: it rests on {each}" for each in result["estimate_rests_on"])]
     figures = {key: result[key] for key in (*SCALARS, "precision")}
+    runs_at_once = plan._timeline.tokens.runs if plan._timeline.tokens else 1  # a pipeline holds several
+    has_power = result["energy_joules"] and result["seconds"]
+    figures["watts"] = runs_at_once * result["energy_joules"] / result["seconds"] if has_power else None
     return {"status": result["status"], "reason": " ".join(result["errors"][:1]), **figures, "notes": notes}
 
 
 def failed(status: str, reason: str) -> Row:
     one_line = " ".join(reason.split()).removeprefix("--")
-    return {"status": status, "reason": one_line, **dict.fromkeys(SCALARS), "precision": None, "notes": []}
+    return {"status": status, "reason": one_line, **dict.fromkeys((*SCALARS, "precision", "watts")), "notes": []}
 
 
 def check_keys(machine: Machine, keys: Iterable[str], flag: str) -> None:

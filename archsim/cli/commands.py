@@ -8,7 +8,7 @@ from typer import Exit, Option, Typer
 
 import archsim
 from archsim import _registry
-from archsim.cli import exploring, models, programs, running
+from archsim.cli import exploring, models, programs, running, serving, sweeping
 from archsim.config.loader import builtin_machines
 from archsim.config.machine import Section
 
@@ -38,8 +38,9 @@ def _root(
 for command, example in (
     (running.run, "run kea1 mobilenetv2 --set mxu.rows=32 --verify --report out"),
     (running.show, "show out/result.json"),
-    (exploring.sweep, "sweep kea1 mobilenetv2 --vary mxu.rows=8,16,32 --vary batch=1,2 -o sweep.csv"),
+    (sweeping.sweep, "sweep kea1 mobilenetv2 --vary mxu.rows=8,16,32 --vary batch=1,2 -o sweep.csv"),
     (exploring.compare, "compare smollm2_135m kea1 xdna2 rk3588 cent --report out"),
+    (serving.serve, "serve tpu_v6e llama3_8b --rate 8 --prompt 512 --generate 128 --max-batch 32"),
     (programs.compile_, "compile kea1 mobilenetv2 -o mobilenetv2.kasm"),
     (programs.check, "check kea1 mobilenetv2.kasm"),
     (programs.asm, "asm mobilenetv2.kasm -o mobilenetv2.keaf"),

@@ -1,6 +1,6 @@
 """Finds a machine's YAML, applies overrides and validates the result."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from importlib import import_module
 from pathlib import Path
@@ -45,6 +45,15 @@ def load_machine(source: str | Path | Machine, overrides: Mapping[str, object] |
 def restored(settings: Mapping[str, object], origin: str) -> Machine:
     """From what a machine's `model_dump` gave."""
     return _checked(dict(settings), lambda key: origin)
+
+
+def machine_yaml(machine: Machine, name: str, comments: Sequence[str]) -> bytes:
+    """A file that holds every setting, and so needs no base."""
+    import yaml
+
+    heading = "".join(f"# {''.join(filter(str.isprintable, comment))}\n" for comment in comments)
+    settings = machine.model_dump(mode="json", exclude_none=True) | {"name": name}
+    return (heading + yaml.safe_dump(settings, sort_keys=False)).encode()
 
 
 def _checked(data: _Block, place: Callable[[str], str]) -> Machine:

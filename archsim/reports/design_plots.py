@@ -26,22 +26,8 @@ _OBJECTIVES = {
 _MOST_LABELS = 12
 
 
-def on_pareto_front(table: pd.DataFrame) -> pd.Series:
-    """True where no other point is as good in time, energy and area, as far as known, and better in one."""
-    ran = table[table["status"] == "ok"]
-    values = ran[list(_OBJECTIVES)].astype(float).dropna(axis="columns").to_numpy()
-    front: list[int] = []
-    for index in sorted(range(len(values)), key=lambda at: tuple(values[at])):  # so only an earlier one can beat it
-        is_as_good = (values[front] <= values[index]).all(axis=1)
-        is_better_in_one = (values[front] < values[index]).any(axis=1)
-        if not (is_as_good & is_better_in_one).any():
-            front.append(index)
-    return pd.Series(table.index.isin(ran.index[front]), table.index)
-
-
-def pareto(title: str, table: pd.DataFrame, keys: list[str]) -> Figure:
+def pareto(title: str, ran: pd.DataFrame, keys: list[str]) -> Figure:
     """A panel for each pair of known objectives; or, where only time is known, time against the first key."""
-    ran = table[table["status"] == "ok"]
     known = [name for name in _OBJECTIVES if ran[name].notna().all()]
     pairs = list(combinations(known, 2)) or [("seconds", keys[0])]
     front = ran[ran["pareto"]].sort_values("seconds")
@@ -51,20 +37,28 @@ def pareto(title: str, table: pd.DataFrame, keys: list[str]) -> Figure:
         f"{number:>2}  " + "  ".join(f"{key}={row[key]}" for key in keys)
         for number, row in enumerate(numbered.to_dict("records"), 1)
     ]
+    ruled_out, others, best = ran[ran["is_ruled_out"]], ran[~ran["is_ruled_out"] & ~ran["pareto"]], ran[ran["is_best"]]
+    layers = (
+        (ruled_out, "ruled out", "x", 22, "#999999"),
+        (others, "beaten or tied", "o", 22, "#BBBBBB"),
+        (best, "recommended", "*", 260, RED),
+        (front, "on the front", "o", 30, BLUE),
+    )
     figure = Figure(figsize=(max(4.6 * len(pairs), 8), 4.4 + 0.17 * len(legend)), layout="constrained")
     figure.suptitle(legible(f"Pareto front of {title}"), parse_math=False)
     figure.supxlabel(
         legible("\n".join(legend)), x=0.02, ha="left", ma="left", family="monospace", size=9, parse_math=False
     )
     for axes, (y, x) in zip(figure.subplots(1, len(pairs), squeeze=False)[0], pairs, strict=True):
-        axes.scatter(_shown(ran, x), _shown(ran, y), s=22, color="#BBBBBB", label="dominated")
-        axes.scatter(_shown(front, x), _shown(front, y), s=36, color=BLUE, label="on the front")
+        for rows, label, marker, size, colour in layers:
+            if len(rows):
+                axes.scatter(_shown(rows, x), _shown(rows, y), size, colour, marker=marker, label=label)
         for number, place in enumerate(zip(_shown(numbered, x), _shown(numbered, y), strict=True), 1):
             axes.annotate(str(number), place, (4, 3), textcoords="offset points", fontsize=9)
         axes.set(xlabel=_OBJECTIVES[x].label if x in _OBJECTIVES else legible(x), ylabel=_OBJECTIVES[y].label)
         axes.spines[["top", "right"]].set_visible(False)
         axes.grid(alpha=0.25)
-    figure.axes[0].legend(frameon=False)
+    figure.axes[-1].legend(loc="upper left", bbox_to_anchor=(1.01, 1), frameon=False)
     return figure
 
 

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 from archsim.errors import InputError, optional_module
 from archsim.reports.records import Row
-from archsim.sweeping.job import WORKER_DIED, Finished, Job
+from archsim.sweeping.job import WORKER_DIED, Finished, Jobs
 from archsim.sweeping.points import Point
 from archsim.sweeping.setup import code_digest
 
@@ -22,14 +22,14 @@ PATIENCE_SECONDS = 10.0
 """For the scheduler to answer, and for a cluster to have a worker."""
 
 
-def run(job: Job, points: Sequence[Point], scheduler: str) -> Finished:
+def run(jobs: Jobs, points: Sequence[Point], scheduler: str) -> Finished:
     dask, place = optional_module("distributed", "cluster"), f"--scheduler {scheduler}"
     try:
         client = dask.Client(scheduler, timeout=PATIENCE_SECONDS, set_as_default=False)
     except (OSError, ValueError, RuntimeError) as error:
         raise InputError(f"{place}: cannot be reached ({error}). Check the address.") from None
     try:
-        futures = dict(zip(client.map(_task(job), points, pure=False), points, strict=True))
+        futures = dict(zip(client.map(_task(jobs), points, pure=False), points, strict=True))
         done: SimpleQueue[Future] = SimpleQueue()
         for future in futures:
             future.add_done_callback(done.put)
@@ -71,15 +71,15 @@ def _next_done(done: "SimpleQueue[Future]", client: "Client", place: str) -> "Fu
     raise InputError(f"{place}: has had no workers for {PATIENCE_SECONDS:g} s. Start some, and run this again.")
 
 
-def _task(job: Job) -> Callable[[Point], Row | None]:
+def _task(jobs: Jobs) -> Callable[[Point], Row | None]:
     """A local function travels as its code, so a worker can answer None whichever archsim it has."""
-    our_code, packed_job = code_digest(), pickle.dumps(job)
+    our_code, packed_jobs = code_digest(), pickle.dumps(jobs)
 
     def run_point(point):  # type: ignore[no-untyped-def]
         try:
             from archsim.sweeping import setup
         except ImportError:
             return None
-        return pickle.loads(packed_job).run(point) if setup.code_digest() == our_code else None
+        return pickle.loads(packed_jobs).run(point) if setup.code_digest() == our_code else None
 
     return run_point

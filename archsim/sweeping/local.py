@@ -14,30 +14,32 @@ from concurrent.futures.process import BrokenProcessPool
 import loky  # type: ignore[import-untyped]
 
 from archsim.reports.records import Row
-from archsim.sweeping.job import WORKER_DIED, Finished, Job
+from archsim.sweeping.job import WORKER_DIED, Finished, Jobs
 from archsim.sweeping.points import Point
 
 _TRIES_ALONE = 2
 
 
-def run(job: Job, points: Sequence[Point], workers: int | None) -> Finished:
+def run(jobs: Jobs, points: Sequence[Point], workers: int | None) -> Finished:
     """A point that crashed beside others, or was lost with a dead worker, is tried again with the memory to itself."""
     workers = workers or loky.cpu_count()
     if workers == 1:
-        yield from ((point, job.run(point)) for point in points)
+        yield from ((point, jobs.run(point)) for point in points)
         return
     waiting, crashed = list(reversed(points)), dict[Point, Row]()
     while waiting:
-        crashed |= yield from _until_broken(job, waiting, workers)
+        crashed |= yield from _until_broken(jobs, waiting, workers)
     for point in crashed:
         for _ in range(_TRIES_ALONE):
-            still_crashed = yield from _until_broken(job, [point], 1)
+            still_crashed = yield from _until_broken(jobs, [point], 1)
             if not still_crashed:
                 break
         yield from still_crashed.items()
 
 
-def _until_broken(job: Job, waiting: list[Point], workers: int) -> Generator[tuple[Point, Row], None, dict[Point, Row]]:
+def _until_broken(
+    jobs: Jobs, waiting: list[Point], workers: int
+) -> Generator[tuple[Point, Row], None, dict[Point, Row]]:
     """Takes points from `waiting`, until a worker dies. Returns the rows of those that crashed, and yields the rest."""
     # loky replaces a worker that has grown large, and no point is lost by that.
     warnings.filterwarnings("ignore", "A worker stopped while some jobs were given")
@@ -54,7 +56,7 @@ def _until_broken(job: Job, waiting: list[Point], workers: int) -> Generator[tup
             while waiting and not is_broken and len(running) <= workers:  # one spare, so that no worker waits
                 point = waiting.pop()
                 try:
-                    running[pool.submit(job.run, point)] = point
+                    running[pool.submit(jobs.run, point)] = point
                 except BrokenProcessPool:
                     crashed[point], is_broken = WORKER_DIED, True
             for future in wait(running, return_when=FIRST_COMPLETED).done:

@@ -17,7 +17,7 @@ from archsim.errors import InputError
 from archsim.reports.cells import as_text
 from archsim.reports.records import Row
 from archsim.sweeping.points import Point
-from archsim.sweeping.rows import Cells, checked_cells, columns, is_unfinished, read_rows
+from archsim.sweeping.rows import JUDGED, Cells, Wanted, checked_cells, columns, is_unfinished, read_rows
 from archsim.sweeping.setup import Setup, code_digest
 
 _LOCK_SECONDS = 120
@@ -26,10 +26,14 @@ _LOCK_SECONDS = 120
 class Store:
     """Several sweeps may share the file. Each change takes a lock, and first takes in what the others have added."""
 
-    def __init__(self, path: Path | None, grid: Sequence[Point], setup: Setup) -> None:
+    def __init__(self, path: Path | None, wanted: Wanted, setup: Setup, has_goal: bool) -> None:
+        """A file with only the released columns keeps to them, unless the sweep has a goal to show in the others."""
         self.rows: dict[Point, Cells] = {}
+        self.dropped: list[Point] = []
+        """Those whose rows were in the file, but have to run again."""
         self.keys = setup.keys
-        self._grid, self._setup = grid, setup
+        self._wanted, self._setup = wanted, setup
+        self._has_goal, self._columns = has_goal, columns(self.keys)
         self._stream = path if path and is_stream(path) else None
         self._path = None if self._stream else path
         self._stamp_as_left: tuple[int, ...] | None = None
@@ -57,9 +61,9 @@ class Store:
 
     def add(self, point: Point, row: Row) -> None:
         cells = dict(zip(self.keys, point, strict=True))
-        cells |= {key: "" if row[key] is None else str(row[key]) for key in ("status", "reason", *SCALARS)}
+        cells |= {key: "" if row[key] is None else str(row[key]) for key in ("status", "reason", *SCALARS, "watts")}
         mark = self._setup.mark(point, checked_cells(cells, self.keys))
-        self.rows[point] = cells | {"pareto": "", "setup": str(mark)}
+        self.rows[point] = cells | dict.fromkeys(JUDGED, "") | {"setup": str(mark)}
         if not (path := self._path):
             return
         with self._locked(path):
@@ -69,18 +73,18 @@ class Store:
                 self._take_in(path)
                 self._write(path, self.rows)
 
-    def close(self, on_front: Mapping[Point, bool]) -> None:
-        """Puts the grid's rows in order. Those of other points stay, at the end."""
+    def close(self, judged: Mapping[Point, Cells]) -> None:
+        """Puts the judged rows in order. Those of other points stay, at the end."""
         if path := self._path:
             with self._locked(path):
                 if stamp(path) != self._stamp_as_left:
                     self._take_in(path)
-                self._finish(path, on_front)
-        elif self._stream:
-            self._finish(self._stream, on_front)
+                self._finish(path, judged)
+        else:
+            self._finish(self._stream, judged)
 
-    def text(self, points: Iterable[Point], with_header: bool = True) -> str:
-        writer = csv.DictWriter(buffer := io.StringIO(), columns(self.keys), lineterminator="\n")
+    def text(self, points: Iterable[Point], names: Sequence[str], with_header: bool = True) -> str:
+        writer = csv.DictWriter(buffer := io.StringIO(), names, extrasaction="ignore", lineterminator="\n")
         if with_header:
             writer.writeheader()
         writer.writerows({key: as_text(cell) for key, cell in self.rows[point].items()} for point in points)
@@ -108,28 +112,31 @@ class Store:
         """Adds the file's rows to ours. Returns how many of them cannot be trusted."""
         if not path.is_file():
             return 0
-        saved, distrusted = read_rows(path, self._grid, self._setup)
-        for point in self._grid:
-            if point in saved and is_unfinished(saved[point]):
-                del saved[point]
+        saved, distrusted, is_as_released = read_rows(path, self._wanted, self._setup)
+        self._columns = columns(self.keys, is_as_released and not self._has_goal)
+        unfinished = [point for point, row in saved.items() if is_unfinished(row) and self._wanted(point)]
+        for point in unfinished:
+            del saved[point]
+        self.dropped += [*distrusted, *unfinished]
         self.rows = saved | {
             point: row for point, row in self.rows.items() if point not in saved or not is_unfinished(row)
         }
-        return distrusted
+        return len(distrusted)
 
     def _append(self, path: Path, point: Point) -> None:
         size = path.stat().st_size
         try:
             with path.open("ab") as file:
-                file.write(self.text([point], with_header=False).encode(errors="replace"))
+                file.write(self.text([point], self._columns, with_header=False).encode(errors="replace"))
         except OSError:
             os.truncate(path, size)
             raise
 
-    def _finish(self, path: Path, on_front: Mapping[Point, bool]) -> None:
+    def _finish(self, path: Path | None, judged: Mapping[Point, Cells]) -> None:
         for point, row in self.rows.items():
-            row["pareto"] = str(on_front.get(point, ""))
-        self._write(path, dict.fromkeys([*self._grid, *self.rows]))
+            row |= judged.get(point) or dict.fromkeys(JUDGED, "")
+        if path:
+            self._write(path, dict.fromkeys([*judged, *self.rows]))
 
     def _write(self, path: Path, points: Iterable[Point]) -> None:
-        write_files({path: self.text(points).encode(errors="replace")})
+        write_files({path: self.text(points, self._columns).encode(errors="replace")})

@@ -42,6 +42,7 @@ def misuse(function, **right):
         ("quantize", {"model": "gemm", "path": "q.kgraph.json", "params": GEMM}),
         ("fit", {"machine": "rk3588", "measurements": "measured.csv"}),
         ("sweep", {"machine": "xdna2", "workload": "gemm", "vary": {"m": [1]}, "workers": 1}),
+        ("serve", {"machine": "xdna2", "model": "gemm", "rate": 1}),
     ],
 )
 def test_a_misused_function_works_or_raises_input_error(name, right, tmp_path, monkeypatch):

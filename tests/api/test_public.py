@@ -16,7 +16,7 @@ from reference import ROOT
 PINNED = ROOT / "tests" / "data" / "public.json"
 RELEASED = ROOT / "tests" / "data" / "version1" / "public.json"
 """The first release's own list, which is never edited."""
-MADE_BY_ARCHSIM = ("Plan", "Result")
+MADE_BY_ARCHSIM = ("Plan", "Result", "Serving")
 
 
 def arguments(function):

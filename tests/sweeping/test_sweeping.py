@@ -34,7 +34,8 @@ def test_each_row_is_a_run_and_an_infeasible_point_keeps_its_reason(serial):
     assert "less than or equal to 1024" in serial["reason"][23]
 
 
-def test_the_front_is_what_nothing_beats(serial):
+def test_the_front_is_what_nothing_beats():
+    serial = sweep(workers=1, noise=0)
     points = serial.query("status == 'ok'")[["seconds", "energy_joules", "area_mm2"]].to_numpy()
 
     beaten = [any((other <= point).all() and (other < point).any() for other in points) for point in points]

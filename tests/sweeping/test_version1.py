@@ -29,7 +29,7 @@ def test_a_released_sweep_resumes_and_says_that_its_rows_are_old(machine, tmp_pa
     before = Path(file).read_text()
 
     with pytest.warns(UserWarning, match="2 of its rows are kept from another version.*energy"):
-        table, kept = resume(machine, file)
+        table, kept = resume(machine, file, noise=0)
 
     assert (len(table), kept, Path(file).read_text()) == (2, [], before)
 
@@ -70,3 +70,17 @@ def test_released_rows_that_a_spreadsheet_rounded_run_again(tmp_path):
         table, _ = resume("kea1", tmp_path / "a.csv")
 
     pd.testing.assert_frame_equal(table, resume("kea1", None)[0])
+
+
+def test_a_released_sweep_can_be_judged_without_running_again(tmp_path):
+    path = shutil.copy(STORED / "kea1.csv", tmp_path)
+    before = pd.read_csv(path)
+    watts = before["energy_joules"] / before["seconds"]
+
+    for _ in range(2):
+        with pytest.warns(UserWarning, match="another version"):
+            resume("kea1", path, where=f"watts < {watts.mean()}")
+
+    after = pd.read_csv(path)
+    assert after[list(before)].equals(before)
+    assert after["feasible"].tolist() == (watts < watts.mean()).tolist()
