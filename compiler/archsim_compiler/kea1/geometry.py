@@ -58,6 +58,14 @@ class Axis(NamedTuple):
     def extent(self, outputs: int) -> int:
         return (outputs - 1) * self.stride + (self.taps - 1) * self.dilation + 1
 
+    def count_read(self, outputs: int, size: int) -> int:
+        """How many of `size` inputs lie behind so many outputs."""
+        if self.dilation == 1 and self.taps >= self.stride:
+            return len(overlap(self.reads(range(outputs)), range(size)))
+        taps = (tap * self.dilation - self.before for tap in range(self.taps))
+        read = {first + output * self.stride for first in taps for output in range(outputs)}
+        return sum(0 <= position < size for position in read)
+
     def reads(self, outputs: range) -> range:
         """The input positions behind these outputs, padding included."""
         taps, stride, dilation, before, _ = self

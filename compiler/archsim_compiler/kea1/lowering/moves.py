@@ -11,6 +11,9 @@ from archsim.units import instruction_set as isa
 from archsim_compiler.kea1.kernels import Kernel
 from archsim_compiler.kea1.lowering.tasks import Buffer, Draft, Place, TaskList
 
+PADDING = "padding"
+"""The name of the constants that fills read."""
+
 
 @cache
 def _most_counts(op: Op) -> list[int]:
@@ -94,7 +97,7 @@ def fill_by_dma(tasks: TaskList, target: Place, value: int, run: int, rows: int 
     size = 1 << (run - 1).bit_length()  # a power of two, so that few constants serve all fills
     source = tasks.once(
         ("fill", value, size),
-        lambda: Buffer(Space.DRAM, size, "padding", make_data=lambda: bytes([value % 256]) * size),
+        lambda: Buffer(Space.DRAM, size, PADDING, make_data=lambda: bytes([value % 256]) * size),
     )
     return transfer(isa.DMA_LD, (source, 0), target, run, Repeat(rows, 0, stride))
 

@@ -1,6 +1,7 @@
 """How many instructions a mapping takes, worked out without lowering it."""
 
 from collections import Counter
+from itertools import product
 
 from archsim.config.kea1 import Kea1
 from archsim.isa.kea1.arithmetic import ceil_div
@@ -17,21 +18,25 @@ def least_instructions(mapped: MappedSegment) -> int:
     return sum(_least_of(mapping, mapped.machine) for mapping in mapped.mappings.values())
 
 
-def _least_of(mapping: Mapping, machine: Kea1) -> int:
-    kernel, gap = mapping.kernel, mapping.output.gap
+def tiles_of(mapping: Mapping, chunk: Chunk) -> Counter[tuple[int, int]]:
+    """How many tiles one chunk has over all images, by the rows and columns of the largest in their box."""
+    found = Counter[tuple[int, int]]()
     heights, widths = (Counter(len(part) for part in parts if part) for parts in (mapping.bands, mapping.columns))
-    boxes = kernel.result.batch * heights.total() * widths.total()
+    for (rows, bands), (cols, columns) in product(heights.items(), widths.items()):
+        most_rows, most_cols = tile_shape(rows, cols, mapping.output.gap, chunk.tile_pixels)
+        down, across = ceil_div(rows, most_rows), 1 if chunk.method is Method.MAX_POOL else ceil_div(cols, most_cols)
+        boxes = mapping.kernel.result.batch * bands * columns
+        found[ceil_div(rows, down), ceil_div(cols, across)] += boxes * down * across
+    return found
+
+
+def _least_of(mapping: Mapping, machine: Kea1) -> int:
+    kernel = mapping.kernel
+    boxes = kernel.result.batch * sum(map(bool, mapping.bands)) * sum(map(bool, mapping.columns))
     count = sum(boxes * len(read.chunks) for read in mapping.inputs[:1] if not read.on_chip and kernel.groups == 1)
     alike = Counter(chunk._replace(channels=range(len(chunk.channels))) for chunk in mapping.chunks)
     for chunk, chunks in alike.items():
-        tiles = 0
-        for rows, bands in heights.items():
-            for cols, columns in widths.items():
-                most_rows, most_cols = tile_shape(rows, cols, gap, chunk.tile_pixels)
-                if chunk.method is Method.MAX_POOL:
-                    most_cols = cols
-                tiles += bands * columns * ceil_div(rows, most_rows) * ceil_div(cols, most_cols)
-        count += kernel.result.batch * chunks * tiles * _least_a_tile(mapping, chunk, machine)
+        count += chunks * tiles_of(mapping, chunk).total() * _least_a_tile(mapping, chunk, machine)
     return count
 
 

@@ -6,7 +6,7 @@ one machine is also among those for a machine with twice the memory.
 
 from collections.abc import Iterator
 from dataclasses import replace
-from math import gcd, inf, lcm
+from math import gcd, inf, lcm, log2
 from operator import attrgetter
 
 from archsim.isa.kea1.arithmetic import ceil_div
@@ -21,8 +21,8 @@ from archsim_compiler.kea1.mapping.fusion import Fusion
 from archsim_compiler.kea1.mapping.mappings import Method
 from archsim_compiler.kea1.mapping.settings import Tiling, Way
 
-_INSTRUCTION_PRICE = 0.2
-"""In cycles. It only decides among ways that are about as fast."""
+_INSTRUCTION_PRICE, _DOUBLING_PRICE = 0.2, 0.003
+"""The shorter of two programs that are about as fast wins. In cycles each, and as a share for twice as many."""
 _HOPELESS = 1.25
 """A way that starts this many times slower than the best is not worked on."""
 _POLISHED = 10
@@ -70,7 +70,7 @@ def cycles_in_place(fusion: Fusion, kernel: Kernel) -> float:
 
 
 def _price(way: Way) -> float:
-    return way.cycles + _INSTRUCTION_PRICE * way.instructions
+    return way.cycles * (1 + _DOUBLING_PRICE * log2(1 + way.instructions)) + _INSTRUCTION_PRICE * way.instructions
 
 
 def _forms(fusion: Fusion, kernel: Kernel) -> Iterator[tuple[int, Method]]:

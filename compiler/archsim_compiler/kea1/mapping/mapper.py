@@ -45,8 +45,9 @@ class _Mapper:
 
     def mapping(self, kernel: Kernel) -> Mapping:
         grid, is_vector = self._grids[kernel.output], self._fusion.method[kernel] is Method.VECTOR
-        # A vector's weights go to SPM_A, where small loads find room to come early.
-        usual_load = self._piece_bytes // 2 if is_vector else self._load_bytes
+        inputs, usual_load = tuple(self._input(kernel, name) for name in kernel.inputs), self._load_bytes
+        if is_vector:  # its weights go to SPM_A, where small loads find room beside the layers before
+            usual_load = self._piece_bytes // 2 if inputs[0].streamed else 2 * self._piece_bytes
         if self._fusion.method[kernel].unit is Unit.MXU:
             usual_load = folds.usual_load(self._machine, usual_load)
         groups_a_load = max(self._load_bytes // (SMALL**2 * self._machine.dwu.lanes), 1)
@@ -55,7 +56,7 @@ class _Mapper:
             bands=tuple(ranges(grid.row_cuts)),
             columns=tuple(ranges(grid.col_cuts)),
             chunks=self._chunks(kernel),
-            inputs=tuple(self._input(kernel, name) for name in kernel.inputs),
+            inputs=inputs,
             output=self._output(kernel),
             load_bytes=self._tiling(kernel).load_bytes or usual_load,
             weight_type=self._fusion.weight_type(kernel),

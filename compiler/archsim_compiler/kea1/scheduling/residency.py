@@ -14,6 +14,8 @@ from archsim_compiler.kea1.scheduling.spills import written_runs
 from archsim_compiler.kea1.scheduling.timing import Timing
 from archsim_compiler.kea1.shortage import NoRoomError
 
+SPILL = "spill"
+"""The name of an evicted buffer's place in DRAM."""
 _ON_CHIP = (Space.SPM_A, Space.SPM_W, Space.ACC)
 _ANY_TIME = 2**60
 
@@ -192,7 +194,7 @@ class Residency:
     def _evict(self, buffer: Buffer) -> None:
         tenancy = self._tenants[buffer.space].pop(buffer)
         if tenancy.last_write:
-            buffer.spill = buffer.spill or Buffer(Space.DRAM, buffer.size, "spill")
+            buffer.spill = buffer.spill or Buffer(Space.DRAM, buffer.size, SPILL)
             buffer.spilled = written_runs(buffer, self._drafter.machine)
             store = self._stores[buffer] = self._spill_job(self._store, buffer, next(iter(tenancy.last_write.values())))
             store.after = list(tenancy.last_write.values())
