@@ -17,9 +17,12 @@ from archsim_compiler.kea1.geometry import Box, chunks, overlap, round_up, tiles
 from archsim_compiler.kea1.lowering import moves
 from archsim_compiler.kea1.lowering.in_dram import Fetched
 from archsim_compiler.kea1.lowering.site import Site, int8_parts
-from archsim_compiler.kea1.lowering.tasks import Buffer, Draft, Job, Place, whole
+from archsim_compiler.kea1.lowering.tasks import Buffer, Draft, Job, Place, View, whole
 from archsim_compiler.kea1.mapping.mappings import Chunk
 from archsim_compiler.kea1.mapping.unit_costs import pass_cycles
+
+_LOOP_FIELDS = ("m_inner", "a_inner_stride", "acc_inner_stride", "m_outer", "a_outer_stride", "acc_outer_stride")
+"""A MATMUL's two loops over pixels."""
 
 
 class Slice(NamedTuple):
@@ -50,20 +53,12 @@ class _Panel:
         return self.row_bytes * sum(each.k_rows for each in self.slices)
 
 
-class _Loop(NamedTuple):
-    """One of a MATMUL's two loops over pixels."""
-
-    pixels: int
-    input_stride: int
-    acc_stride: int
-
-
 def lower(site: Site, box: Box, chunk: Chunk) -> Iterator[list[Job]]:
     panels, records = site.tasks.once((site, box.channels), lambda: _panels(site, box.channels))
     pixel_words, gap = round_up(len(box.channels), site.machine.mxu.cols), site.target.gap
     for tile in tiles(box, gap, chunk.tile_pixels):
         acc = Buffer(Space.ACC, (len(tile.rows) * (len(tile.cols) + gap) - gap) * pixel_words)
-        jobs = [_job(site, panel, box, tile, acc) for panel in panels]
+        jobs = _jobs(site, panels, box, tile, acc)
         if gap and len(tile.rows) > 1:
             jobs[0].gap_filler = partial(_fill_gaps, site, jobs[0].drafts, tile, acc)
         yield [*jobs, *site.drain(tile, acc, pixel_words, records)]
@@ -148,59 +143,71 @@ def _panel_data(site: Site, panel: _Panel) -> bytes:
     return (pack_int4(matrix) if site.mapping.weight_type is DType.INT4 else matrix).tobytes()
 
 
-def _job(site: Site, panel: _Panel, band: Box, tile: Box, acc: Buffer) -> Job:
-    kernel, machine, source = site.kernel, site.machine, site.sources[0]
-    down, across, cols = kernel.down, kernel.across, machine.mxu.cols
-    nbytes, int4 = site.read.dtype.nbytes, site.read.dtype is DType.INT4
-    weight_type = site.mapping.weight_type
-    if site.read.in_strips:
-        assert isinstance(source, Fetched)
-        view = source.strips(tile)
-        read = whole(view.buffer)
-        _, corner = view.at(tile.rows.start, tile.cols.start)
-        row_step, pixel_step = view.row_stride, view.pixel_stride
-    else:
-        view = site.window(band, panel.inputs)
-        overreach = max(nbytes(machine.mxu.rows) - view.pixel_stride, 0)
-        read = view.access(down.reads(tile.rows), across.reads(tile.cols), overreach)
-        corner, row_step, pixel_step = read.low, down.stride * view.row_stride, across.stride * view.pixel_stride
-    assert panel.place
-    weights, weights_offset = panel.place
-    pixel_words = round_up(len(tile.channels), cols)
-    inner = _Loop(len(tile.cols), pixel_step, pixel_words)
-    outer = _Loop(len(tile.rows), row_step, (len(tile.cols) + site.target.gap) * pixel_words)
-    if int4 and len(tile.cols) == 1 and not site.target.gap:  # only the inner rows go two at a time
-        inner, outer = outer, inner
-
-    def drafts() -> list[Draft]:
-        product = {
-            "m_inner": inner.pixels, "a_inner_stride": inner.input_stride, "acc_inner_stride": inner.acc_stride,
-            "m_outer": outer.pixels, "a_outer_stride": outer.input_stride, "acc_outer_stride": outer.acc_stride,
-            "dtype": int4,
-        }  # fmt: skip
-        made: list[Draft] = []
-        offset, first_word = weights_offset, panel.outputs.start - tile.channels.start
-        for index, each in enumerate(panel.slices):
-            row, col = divmod(each.tap, across.taps)
-            to_tap = row * down.dilation * view.row_stride + col * across.dilation * view.pixel_stride
-            rows = {**product, "a_addr": (view.buffer, corner + to_tap + nbytes(each.start))}
-            rows["acc_mode"] = index > 0 or not panel.is_first
-            for n in range(0, len(panel.outputs), cols):
-                load = {
-                    "w_addr": (weights, offset + weight_type.nbytes(n)), "w_row_stride": panel.row_bytes,
-                    "k_rows": each.k_rows, "n_cols": min(cols, len(panel.outputs) - n),
-                    "dtype": weight_type is DType.INT4,
-                }  # fmt: skip
-                made += (isa.LOAD_W, load), (isa.MATMUL, {**rows, "acc_addr": (acc, first_word + n)})
-            offset += each.k_rows * panel.row_bytes
-        return made
-
-    passes = len(panel.slices) * ceil_div(len(panel.outputs), cols)
-    row_cycles = outer.pixels * ceil_div(inner.pixels, machine.mxu.int4_speedup if int4 else 1)
+def _jobs(site: Site, panels: list[_Panel], band: Box, tile: Box, acc: Buffer) -> list[Job]:
+    """One for each panel."""
+    kernel, machine, source, read_as = site.kernel, site.machine, site.sources[0], site.read
+    _, rows, cols, _ = site.input_box(tile, tile.channels)
+    reach = read_as.dtype.nbytes(machine.mxu.rows)
+    outer, inner = len(tile.rows), len(tile.cols)
+    if _runs_down(site, tile):
+        outer, inner = inner, outer
+    row_cycles = outer * ceil_div(inner, machine.mxu.int4_speedup if read_as.dtype is DType.INT4 else 1)
     # Narrow weights load as fast as fewer rows of int8 would.
-    k_rows = weight_type.nbytes(max(each.k_rows for each in panel.slices))
-    cycles = passes * pass_cycles(row_cycles, k_rows, machine)
-    return Job(Unit.MXU, kernel, cycles, 2 * passes, drafts, [whole(weights), read], [whole(acc)])
+    k_rows = site.mapping.weight_type.nbytes(max(each.k_rows for each in panels[0].slices))
+    a_pass, window, sums = pass_cycles(row_cycles, k_rows, machine), site.input_box(band, tile.channels), (whole(acc),)
+    jobs = []
+    for panel in panels:
+        if read_as.in_strips:
+            assert isinstance(source, Fetched)
+            view = source.strips(tile)
+            read = whole(view.buffer)
+        else:
+            view = source.window(kernel, Box(window.image, window.rows, window.cols, panel.inputs))
+            read = view.access(rows, cols, max(reach - view.pixel_stride, 0))
+        assert panel.place
+        passes = len(panel.slices) * ceil_div(len(panel.outputs), machine.mxu.cols)
+        drafts = partial(_drafts, site, panel, tile, view, acc)
+        jobs.append(Job(Unit.MXU, kernel, passes * a_pass, 2 * passes, drafts, (whole(panel.place[0]), read), sums))
+    return jobs
+
+
+def _runs_down(site: Site, tile: Box) -> bool:
+    """Whether a MATMUL's inner loop is over a tile's only column. Only its inner rows of int4 go two at a time."""
+    return site.read.dtype is DType.INT4 and len(tile.cols) == 1 and not site.target.gap
+
+
+def _drafts(site: Site, panel: _Panel, tile: Box, view: View, acc: Buffer) -> list[Draft]:
+    down, across, cols = site.kernel.down, site.kernel.across, site.machine.mxu.cols
+    input_type, weight_type = site.read.dtype, site.mapping.weight_type
+    pixels, corner, row_stride, pixel_stride = view
+    row_step, pixel_step = row_stride, pixel_stride
+    if not site.read.in_strips:  # whose view is in the coordinates of the output
+        corner -= down.before * row_stride + across.before * pixel_stride
+        row_step, pixel_step = down.stride * row_stride, across.stride * pixel_stride
+    corner += tile.rows.start * row_step + tile.cols.start * pixel_step
+    pixel_words = round_up(len(tile.channels), cols)
+    inner = len(tile.cols), pixel_step, pixel_words
+    outer = len(tile.rows), row_step, (len(tile.cols) + site.target.gap) * pixel_words
+    if _runs_down(site, tile):
+        inner, outer = outer, inner
+    product = dict(zip(_LOOP_FIELDS, (*inner, *outer), strict=True), dtype=input_type is DType.INT4)
+    assert panel.place
+    (weights, offset), first_word = panel.place, panel.outputs.start - tile.channels.start
+    is_packed, outputs = weight_type is DType.INT4, len(panel.outputs)
+    made: list[Draft] = []
+    for index, (tap, start, _, k_rows, _) in enumerate(panel.slices):
+        row, col = divmod(tap, across.taps)
+        to_tap = row * down.dilation * row_stride + col * across.dilation * pixel_stride
+        rows, adds = (pixels, corner + to_tap + input_type.nbytes(start)), index > 0 or not panel.is_first
+        for n in range(0, outputs, cols):
+            load = {
+                "w_addr": (weights, offset + weight_type.nbytes(n)), "w_row_stride": panel.row_bytes,
+                "k_rows": k_rows, "n_cols": min(cols, outputs - n), "dtype": is_packed,
+            }  # fmt: skip
+            matmul = dict(product, a_addr=rows, acc_mode=adds, acc_addr=(acc, first_word + n))
+            made += (isa.LOAD_W, load), (isa.MATMUL, matmul)
+        offset += k_rows * panel.row_bytes
+    return made
 
 
 def _fill_gaps(site: Site, drafts: Callable[[], list[Draft]], tile: Box, acc: Buffer) -> list[Draft]:

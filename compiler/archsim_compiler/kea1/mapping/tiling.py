@@ -20,7 +20,8 @@ from archsim_compiler.kea1.mapping.settings import Settings, Tiling, Tilings, ru
 _ALONE = attrgetter("alone")
 _LONGEST_RUN = 16
 _PROHIBITIVE = 1e12
-_TOO_FINE = 1.15
+_TOO_SLOW = 1.15
+"""More bands or wider chunks are not tried beyond the first that is this much slower than the best."""
 
 # Fitted on the built-in models.
 _SIDE_PRICE = 0.1  # what a cycle of any unit costs the run, bottleneck or not
@@ -146,7 +147,7 @@ class _Tiler:
             best = inf
             for fewer, bands in pairwise([1, *self._band_counts]):
                 option = self._option(index, bands)
-                if option.alone > _TOO_FINE * best:
+                if option.alone > _TOO_SLOW * best:
                     return fewer
                 if option.cost.transient + option.cost.persistent <= self._budget / 4:
                     best = min(best, option.alone)
@@ -233,14 +234,19 @@ class _Tiler:
     def _best_width(self, index: int, bands: int, columns: int) -> _Option:
         prices = self._prices[index]
         in_dram = prices.dram < 0.5 and prices.vpu > self._settings.carry_bias * max(prices.mxu, prices.dram)
-        options = [
-            self._priced(index, Tiling(bands, columns, width, self._mxu_tile, self._dwu_tile, carry_in_dram=in_dram))
-            for width in self._widths[index]
-        ]
+        narrowest, *wider = (
+            Tiling(bands, columns, width, self._mxu_tile, self._dwu_tile, carry_in_dram=in_dram)
+            for width in reversed(self._widths[index])
+        )
+        best = self._priced(index, narrowest)
         # Wide chunks may take only part of the spare room, since the other chains of a run need some too.
-        least = options[-1].cost.transient
+        least = best.cost.transient
         allowed = max(least + (self._budget - least) / 3, 1.05 * least)
-        return min((each for each in options if each.cost.transient <= allowed), key=_ALONE)
+        for option in map(partial(self._priced, index), wider):
+            if option.cost.transient > allowed or option.alone > _TOO_SLOW * best.alone:
+                break
+            best = min(option, best, key=_ALONE)
+        return best
 
     def _priced(self, index: int, tiling: Tiling) -> _Option:
         chain, prices = self._fusion.chains[index], self._prices[index]

@@ -5,9 +5,7 @@ instructions, so they are handled as columns.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import chain
 from operator import itemgetter
-from typing import Any
 
 import numpy as np
 
@@ -28,34 +26,58 @@ _Control = tuple[int, Unit, Draft]
 _Addresses = Mapping[Buffer, int]
 
 
+class _Table:
+    """The operands of one opcode's instructions, row after row. Addresses come last, and banks are left out."""
+
+    def __init__(self, op: Op, number: int) -> None:
+        self.op, self.number, self.addresses = op, number, tuple(op.addresses)
+        self._numbers = [name for name in op.field if name not in (*op.addresses, "bank")]
+        self.numbers_of = itemgetter(*self._numbers, *self._numbers[:1])  # of one name it would give no tuple
+        self.values: list[int] = []
+
+    def columns(self, rows: np.ndarray) -> dict[str, np.ndarray]:
+        names = [*self._numbers, *self._numbers[:1], *self.addresses]
+        table = np.fromiter(self.values, np.int64, len(self.values)).reshape(-1, len(names))
+        return dict(zip(names, table[rows].T.copy(), strict=True))
+
+
 def listing(schedule: Schedule, jobs: list[Job], in_dram: _Addresses, banks: int) -> tuple[Code, np.ndarray]:
     """The code, and the layer of each instruction. `jobs` are the schedule's, by their start."""
-    by_job = [job.drafts() for job in jobs]
-    counts = np.array(list(map(len, by_job)))
+    tables: dict[Op, _Table] = {}
+    numbers: list[int] = []
+    counts = np.array([_tabulate(job.drafts(), job, in_dram, tables, numbers) for job in jobs])
     halt: _Control = _LAST, Unit.CTRL, (isa.HALT, {"exit_code": 0})
     control_times, control_units, controls = zip(*_sync(schedule), *_traces(jobs), halt, strict=True)
+    _tabulate(controls, jobs[0], in_dram, tables, numbers)
     times = np.r_[_times(jobs, counts) * _PHASES + _WORK, control_times]
     units = np.r_[np.repeat([job.unit for job in jobs], counts), control_units].astype(np.uint8)
     layers = np.r_[np.repeat([job.kernel.layer for job in jobs], counts), np.full(len(controls), NO_LAYER)]
-    ops, operands = zip(*chain(*by_job, controls), strict=True)
 
-    addresses = np.empty(len(jobs), object)
-    addresses[:] = [_addresses(job, drafts, in_dram) for job, drafts in zip(jobs, by_job, strict=True)]
-    addresses = addresses.repeat(counts)
-    numbers = {op: number for number, op in enumerate(dict.fromkeys(ops))}
-    op_numbers = np.fromiter(map(numbers.__getitem__, ops), np.int64, len(ops))
-    bank = np.cumsum(op_numbers == numbers.get(isa.LOAD_W)) % banks  # each LOAD_W takes the next
-
-    order, columns = times.argsort(kind="stable"), {}
-    for op, number in numbers.items():
-        pcs = np.flatnonzero(op_numbers[order] == number)
-        rows = order[pcs]
-        own = list(map(operands.__getitem__, rows.tolist()))
-        known = {name: _resolved(own, name, addresses[rows]) for name in op.addresses}
-        if "bank" in op.field:
-            known["bank"] = bank[rows]
-        columns[op] = Columns(pcs, _fields(op, own, known))
+    op_numbers, order, columns = np.array(numbers), times.argsort(kind="stable"), {}
+    loads = op_numbers == (tables[isa.LOAD_W].number if isa.LOAD_W in tables else -1)
+    bank = loads.cumsum() % banks  # each LOAD_W takes the next
+    for op, table in tables.items():
+        is_own = op_numbers == table.number
+        pcs = np.flatnonzero(is_own[order])
+        operands = table.columns(rows=is_own.cumsum()[order[pcs]] - 1) | {"bank": bank[order[pcs]]}
+        columns[op] = Columns(pcs, {name: operands[name] for name in op.field})
     return Code(units[order], dict(sorted(columns.items(), key=lambda each: each[1].pcs[0]))), layers[order]
+
+
+def _tabulate(
+    drafts: Sequence[Draft], job: Job, in_dram: _Addresses, tables: dict[Op, _Table], numbers: list[int]
+) -> int:
+    """Adds each to its opcode's table, and that table's number to `numbers`. Returns how many there are."""
+    on_chip = job.addresses
+    for op, operands in drafts:
+        table = tables.get(op) or tables.setdefault(op, _Table(op, len(tables)))
+        numbers.append(table.number)
+        values = table.values
+        values += table.numbers_of(operands)
+        for name in table.addresses:
+            buffer, offset = operands[name] or (None, 0)  # 0 stands for an address that it does not use
+            values.append(offset + (on_chip[buffer] if buffer in on_chip else in_dram[buffer] if buffer else 0))
+    return len(drafts)
 
 
 def _times(jobs: list[Job], counts: np.ndarray) -> np.ndarray:
@@ -66,26 +88,6 @@ def _times(jobs: list[Job], counts: np.ndarray) -> np.ndarray:
     times = starts + durations * (np.arange(len(starts)) - firsts.repeat(counts)) // counts.repeat(counts)
     times[firsts] = [job.early_load.time if job.early_load else job.start for job in jobs]
     return np.asarray(times)
-
-
-def _addresses(job: Job, drafts: list[Draft], in_dram: _Addresses) -> _Addresses:
-    if not job.is_transfer:
-        return job.addresses
-    homes = (operands["dram_addr"][0] for _, operands in drafts)
-    return job.addresses | {buffer: in_dram[buffer] for buffer in homes}
-
-
-def _resolved(drafted: Sequence[dict[str, Any]], name: str, addresses: np.ndarray) -> np.ndarray:
-    """An address that the instruction does not use is 0 in place of a Place."""
-    places = zip(map(itemgetter(name), drafted), addresses, strict=True)
-    return np.array([place and own[place[0]] + place[1] for place, own in places], np.int64)
-
-
-def _fields(op: Op, drafted: Sequence[dict[str, Any]], known: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-    return {
-        name: known[name] if name in known else np.fromiter(map(itemgetter(name), drafted), np.int64, len(drafted))
-        for name in op.field
-    }
 
 
 def _sync(schedule: Schedule) -> Iterator[_Control]:
