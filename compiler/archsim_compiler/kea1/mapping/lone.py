@@ -6,7 +6,7 @@ one machine is also among those for a machine with twice the memory.
 
 from collections.abc import Iterator
 from dataclasses import replace
-from math import gcd, inf, lcm, log2
+from math import inf, lcm, log2
 from operator import attrgetter
 
 from archsim.isa.kea1.arithmetic import ceil_div
@@ -175,9 +175,9 @@ class _Grid:
         """Bands and columns, from the largest box. Only single rows are cut into columns."""
         result = self._kernel.result
         counts, fold = _part_counts(result.height, 0.8), arrays.fold_pixels(self._fusion.machine)
-        if fold > 1 and self._start.method.unit is Unit.MXU:  # with bands that are nearly whole folds
-            heights = _doublings(fold // gcd(fold, result.width), result.height)
-            counts = sorted({*counts, *(ceil_div(result.height, height) for height in heights)})
+        if self._start.method.unit is Unit.MXU and result.width == 1:  # bands are whole folds, or less than one
+            folds = ceil_div(result.height, fold)
+            counts = [*_part_counts(folds, 0.8), *(count for count in counts if count > folds)]
         yield from ((bands, 1) for bands in counts)
         yield from ((result.height, columns) for columns in _part_counts(result.width, 0.5)[1:])
 
