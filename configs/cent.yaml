@@ -100,6 +100,10 @@ cxl:
 
 sampling_cycles: 300000         # published: 0.15 ms on the host for each token
 
+cpu:                            # the host, for the nodes that no device can run
+  call_cycles: 2000             # assumed: 1 us to take over from a device and hand back
+  ops_per_cycle: 8              # assumed: MACs, or values read
+
 energy:                         # published, in pJ for each
   activate: 2950.35
   read: 547.6875
@@ -129,4 +133,4 @@ corrections:                    # of two slips that the published energies conta
 not_modelled:
   - reading a prompt in parallel
   - loading the weights
-  - the host's link
+  - contention for the host and its link, and the host's energy

@@ -62,6 +62,7 @@ RUNS = {
         dictionary({"devices": one_of([2, 4]), "refresh.enabled": st.booleans(), "quirks.overtaking": st.booleans()}),
         one_of([
             ("llama", {"context": 70}), ("llama", {"tensor": 2}), ("llama2_7b", {"program": "paper", "tensor": 2}),
+            ("llama", {"batch": 3}), ("llama", {"prompt": 4, "tensor": 2}),
             (ROOT / "tests/data/aim/26_random_mix.trace", {}), (ROOT / "tests/data/aim/20_disjoint_masks.trace", {}),
         ]),
     ),
@@ -160,7 +161,7 @@ def scenarios(kind, folder, llama):
     ]
     return [
         *traces[:3], ({"devices": 4, "device.channels": 2, "refresh.enabled": True}, llama, {"tensor": 2}), *traces[3:],
-        ({}, "llama2_7b", {"program": "paper"}),
+        ({}, "llama2_7b", {"program": "paper"}), ({}, "mlp", {"tokens": 1, "hidden": 64, "activation": "relu"}),
     ]  # fmt: skip
 
 

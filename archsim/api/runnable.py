@@ -25,7 +25,7 @@ from archsim.reports.measured import Measured
 from archsim.reports.result import Outcome, Result
 from archsim.target import AnyTarget, Executor
 from archsim.units.host import run_on_host
-from archsim.workloads.dtypes import Quant
+from archsim.workloads.dtypes import DType, Quant
 from archsim.workloads.graph import Graph
 from archsim.workloads.importers.unknown import require_values
 from archsim.workloads.interpreter import evaluate
@@ -211,7 +211,8 @@ class Plan(Product):
 
 
 def _real_values(stored: np.ndarray, end: Endpoint) -> np.ndarray:
-    if end.scale is not None:
+    """A float32 tensor's scale is only a hint for a quantiser."""
+    if end.scale is not None and end.dtype is not DType.FLOAT32:
         return Quant(end.scale, end.zero_point).real(stored).astype(np.float32)
     return stored.astype(np.float32) if end.dtype.is_float else stored
 

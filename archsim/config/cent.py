@@ -1,6 +1,7 @@
 """The settings of CXL devices that compute in their memory."""
 
 from functools import cached_property
+from math import ceil
 from typing import Annotated, Literal, Self, get_args
 
 from pydantic import BeforeValidator, Field, model_validator
@@ -132,6 +133,13 @@ class Cxl(Section):
     flit_values: Count
 
 
+class Cpu(Section):
+    """The host, for the nodes that no device can run."""
+
+    call_cycles: Cycles = 2000
+    ops_per_cycle: Count = 8
+
+
 class Energy(Section):
     activate: NotNegative
     read: NotNegative
@@ -172,6 +180,7 @@ class Cent(Machine):
     abi: Abi
     cxl: Cxl
     sampling_cycles: Cycles
+    cpu: Cpu = Cpu()
     energy: Energy
     corrections: Corrections
 
@@ -199,6 +208,15 @@ class Cent(Machine):
         return self.cxl.lanes // self.devices
 
     @property
+    def flit_cycles(self) -> float:
+        """On a device's link."""
+        return self.cxl.flit_bytes * self.clock / (self.link_lanes * self.cxl.lane_bytes_per_second)
+
+    def transfer_cycles(self, values: int) -> float:
+        """Over a link that carries nothing else."""
+        return self.cxl.latency_cycles + self.flit_cycles * ceil(values / self.cxl.flit_values)
+
+    @property
     def main_resources(self) -> dict[str, tuple[str, ...]]:
         return {
             "devices": ("devices",),
@@ -207,7 +225,7 @@ class Cent(Machine):
             "Shared Buffer": ("device.shared_buffer_slots",),
             "PNM": ("pnm.units", "/pnm.rms_scale_cycles", "/pnm.reciprocal_cycles", "/pnm.shuffle_cycles"),
             "CXL lanes": ("cxl.lanes", "cxl.switch_lanes"),
-            "host": ("/sampling_cycles",),
+            "host": ("/sampling_cycles", "/cpu.call_cycles", "cpu.ops_per_cycle"),
         }
 
     @cached_property

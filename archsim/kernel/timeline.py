@@ -75,7 +75,7 @@ class Tokens(NamedTuple):
 
     finished: float
     requests: int
-    runs: int = 1
+    runs: float = 1
     """How many runs like the one simulated are in flight."""
 
 

@@ -50,7 +50,7 @@ def test_a_program_without_its_model_has_memory_but_no_parameters():
 
 
 def test_compare_shows_precision_and_devices(cli):
-    settings = "--set", "cent:devices=8", "--param", "tpu_v6e:precision=w8a16"
+    settings = "--set", "cent:devices=8", "--param", "cent:precision=int8", "--param", "tpu_v6e:precision=w8a16"
 
     _, out, _ = cli("compare", "mlp", "tpu_v6e", "cent", *settings)
 

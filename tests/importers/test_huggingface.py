@@ -48,8 +48,10 @@ def test_values_equal_those_of_transformers(name, tmp_path):
     assert not [note for note in graph.notes if "unused" in note]
 
 
-@pytest.mark.parametrize("name", ["window", "window of one", "dynamic", "yarn"])
-def test_cent_honours_windows_and_rope(name, tmp_path):
+@pytest.mark.parametrize(
+    "name", ["window", "window of one", "dynamic", "yarn", "hidden_act", "attention_bias", "mlp_bias", "layer_types"]
+)
+def test_cent_honours_each_key(name, tmp_path):
     save_model(tmp_path, CONFIGS[name])
     plan = archsim.compile("cent", tmp_path, params=CONTEXT | {"tensor": 1}, overrides={"devices": 1})
 
@@ -57,12 +59,6 @@ def test_cent_honours_windows_and_rope(name, tmp_path):
 
     expected = EXPECTED[f"{name}/logits"]
     np.testing.assert_allclose(result.outputs["logits"], expected, atol=0.03 * np.abs(expected).max())
-
-
-@pytest.mark.parametrize("name", ["hidden_act", "attention_bias", "mlp_bias", "layer_types", "max_window_layers"])
-def test_cent_names_the_key_that_it_cannot_honour(name, tmp_path):
-    with pytest.raises(archsim.CompileError, match=name):
-        archsim.run("cent", write_config(CONFIGS[name], tmp_path), params=CONTEXT)
 
 
 @pytest.mark.parametrize("machine", ["kea1", "xdna2", "cent"])

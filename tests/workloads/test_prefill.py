@@ -90,11 +90,14 @@ def test_only_a_whole_prefill_has_a_prefill_rate_and_only_a_whole_step_a_token_r
     assert rates(prompt=5, part="block") == rates(context=5, part="block") == [None, None]
 
 
-@pytest.mark.parametrize("machine", ["cent"])
-@pytest.mark.parametrize(("params", "word"), [({"prompt": 8}, "prompt=8"), ({"part": "block"}, "part=block")])
-def test_machines_that_model_only_a_decode_step_say_so(machine, params, word):
-    with pytest.raises(archsim.CompileError, match=word):
-        archsim.run(machine, "smollm2_135m", params=params)
+@pytest.mark.parametrize("machine", ["cent", "xdna2", "rk3588"])
+@pytest.mark.parametrize("params", [{"prompt": 2}, {"context": 2}])
+def test_a_lone_block_has_the_same_work_on_every_machine_and_finishes_no_token(machine, params):
+    found = archsim.run(machine, "smollm2_135m", params=params | {"part": "block"}).to_dict()
+
+    of_a_token = 576 * (2 * 576 + 2 * 192 + 3 * 1536) + 2 * 2 * 576
+    assert sum(layer["macs"] for layer in found["layers"]) == params.get("prompt", 1) * of_a_token
+    assert found["tokens_per_second"] is found["prefill_tokens_per_second"] is None
 
 
 def test_a_prompt_and_a_context_are_not_given_together():

@@ -12,7 +12,7 @@ from archsim.isa.cent import instructions as isa
 from archsim.isa.cent import text, trace
 from archsim.isa.cent.checks import check
 from archsim.isa.cent.hardware import hardware_of
-from archsim.isa.cent.program import SystemProgram
+from archsim.isa.cent.program import Passes, SystemProgram
 from archsim.isa.cent.records import EOC
 from archsim.isa.cent.skeleton import Skeleton
 from archsim.isa.cent.trace import Trace
@@ -22,8 +22,9 @@ from archsim.workloads.dtypes import DType
 SUFFIXES = (".cent", ".trace", ".gz")
 BUFFERS = "shared_buffer"
 MOST_LINES = 10**7
+_MOST_VISITS = 2 * 10**7
 
-AnyProgram = SystemProgram | Trace | Skeleton
+AnyProgram = SystemProgram | Passes | Trace | Skeleton
 
 
 def _is_cent(path: Path) -> bool:
@@ -40,7 +41,7 @@ def bind(program: AnyProgram, machine: Cent) -> AnyProgram:
     """A program from a file takes and gives the Shared Buffers of its devices."""
     if not isinstance(program, SystemProgram):
         return program
-    devices = 1 + max(max(stage.devices) for stage in program.stages)
+    devices = 1 + max(device for stage in program.stages for device in stage.devices)
     ends = (Endpoint(BUFFERS, (devices, machine.device.shared_buffer_slots, machine.device.banks), DType.FLOAT32),)
     return replace(program, inputs=ends, outputs=ends)
 
@@ -48,6 +49,8 @@ def bind(program: AnyProgram, machine: Cent) -> AnyProgram:
 def validate(program: AnyProgram, machine: Cent) -> None:
     if isinstance(program, Trace):
         trace.validate(program, machine)
+    if isinstance(program, Passes):
+        _check_passes(program, machine)
     if not isinstance(program, SystemProgram):
         return
     hardware, requests = hardware_of(machine), 0
@@ -69,6 +72,17 @@ def validate(program: AnyProgram, machine: Cent) -> None:
     trace.check_requests(program.origin, requests)
 
 
+def _check_passes(passes: Passes, machine: Cent) -> None:
+    last = passes.groups[-1]
+    visits = passes.batch * last.tokens.stop * len({stage.station for stage in last.program.stages})
+    if visits > _MOST_VISITS:
+        raise InputError(
+            f"{passes.origin}: its tokens would make {visits:,} visits to the pipeline's stations, and the most that "
+            f"is simulated is {_MOST_VISITS:,}. Make the batch or the prompt smaller."
+        )
+    validate(last.program, machine)
+
+
 def _check_devices(instruction: isa.CentInstruction, device: int, machine: Cent) -> None:
     last = max(device, getattr(instruction, "destination_device", 0), getattr(instruction, "device_count", 0))
     if last >= machine.devices:
@@ -76,9 +90,14 @@ def _check_devices(instruction: isa.CentInstruction, device: int, machine: Cent)
 
 
 def _as_trace(program: AnyProgram) -> Iterator[str]:
+    if isinstance(program, Passes):
+        raise InputError(
+            f"{program.origin}: a file holds one token's pass of a decode step. Leave out batch and prompt."
+        )
     if isinstance(program, SystemProgram):
         yield "# The DRAM commands of the first stage on its first device. A trace has no PNM or CXL work.\n"
-        records = (instruction.record() for instruction in program.stages[0].build().streams[0].code)
+        first = next(stage for stage in program.stages if stage.devices)
+        records = (instruction.record() for instruction in first.build().streams[0].code)
         yield from trace.render([*filter(None, records), EOC])
     else:
         yield from trace.render((program if isinstance(program, Trace) else program.block).records)
@@ -89,9 +108,9 @@ def disassemble(program: AnyProgram) -> str:
 
 
 def files(program: AnyProgram, path: Path) -> dict[Path, bytes]:
-    if _is_cent(path) and not isinstance(program, SystemProgram):
+    if _is_cent(path) and isinstance(program, Trace | Skeleton):
         raise InputError(f"{path}: a timing trace has no operands to make a program of. End the name with .trace.")
-    if _is_cent(path) and len(program) > 0.9 * MOST_LINES:
+    if _is_cent(path) and isinstance(program, SystemProgram) and len(program) > 0.9 * MOST_LINES:
         raise InputError(
             f"{path}: {len(program):,} instructions are too many to read back. Share blocks among fewer devices."
         )

@@ -16,8 +16,20 @@ from archsim.isa.cent.routines import Constants
 from archsim.isa.cent.state import Preload, Values
 from archsim.isa.program import Endpoint, Metadata
 
-RowReader = Callable[[int, int, int], np.ndarray]
-"""From a device, a channel and a row to the values of all banks."""
+
+class Reader(NamedTuple):
+    """What the host can read between stages."""
+
+    row: Callable[[int, int, int], np.ndarray]
+    """From a device, a channel and a row to the values of all banks."""
+    slots: Callable[[int], np.ndarray]
+    """From a device to its Shared Buffer."""
+
+
+Collect = Callable[[Reader, dict[str, np.ndarray]], None]
+"""Adds what it reads to the tensors that the host knows."""
+Finish = Callable[[Values], dict[str, np.ndarray]]
+"""From the tensors that the host knows at the end to a run's results."""
 
 
 @dataclass(frozen=True)
@@ -60,10 +72,8 @@ class Stream:
 
 class Code(NamedTuple):
     streams: Sequence[Stream]
-    collect: Callable[[RowReader], dict[str, np.ndarray]] = lambda read: {}
-    """The outputs that the host reads once the stage has ended."""
-    result: tuple[str, int, int] | None = None
-    """The name, slot and length of what it leaves in its first device's Shared Buffer, to verify it by."""
+    collect: Collect = lambda reader, known: None
+    """Called once the stage has ended."""
 
 
 class Stage(NamedTuple):
@@ -76,6 +86,12 @@ class Stage(NamedTuple):
     first_layer: int = 0
     channels: int | None = None
     """How many of a device's channels it occupies, if others serve other requests."""
+    constants: Constants | None = None
+    """If they are not the program's."""
+    host_cycles: int = 0
+    """For a stage of the host, which has no devices."""
+    station: int | None = None
+    """The place in the pipeline that it holds. The stages of one station serve one token at a time."""
 
 
 class Sample(NamedTuple):
@@ -95,6 +111,7 @@ class SystemProgram:
     """Set for a decode step: how many are in flight. The host's sampling is then its last layer."""
     inputs: tuple[Endpoint, ...] = ()
     outputs: tuple[Endpoint, ...] = ()
+    finish: Finish = lambda known: {}
 
     @cached_property
     def samples(self) -> dict[Hashable, Sample]:
@@ -118,4 +135,41 @@ class SystemProgram:
         return list(self.layer_names)
 
     def annotated(self, **metadata: object) -> "SystemProgram":
+        return self
+
+
+class Group(NamedTuple):
+    """Tokens of a prompt that are all timed as one of them is."""
+
+    program: SystemProgram
+    tokens: range
+
+
+@dataclass(frozen=True, eq=False)
+class Passes:
+    """A batch or a prompt. Each token of each request is a pass through the stations, behind the one before it."""
+
+    origin: str
+    groups: tuple[Group, ...]
+    """Of one request, in order."""
+    batch: int
+    requests: int | None
+    """Set for a decode step: how many are in flight."""
+    of_token: Callable[[int, int], SystemProgram]
+    """From a request and one of its tokens to the program that computes it."""
+    finish: Finish
+    inputs: tuple[Endpoint, ...]
+    outputs: tuple[Endpoint, ...]
+
+    def __len__(self) -> int:
+        return self.batch * sum(len(program) * len(tokens) for program, tokens in self.groups)
+
+    @property
+    def metadata(self) -> Metadata:
+        return {}
+
+    def region_names(self) -> list[str]:
+        return self.groups[-1].program.region_names()
+
+    def annotated(self, **metadata: object) -> "Passes":
         return self

@@ -15,7 +15,9 @@ from archsim.isa.cent.routines import Constants
 
 _VERSION = 1
 _NUMBER = re.compile(r"0x[0-9a-f]{1,16}|[0-9]{1,18}", re.IGNORECASE)
-_DIRECTIVES = ("version", "constants", "requests", "stage", "device", "layer")
+_MOST_HOST_CYCLES = 10**12
+_EMPTY = Stage((), partial(Code, ()), shape=None)
+_DIRECTIVES = ("version", "constants", "requests", "stage", "stage_constants", "host", "device", "layer")
 
 
 def number(text: str) -> int:
@@ -59,9 +61,9 @@ def parse_text_program(text: str, hardware: CentHardwareSpec) -> CentProgram:
     require_type("text", text, str)
     program = parse(text, "text")
     streams = [stream for stage in program.stages for stream in stage.build().streams]
-    if len(streams) > 1:
+    if len(streams) > 1 or len(program.stages) > 1:
         raise InputError("the text has several devices or stages, and a CentProgram is for one")
-    return CentProgram(hardware, tuple(streams[0].code), program.constants)
+    return CentProgram(hardware, tuple(streams[0].code), program.stages[0].constants or program.constants)
 
 
 def parse_instruction(line: str) -> CentInstruction:
@@ -89,14 +91,29 @@ def _operand(name: str, value: int) -> object:
     return CentSharedBufferAddress(value) if name in ("source", "destination") else value
 
 
+def _render_constants(constants: Constants) -> str:
+    return f"{constants.width} {constants.eps!r} {constants.context or ''}".strip()
+
+
+def _parse_constants(width: str, eps: str, *context: str) -> Constants:
+    constants = Constants(number(width), float(eps), *map(number, context))
+    if not (0 <= constants.eps < math.inf and constants.width and constants.context != 0):
+        raise InputError("the constants are a positive width, an epsilon and a positive context")
+    return constants
+
+
 def render(program: SystemProgram) -> Iterator[str]:
-    width, eps, context = program.constants
     yield f"#! version {_VERSION}\n"
-    yield f"#! constants {width} {eps!r} {context or ''}".strip() + "\n"
+    yield f"#! constants {_render_constants(program.constants)}\n"
     if program.requests:
         yield f"#! requests {program.requests}\n"
     for stage in program.stages:
+        if not stage.devices:
+            yield f"#! layer {program.layer_names[stage.first_layer]}\n#! host {stage.host_cycles}\n"
+            continue
         yield f"#! stage {stage.channels or ''}".strip() + "\n"
+        if stage.constants:
+            yield f"#! stage_constants {_render_constants(stage.constants)}\n"
         for device, stream in zip(stage.devices, stage.build().streams, strict=True):
             yield f"#! device {device}\n"
             for pc, instruction in enumerate(stream.code):
@@ -119,11 +136,11 @@ def parse(text: str, origin: str) -> SystemProgram:
         except ValueError as error:
             raise at_line(origin, line_number, error) from None
     stages = tuple(
-        Stage(tuple(streams), partial(Code, list(streams.values())), shape=index, channels=channels)
-        for index, (channels, streams) in enumerate(reader.stages)
-        if streams
+        stage._replace(devices=tuple(streams), build=partial(Code, list(streams.values())), shape=index)
+        for index, (stage, streams) in enumerate(reader.stages)
+        if streams or stage.host_cycles
     )
-    if not stages:
+    if not any(stage.devices for stage in stages):
         raise InputError(f"{origin}: has no instruction. Add one.")
     names = (*reader.layers, *(["sampling"] if reader.requests else []))
     return SystemProgram(origin, stages, names, reader.constants, reader.requests)
@@ -131,7 +148,7 @@ def parse(text: str, origin: str) -> SystemProgram:
 
 class _Reader:
     def __init__(self) -> None:
-        self.stages: list[tuple[int | None, dict[int, Stream]]] = [(None, {})]  # its channels, and each device's code
+        self.stages: list[tuple[Stage, dict[int, Stream]]] = [(_EMPTY, {})]  # with each device's code
         self.layers: dict[str, int] = {}
         self.constants = Constants()
         self.requests: int | None = None
@@ -155,13 +172,20 @@ class _Reader:
                 if number(version) != _VERSION:
                     raise InputError(f"version {version} needs a newer archsim")
             case "constants", width, eps, *context if len(context) < 2:
-                self.constants = Constants(number(width), float(eps), *map(number, context))
-                if not (0 <= self.constants.eps < math.inf and self.constants.width and self.constants.context != 0):
-                    raise InputError("the constants are a positive width, an epsilon and a positive context")
+                self.constants = _parse_constants(width, eps, *context)
+            case "stage_constants", width, eps, *context if len(context) < 2:
+                stage, streams = self.stages.pop()
+                self.stages.append((stage._replace(constants=_parse_constants(width, eps, *context)), streams))
+            case "host", cycles:
+                if not 0 < number(cycles) <= _MOST_HOST_CYCLES:
+                    raise InputError(f"the host takes from 1 to {_MOST_HOST_CYCLES:,} cycles")
+                layer = self.layers.setdefault(self._layer, len(self.layers))
+                self.stages += [(_EMPTY._replace(first_layer=layer, host_cycles=number(cycles)), {}), (_EMPTY, {})]
+                self._device = 0
             case "requests", count:
                 self.requests = number(count)
             case "stage", *channels if len(channels) < 2:
-                self.stages.append((number(channels[0]) if channels else None, {}))
+                self.stages.append((_EMPTY._replace(channels=number(channels[0]) if channels else None), {}))
                 self._device = 0
             case "device", device:
                 self._device = number(device)

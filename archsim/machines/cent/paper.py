@@ -88,10 +88,7 @@ def _total(timeline: Timeline, column: str) -> int:
 def _cxl(skeleton: Skeleton, machine: Cent) -> float:
     """A block's cycles on links. Shared, it exchanges five vectors of its width and one of its hidden size."""
     cxl, devices = machine.cxl, skeleton.tensor
-    flit_cycles = cxl.flit_bytes * machine.clock / (machine.link_lanes * cxl.lane_bytes_per_second)
-
-    def send(values: int) -> float:
-        return cxl.latency_cycles + flit_cycles * ceil(values / cxl.flit_values)
+    send, flit_cycles = machine.transfer_cycles, machine.flit_cycles
 
     def send_and_gather(values: int, among: int) -> float:
         flits_from_each = ceil(values / (cxl.flit_values * among))

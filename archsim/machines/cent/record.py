@@ -21,10 +21,14 @@ def port_of(machine: Cent) -> Resource:
     return Resource("DRAM", "port", machine.roofs.dram_bytes_per_cycle)
 
 
+def on_host(cycles: int, layer: int) -> Timeline:
+    busy = from_rows([(0, cycles, layer)])
+    return Timeline(cycles, {Resource("host", "host", 1): {BUSY: busy}}, critical={"host": busy})
+
+
 def sampling(machine: Cent, layer: int) -> Timeline:
     """The host's choice of the next token."""
-    busy = from_rows([(0, machine.sampling_cycles, layer)])
-    return Timeline(machine.sampling_cycles, {Resource("host", "host", 1): {BUSY: busy}}, critical={"host": busy})
+    return on_host(machine.sampling_cycles, layer)
 
 
 def timeline_of(devices: Mapping[int, Device], machine: Cent, channels: int | None = None) -> Timeline:

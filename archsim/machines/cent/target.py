@@ -19,9 +19,15 @@ class CentTarget(Target[Cent, AnyProgram, "Params"]):
 
     @property
     def backend(self) -> Backend[Cent, "Params"]:
+        from archsim.workloads.operators.attention import Attention
+        from archsim.workloads.operators.experts import Experts
+        from archsim.workloads.operators.norm import Norm
+        from archsim.workloads.operators.rotary import Rope
         from archsim_compiler import cent
 
-        return Backend(cent.Params, cent.compile_graph, precision=lambda *_: "bf16")
+        return Backend(
+            cent.Params, cent.compile_graph, precision=lambda *_: "bf16", composites=(Attention, Experts, Norm, Rope)
+        )
 
     def simulate(self, program: AnyProgram, machine: Cent) -> Timeline:
         return system.simulate(program, machine)

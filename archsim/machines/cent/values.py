@@ -10,7 +10,8 @@ from archsim.errors import InputError
 from archsim.isa.cent import instructions as isa
 from archsim.isa.cent.formats import BUFFERS, AnyProgram
 from archsim.isa.cent.hardware import hardware_of
-from archsim.isa.cent.program import Stream, SystemProgram
+from archsim.isa.cent.operands import CentSharedBufferAddress
+from archsim.isa.cent.program import Passes, Reader, Stream, SystemProgram
 from archsim.isa.cent.state import DeviceState, Values, to_bf16
 from archsim.kernel.timeline import Timeline
 
@@ -27,28 +28,42 @@ def inspect(program: AnyProgram, machine: Cent, timeline: Timeline) -> tuple[lis
 
 
 def execute(program: AnyProgram, machine: Cent, timeline: Timeline, values: Values) -> dict[str, np.ndarray]:
+    known = dict(values)
+    if isinstance(program, Passes):
+        assert isinstance(timeline.order, list)
+        for request in range(program.batch):
+            for group, order in zip(program.groups, timeline.order, strict=True):
+                for token in group.tokens:
+                    _run_pass(program.of_token(request, token), machine, order, known)
+        return program.finish(known)
     if not isinstance(program, SystemProgram):
         raise InputError("An AiM trace has no operands, so it is only timed. Leave out inputs, outputs and --verify.")
-    hardware, outputs = hardware_of(machine), dict[str, np.ndarray]()
-    devices = defaultdict[int, DeviceState](lambda: DeviceState(hardware, program.constants, values))
-    for number, slots in enumerate(values.get(BUFFERS, ())):
+    devices = _run_pass(program, machine, timeline.order, known)
+    if BUFFERS in values:
+        return {BUFFERS: np.stack([devices[number].slots for number in range(len(values[BUFFERS]))])}
+    return program.finish(known)
+
+
+def _run_pass(
+    program: SystemProgram, machine: Cent, senders_by_stage: object, known: dict[str, np.ndarray]
+) -> Mapping[int, DeviceState]:
+    """Adds what the host reads from the devices to `known`."""
+    hardware = hardware_of(machine)
+    devices = defaultdict[int, DeviceState](lambda: DeviceState(hardware, program.constants, known))
+    for number, slots in enumerate(known.get(BUFFERS, ())):
         devices[number].slots[:] = to_bf16(slots)
-    senders_by_stage = timeline.order
+    reader = Reader(lambda number, channel, row: devices[number].dram.read(channel, row), lambda at: devices[at].slots)
     assert isinstance(senders_by_stage, list)
     with np.errstate(all="ignore"):  # the hardware overflows in silence too
         for stage, senders in zip(program.stages, senders_by_stage, strict=True):
             code = stage.build()
-            _run_stage(dict(zip(stage.devices, code.streams, strict=True)), devices, senders, machine, values)
-            outputs |= code.collect(lambda number, channel, row: devices[number].dram.read(channel, row))
-            if code.result:
-                name, slot, size = code.result
-                leader = devices[stage.devices[0]]
-                outputs[name] = leader.slots[slot:].reshape(1, -1)[:, :size].copy()
+            for number in stage.devices:
+                devices[number].constants = stage.constants or program.constants
+            _run_stage(dict(zip(stage.devices, code.streams, strict=True)), devices, senders, machine, known)
+            code.collect(reader, known)
             for number in stage.devices:
                 devices[number].dram.contents.cache_clear()
-    if BUFFERS in values:
-        outputs[BUFFERS] = np.stack([devices[number].slots for number in range(len(values[BUFFERS]))])
-    return outputs
+    return devices
 
 
 def _run_stage(
@@ -66,8 +81,8 @@ def _run_stage(
         device, order = devices[number], iter(senders[number])
         device.dram.preloads = stream.preloads
         for slot, fill in stream.slots:
-            given = to_bf16(fill(values)).ravel()
-            device.slots[slot:].ravel()[: given.size] = given
+            given = fill(values).ravel()
+            device.store(CentSharedBufferAddress(slot), np.pad(given, (0, -given.size % machine.device.banks)))
         for instruction in stream.code:
             if isinstance(instruction, isa.ReceiveCxl):
                 waiting = posts[next(order), number]

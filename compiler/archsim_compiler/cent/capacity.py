@@ -1,66 +1,72 @@
 """Whether a model fits CENT's DRAM, in BF16. The embedding table stays on the host."""
 
+from collections import Counter
+from collections.abc import Sequence
 from math import ceil
 
 from archsim.config.cent import VALUE_BYTES, Cent
-from archsim.errors import CompileError
-from archsim.workloads.footprint import shown_bytes
+from archsim.errors import TooLargeError
+from archsim.workloads.footprint import Memory, shown_bytes
+from archsim_compiler.cent.blocks import Block
 from archsim_compiler.cent.mapping import Mapping
-from archsim_compiler.cent.model import Model
 
 _REMEDY = "Add devices with --set devices=N, raise device.rows, or shorten the context."
 
 
-def check_machine(model: Model, machine: Cent) -> None:
-    config = model.config
-    head_bytes = VALUE_BYTES * config.hidden_size * config.vocab_size
-    weights = config.num_hidden_layers * _block_weight_bytes(model) + head_bytes
-    caches = config.num_hidden_layers * _block_cache_bytes(model)
-    available = machine.devices * machine.device.channels * machine.device.rows * _row_bytes(model)
+def check_machine(blocks: Sequence[Block], machine: Cent) -> None:
+    reading = blocks[0].reading
+    weights, caches = _weight_bytes(blocks), reading.requests * _cache_bytes(blocks)
+    available = machine.devices * machine.device.channels * machine.device.rows * _row_bytes(machine)
     if weights + caches > available:
-        raise CompileError(
-            f"{model.name} needs {shown_bytes(weights + caches)} of DRAM ({shown_bytes(weights)} of weights, "
+        raise TooLargeError(
+            f"{reading.graph.name} needs {shown_bytes(weights + caches)} of DRAM ({shown_bytes(weights)} of weights, "
             f"{shown_bytes(caches)} of KV cache), and {machine.name} has {shown_bytes(available)}. {_REMEDY}"
         )
 
 
-def check_rows(model: Model, mapping: Mapping, rows: int) -> None:
-    """`rows` is what the fullest bank holds. A model can overfill some channels while others have room."""
-    available, row_bytes = model.hardware.dram_rows, _team_row_bytes(model, mapping)
-    if rows > available:
-        raise CompileError(
-            f"{model.name} needs {shown_bytes(rows * row_bytes)} of DRAM in the channels that hold a block, and they "
-            f"have {shown_bytes(available * row_bytes)}: {rows:,} rows in each bank, of {available:,}. {_REMEDY}"
-        )
+class Capacity:
+    """Of the stations: the sets of channels that hold blocks. A model can overfill one while others have room."""
+
+    def __init__(self, blocks: Sequence[Block], mapping: Mapping, machine: Cent) -> None:
+        self._blocks, self._mapping, self._rows = blocks, mapping, machine.device.rows
+        self._row_bytes = (mapping.tensor or 1) * mapping.channels * _row_bytes(machine)
+        self._weights, self._caches = Counter[int](), Counter[int]()
+        for index, block in enumerate(blocks[: mapping.blocks]):
+            self._weights[mapping.station(index)] += _weight_bytes([block])
+            self._caches[mapping.station(index)] += _cache_bytes([block])
+
+    def least_rows(self) -> dict[int, int]:
+        """Of each station's banks, if the blocks' weights and one request's caches were packed without a gap."""
+        return {each: ceil((size + self._caches[each]) / self._row_bytes) for each, size in self._weights.items()}
+
+    def requests_in_flight(self, rows: dict[int, int]) -> int:
+        """The batch, or one for each station if that is more and fits. `rows` include the first request's caches."""
+        reading = self._blocks[0].reading
+        more = reading.requests - 1
+        needed = max(taken + ceil(more * self._caches[each] / self._row_bytes) for each, taken in rows.items())
+        if needed > self._rows:
+            raise TooLargeError(
+                f"{reading.graph.name} needs {shown_bytes(needed * self._row_bytes)} of DRAM in the channels that hold "
+                f"a block, and they have {shown_bytes(self._rows * self._row_bytes)}: {needed:,} rows in each bank, of "
+                f"{self._rows:,}. {_REMEDY}"
+            )
+        spare = ((self._rows - rows[each]) * self._row_bytes // size for each, size in self._caches.items() if size)
+        return max(reading.requests, min([self._mapping.requests, *(1 + count for count in spare)]))
+
+    def memory(self, requests: int) -> Memory:
+        """The capacity is that of the channels which hold blocks. Vectors pass through the Shared Buffer."""
+        capacity = len(self._weights) * self._rows * self._row_bytes
+        return Memory(_weight_bytes(self._blocks), requests * _cache_bytes(self._blocks), 0, capacity)
 
 
-def least_rows(model: Model, mapping: Mapping) -> int:
-    """Of the fullest bank, if the blocks' weights and one request's caches were packed without a gap."""
-    block_bytes = _block_weight_bytes(model) + _block_cache_bytes(model)
-    return ceil(mapping.stacked * block_bytes / _team_row_bytes(model, mapping))
+def _weight_bytes(blocks: Sequence[Block]) -> int:
+    return VALUE_BYTES * sum(block.weights for block in blocks)
 
 
-def requests_that_fit(model: Model, mapping: Mapping, rows_taken: int) -> int:
-    """Every request in flight has caches of its own in every block. `rows_taken` includes the first request's."""
-    spare_bytes = (model.hardware.dram_rows - rows_taken) * _team_row_bytes(model, mapping)
-    return min(mapping.requests, 1 + spare_bytes // (mapping.stacked * _block_cache_bytes(model)))
+def _cache_bytes(blocks: Sequence[Block]) -> int:
+    return VALUE_BYTES * sum(block.cache for block in blocks)
 
 
-def _block_weight_bytes(model: Model) -> int:
-    config = model.config
-    attention = 2 * (config.num_attention_heads + config.kv_heads) * config.head_size
-    return VALUE_BYTES * config.hidden_size * (attention + 3 * config.intermediate_size)
-
-
-def _block_cache_bytes(model: Model) -> int:
-    return VALUE_BYTES * 2 * model.config.kv_heads * model.config.head_size * model.reserved
-
-
-def _row_bytes(model: Model) -> int:
+def _row_bytes(machine: Cent) -> int:
     """Of one row in every bank of a channel."""
-    return VALUE_BYTES * model.hardware.num_banks * model.hardware.dram_columns
-
-
-def _team_row_bytes(model: Model, mapping: Mapping) -> int:
-    """The same, in all the channels that share a block."""
-    return (mapping.tensor or 1) * mapping.channels * _row_bytes(model)
+    return VALUE_BYTES * machine.device.banks * machine.device.columns

@@ -67,15 +67,21 @@ class Emitter:
     """It allocates rows of its channels from `first_row` on, and never frees them."""
 
     def __init__(self, hardware: CentHardwareSpec, channels: range, first_row: int) -> None:
-        self.stream, self.channels, self.next_row = Stream(), channels, first_row
+        self.stream, self.channels, self.next_row = Stream(layers={0: 0}), channels, first_row
         self.lanes = hardware.burst_length
         self.row_slots = hardware.dram_columns // hardware.burst_length
         self.emit = self.stream.code.append
-        self._hardware = hardware
+        self._hardware, self._layer = hardware, 0
 
     def mark(self, layer: int) -> None:
         """What follows belongs to this layer."""
-        self.stream.layers[len(self.stream.code)] = int(layer)
+        self.stream.layers[len(self.stream.code)] = self._layer = int(layer)
+
+    def end_stream(self) -> Stream:
+        """Gives the instructions so far. Those that follow are for another stage."""
+        ended, self.stream = self.stream, Stream(layers={0: self._layer})
+        self.emit = self.stream.code.append
+        return ended
 
     # In the Shared Buffer.
 
@@ -117,9 +123,18 @@ class Emitter:
         return Place(self.channels[channel], matrix.first_row + round_ * matrix.row_count + row, burst * self.lanes)
 
     def gemv(
-        self, matrix: Matrix, source: int, destination: int, inputs: range | None = None, sigmoid_to: int | None = None
+        self,
+        matrix: Matrix,
+        source: int,
+        destination: int,
+        inputs: range | None = None,
+        sigmoid_to: int | None = None,
+        sigmoid_plus: Matrix | None = None,
     ) -> None:
         """`inputs` are the part of the matrix's inputs that the source holds: within one row, or from the start.
+
+        With `sigmoid_to`, the outputs' sigmoids go there too. With `sigmoid_plus`, each output becomes its sigmoid plus
+        the constant in that row, before anything is rounded.
 
         A round of the channels gives one output slot in each, and takes one register. So as many rounds as there are
         registers share each row's worth of inputs in the Global Buffer.
@@ -132,7 +147,7 @@ class Emitter:
             self.emit(isa.WriteBias(all_used, slot(ZERO)))
             for chunk in chunks:
                 column = self.locate(matrix, 0, chunk.start).column
-                is_still_loaded = len(chunks) == 1 and batch.start > 0
+                is_still_loaded = len(chunks) == 1 and batch.start > 0 and not sigmoid_plus
                 if not is_still_loaded:
                     self.emit(
                         isa.WriteGlobalBuffer(all_used, len(chunk), column, slot(source + chunk.start - inputs.start))
@@ -140,11 +155,34 @@ class Emitter:
                 for register, (first, channels) in enumerate(rounds):
                     row = self.locate(matrix, first, chunk.start).row
                     self.emit(isa.MacAllBanks(channels, len(chunk), row, column, register))
+            if sigmoid_plus:
+                self._activate(rounds)
+                ones = slot(destination + batch.start)
+                self.emit(isa.Exponent(1, ones, slot(ZERO)))
+                self.emit(isa.WriteGlobalBuffer(all_used, 1, 0, ones))
+                for register, (_, channels) in enumerate(rounds):
+                    self.emit(isa.MacAllBanks(channels, 1, sigmoid_plus.first_row, 0, register))
             self._read_registers(rounds, destination)
             if sigmoid_to is not None:
-                for register, (_, channels) in enumerate(rounds):
-                    self.emit(isa.ApplyActivation(channels, self._hardware.sigmoid_activation_function_id, register))
+                self._activate(rounds)
                 self._read_registers(rounds, sigmoid_to)
+
+    def constant_row(self, value: float) -> Matrix:
+        """It starts with this value in every bank."""
+        return self.matrix(len(self.channels), 1, lambda _: np.full((len(self.channels) * self.lanes, 1), value))
+
+    def sigmoid(self, size: int, destination: int, source: int) -> None:
+        """Of slots, which go through the registers: one for each channel at a time."""
+        for offsets in runs_of(range(size), len(self.channels)):
+            for channel, offset in zip(self.channels, offsets, strict=False):
+                self.emit(isa.WriteBias(_channel_set((channel,)), slot(source + offset)))
+            rounds = [(offsets.start, self._first_channels(len(offsets)))]
+            self._activate(rounds)
+            self._read_registers(rounds, destination)
+
+    def _activate(self, rounds: list[tuple[int, CentChannelSet]]) -> None:
+        for register, (_, channels) in enumerate(rounds):
+            self.emit(isa.ApplyActivation(channels, self._hardware.sigmoid_activation_function_id, register))
 
     def _read_registers(self, rounds: list[tuple[int, CentChannelSet]], destination: int) -> None:
         for register, (first, channels) in enumerate(rounds):
@@ -201,6 +239,18 @@ class Emitter:
         self.multiply(vector)
         self.fetch(vector, PRODUCT, at)
 
+    def add_constant(self, size: int, at: int, fill: Fill, spare: int) -> None:
+        self.fetch(self.vector(size, fill), RIGHT, spare)
+        self.add(size, at, spare)
+
+    def subtract_mean(self, count: int, at: int, spare: int) -> None:
+        """Of so many values. A product puts the mean in every lane of one slot, and in a second for the last slot."""
+        size = ceil(count / self.lanes)
+        outputs = self.lanes + count - (size - 1) * self.lanes  # the padding stays zero
+        self.gemv(self.matrix(2, size, lambda _: np.full((outputs, count), -1 / count)), at, spare)
+        for offset in range(size):
+            self.add(1, at + offset, spare if offset < size - 1 else spare + 1)
+
     def carry(self, vector: Vector, to: Vector) -> None:
         """A product becomes the next right-hand factor without leaving its channel."""
         for (row, channels), next_row in zip(self._channels_by_row(vector).items(), to.rows, strict=True):
@@ -215,7 +265,7 @@ class Emitter:
         self.carry(gained, scaled)
         self._sum_squares(gained, at, spare)
         self.routine("rms_scale", 1, spare, spare)
-        self._spread(scaled, LEFT, spare)
+        self.spread(scaled, LEFT, spare)
         self.multiply(scaled)
         self.fetch(scaled, PRODUCT, at)
         return gained
@@ -234,7 +284,7 @@ class Emitter:
         self.emit(isa.ReadMac(all_used, slot(destination), 0))
         self.fold(len(all_used.channels), destination)
 
-    def _spread(self, vector: Vector, bank: int, source: int) -> None:
+    def spread(self, vector: Vector, bank: int, source: int) -> None:
         """One slot, at every place of the vector in this bank."""
         by_row = self._channels_by_row(vector)
         for burst in range(vector.piece_size):
@@ -262,7 +312,13 @@ class DryRun(Emitter):
     products = 0
 
     def gemv(
-        self, matrix: Matrix, source: int, destination: int, inputs: range | None = None, sigmoid_to: int | None = None
+        self,
+        matrix: Matrix,
+        source: int,
+        destination: int,
+        inputs: range | None = None,
+        sigmoid_to: int | None = None,
+        sigmoid_plus: Matrix | None = None,
     ) -> None:
         chunks = ceil((len(inputs) if inputs else matrix.inputs) / self.row_slots)
         self.products += ceil(matrix.outputs / len(self.channels)) * chunks

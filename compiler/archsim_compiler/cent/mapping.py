@@ -3,6 +3,8 @@
 from math import ceil
 from typing import Annotated, Literal, NamedTuple
 
+from pydantic import Field
+
 from archsim.config.cent import Cent
 from archsim.config.machine import Section
 from archsim.config.quantities import AnyCase, Count
@@ -15,6 +17,8 @@ class Params(Section):
     """The devices that share each block. Without it, each block is a stage of a pipeline."""
     channels: Count | None = None
     """For each block of a pipeline, if fewer than its share."""
+    samples: Annotated[Count, Field(ge=2)] = 6
+    """How many tokens of a prompt are simulated."""
 
 
 class Mapping(NamedTuple):
@@ -24,32 +28,26 @@ class Mapping(NamedTuple):
     blocks_per_device: int
     """At most."""
     requests: int
-    """One is in flight for each stage."""
+    """One is in flight for each station."""
 
     @property
     def copies(self) -> int:
         """Blocks side by side on a device."""
         return 1 if self.tensor else self.blocks_per_device
 
-    @property
-    def stacked(self) -> int:
-        """The most blocks that have rows in the same channels."""
-        return self.blocks_per_device if self.tensor else 1
+    def station(self, block: int) -> int:
+        """Blocks of one station share their channels, and so serve one token at a time between them."""
+        return block * self.requests // self.blocks
 
     def devices(self, block: int) -> range:
         if not self.tensor:
             device = block // self.blocks_per_device
             return range(device, device + 1)
-        stage = block * self.requests // self.blocks
-        return range(stage * self.tensor, (stage + 1) * self.tensor)
+        return range(self.station(block) * self.tensor, (self.station(block) + 1) * self.tensor)
 
     def channels_of(self, block: int) -> range:
         first = block % self.copies * self.channels
         return range(first, first + self.channels)
-
-    def blocks_below(self, block: int) -> int:
-        """How many earlier blocks have rows in the same channels."""
-        return sum(self.devices(each) == self.devices(block) for each in range(block)) if self.tensor else 0
 
 
 def map_blocks(blocks: int, machine: Cent, params: Params) -> Mapping:

@@ -1,18 +1,21 @@
 """One block for one device, from plain dimensions, under the names that vLLM-CENT gives them."""
 
 from dataclasses import dataclass, fields
-from typing import NoReturn
 
 from archsim.errors import CallError, InputError
 from archsim.isa.cent.hardware import CentHardwareSpec
 from archsim.isa.cent.operands import require_type, require_whole
 from archsim.isa.cent.program import CentProgram
 from archsim.isa.cent.routines import Constants
+from archsim.workloads.builtin.decoder import Phase, decoder
 from archsim.workloads.transformer import Transformer
-from archsim_compiler.cent.block import check_room, emit_block
+from archsim_compiler.cent.blocks import blocks_of
 from archsim_compiler.cent.emitter import DryRun, Emitter
-from archsim_compiler.cent.model import Model
+from archsim_compiler.cent.model import Model, Tensors
+from archsim_compiler.cent.reading import Reading
+from archsim_compiler.cent.steps import steps_of
 from archsim_compiler.cent.team import Team
+from archsim_compiler.cent.writer import BlockWriter, OnDevices
 
 _LLAMA_2_EPS = 1e-5
 
@@ -89,20 +92,19 @@ def compile_transformer_block(request: CompileRequest) -> CentProgram:
         num_attention_heads=spec.num_attention_heads,
         num_key_value_heads=spec.num_kv_heads,
     )
-    model = Model("the block", config, hardware, step.sequence_length, step.max_sequence_length, _no_weight)
-    check_room(model, devices=1)
+    graph = decoder("the block", config, Phase(part="block", context=step.sequence_length))
+    reading = Reading(graph, "a device")
+    (block,) = blocks_of(reading, steps_of(reading, hardware.burst_length))
+    model = Model(reading, hardware, Tensors(graph), request=0, token=0, reserved=step.max_sequence_length)
     channels = range(request.placement.channels_per_block)
     trial, device = DryRun(hardware, channels, 0), Emitter(hardware, channels, 0)
-    emit_block(Team([trial], range(1)), model, "block")
+    BlockWriter(model, block, Team([trial], range(1))).write(is_input_on_host=False)
     if trial.next_row > hardware.dram_rows:
         raise InputError(
             f"the block needs {trial.next_row:,} rows of DRAM, and a bank has {hardware.dram_rows:,}. "
             "Raise channels_per_block"
         )
-    emit_block(Team([device], range(1)), model, "block")
+    (stage,) = BlockWriter(model, block, Team([device], range(1))).write(is_input_on_host=False)
+    assert isinstance(stage, OnDevices)
     constants = Constants(spec.hidden_size, _LLAMA_2_EPS, step.sequence_length)
-    return CentProgram(hardware, tuple(device.stream.code), constants)
-
-
-def _no_weight(name: str) -> NoReturn:
-    raise LookupError(f"a block of plain dimensions has no {name}")
+    return CentProgram(hardware, tuple(stage.code.streams[0].code), constants)

@@ -10,9 +10,9 @@ from archsim.isa.cent.instructions import LEFT, PRODUCT, RIGHT
 from archsim.isa.cent.records import EOC, SYNC, Record, record
 from archsim.isa.cent.skeleton import Skeleton
 from archsim.isa.cent.trace import Trace
-from archsim.workloads.transformer import Transformer
 from archsim_compiler.cent.emitter import runs_of
 from archsim_compiler.cent.mapping import Mapping
+from archsim_compiler.cent.paper_sizes import Sizes
 
 # Their generator is written for this geometry, and lays out its caches for this context.
 _CHANNELS, _BANKS, _ROW, _HEAD, _REGISTERS = 32, 16, 1024, 128, 32
@@ -40,27 +40,27 @@ class _Copy(NamedTuple):
     to_row: int
 
 
-def skeleton(name: str, config: Transformer, context: int, mapping: Mapping, machine: Cent) -> Skeleton:
-    device, kv_width = machine.device, config.kv_heads * config.head_size
-    if context * config.num_attention_heads > _MOST_SCORES:
+def skeleton(name: str, sizes: Sizes, mapping: Mapping, machine: Cent) -> Skeleton:
+    device, context, kv_width = machine.device, sizes.context, sizes.kv_heads * sizes.head_size
+    if context * sizes.num_attention_heads > _MOST_SCORES:
         raise CompileError(f"{name}: the paper's trace would be too long to simulate. Shorten the context.")
     if (device.channels, device.banks, device.columns) != (_CHANNELS, _BANKS, _ROW):
         raise CompileError(f"program=paper is defined for {_CHANNELS} channels of {_BANKS} banks and {_ROW} columns.")
-    if config.head_size != _HEAD or kv_width % _ROW or config.hidden_size != _HEAD * config.num_attention_heads:
+    if sizes.head_size != _HEAD or kv_width % _ROW or sizes.hidden_size != _HEAD * sizes.num_attention_heads:
         raise CompileError(
             f"{name}: program=paper is defined for heads of {_HEAD} values, and keys that fill whole rows of {_ROW}. "
             "Leave it out to compile the program that computes."
         )
-    writer = _Writer(config, context, mapping)
+    writer = _Writer(sizes, mapping)
     return Skeleton(
         block=writer.block(),
         embedding=writer.embedding(),
         weights_only=writer.weights_only(),
-        blocks=config.num_hidden_layers,
-        width=config.hidden_size,
-        hidden=config.intermediate_size,
-        heads=config.num_attention_heads,
-        kv_heads=config.kv_heads,
+        blocks=sizes.num_hidden_layers,
+        width=sizes.hidden_size,
+        hidden=sizes.intermediate_size,
+        heads=sizes.num_attention_heads,
+        kv_heads=sizes.kv_heads,
         context=context,
         copies=mapping.copies,
         tensor=mapping.tensor,
@@ -85,25 +85,25 @@ def _mask_of_copies(channels: int) -> int:
 class _Writer:
     """Banks are numbered through all of a block's channels. Every record goes to each copy of the block on a device."""
 
-    def __init__(self, config: Transformer, context: int, mapping: Mapping) -> None:
-        self._config, self._context, self._mapping = config, context, mapping
-        self._width = width = config.hidden_size
-        self._kv_width = kv_width = _HEAD * config.kv_heads
-        self._queries_to_a_key = config.num_attention_heads // config.kv_heads
+    def __init__(self, sizes: Sizes, mapping: Mapping) -> None:
+        self._sizes, self._context, self._mapping = sizes, sizes.context, mapping
+        self._width = width = sizes.hidden_size
+        self._kv_width = kv_width = _HEAD * sizes.kv_heads
+        self._queries_to_a_key = sizes.num_attention_heads // sizes.kv_heads
         self._mask = _mask_of_copies(mapping.channels)
         self._banks = _BANKS * mapping.channels
         self._bank_groups = self._banks // BANKS_PER_GROUP
         self._team_banks = self._banks * (mapping.tensor or 1)
-        self._score_rounds = ceil(config.num_attention_heads / self._bank_groups)
-        self._value_rounds = ceil(config.kv_heads / mapping.channels)
+        self._score_rounds = ceil(sizes.num_attention_heads / self._bank_groups)
+        self._value_rounds = ceil(sizes.kv_heads / mapping.channels)
         self._weights = {
             "q": _Shape(width, width),
             "k": _Shape(width, kv_width),
             "v": _Shape(width, kv_width),
             "o": _Shape(width, width),
-            "gate": _Shape(width, config.intermediate_size),
-            "up": _Shape(width, config.intermediate_size),
-            "down": _Shape(config.intermediate_size, width),
+            "gate": _Shape(width, sizes.intermediate_size),
+            "up": _Shape(width, sizes.intermediate_size),
+            "down": _Shape(sizes.intermediate_size, width),
         }
         self._row = self._first_rows()
         self._records: list[Record] = []
@@ -116,7 +116,7 @@ class _Writer:
         row_counts["key_cache"] = ceil(_RESERVED_TOKENS / self._team_banks) * self._kv_width // _ROW
         row_counts["scores"] = _ROWS_OF_A_CONTEXT * self._score_rounds
         row_counts["value_cache"] = _ROWS_OF_A_HEADS_VALUES * self._value_rounds
-        row_counts["spare"] = ceil(self._config.intermediate_size / (_BANKS * _ROW))
+        row_counts["spare"] = ceil(self._sizes.intermediate_size / (_BANKS * _ROW))
         first_rows, next_row = {}, 0
         for name in _ROW_ORDER:
             first_rows[name] = next_row
@@ -143,7 +143,7 @@ class _Writer:
 
     def embedding(self) -> Trace:
         """The look-up as a product, the last norm and the output head, in rows that the block uses too."""
-        width, words, row = self._width, self._config.vocab_size, self._row
+        width, words, row = self._width, self._sizes.vocab_size, self._row
         self._gemv(row["q"], _Shape(words, width))
         self._sum_squares(row["input"])
         self._vector(_WRITE, width, RIGHT, row["input_copy"])
@@ -271,7 +271,7 @@ class _Writer:
             for row in self._value_rows(round_):
                 for channel in range(self._mapping.channels):
                     head = channel * self._value_rounds + round_
-                    if head < self._config.kv_heads:
+                    if head < self._sizes.kv_heads:
                         self._aim("WR_ABK", row=row + (self._context - 1) // _ROW, mask=1 << channel)
 
     def _value_rows(self, round_: int) -> range:
@@ -299,7 +299,7 @@ class _Writer:
         def access_scores(name: str, bank: int) -> None:
             for chunk, bursts in enumerate(chunks):
                 for round_ in rounds:
-                    heads = ceil((self._config.num_attention_heads - round_) / len(rounds))  # one in each group
+                    heads = ceil((self._sizes.num_attention_heads - round_) / len(rounds))  # one in each group
                     banks = range(bank, heads * BANKS_PER_GROUP, BANKS_PER_GROUP)
                     self._accesses(name, banks, row_of(round_, chunk), bursts)
 
@@ -322,7 +322,7 @@ class _Writer:
 
     def _gate(self) -> None:
         """gate x sigmoid(gate) x up, in two parts if one row of every group cannot hold it."""
-        size, in_one_row = self._config.intermediate_size, _ROW * self._bank_groups
+        size, in_one_row = self._sizes.intermediate_size, _ROW * self._bank_groups
         if size <= in_one_row:
             size_by_row = {self._row["gated_rest"]: size}
             first_factor, second_factor = LEFT, RIGHT

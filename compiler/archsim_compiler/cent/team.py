@@ -20,6 +20,10 @@ class Team:
         for member in self.members:
             member.mark(layer)
 
+    def skip_to(self, row: int) -> None:
+        for member in self.members:
+            member.next_row = row
+
     def shares(self, count: int) -> Iterator[tuple[Emitter, range]]:
         """An equal part for each member, as far as there is any."""
         size = len(self.members)

@@ -43,7 +43,7 @@ def _idle_params(graph: Graph, precision: str, params: Params, bits: int) -> Ite
     """A note for each that was given and changes nothing. They are not refused, so that a sweep can hold them."""
     if "group" in params.model_fields_set and precision in ("int8", "fp8", "bf16"):
         yield f"group has no effect in {precision}: only w8a16, w4a16 and w4a8 scale their weights in groups"
-    if params.kv and not (graph.caches or graph.decoder or graph.excerpt):
+    if params.kv and not (graph.caches or graph.excerpt):
         yield f"kv has no effect: {graph.name} has no KV cache"
     if bits == 4 and not graph.is_float:
         yield f"bits has no effect: {graph.name} is quantised already, and keeps its own integers"

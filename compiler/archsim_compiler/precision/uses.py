@@ -176,7 +176,7 @@ class Uses:
     def _find_caches(self) -> None:
         """A decoder also has caches that it only reads, or only writes. Its first output is its result."""
         graph = self._graph
-        if graph.caches or graph.decoder or graph.excerpt:
+        if graph.caches or graph.excerpt:
             attended = {self.family[node.inputs[1]] for node in graph.nodes if isinstance(node.operator, Matmul)}
             read = [name for name in graph.inputs if self.family[name] in attended]
             for name in (*graph.caches, *read, *graph.outputs[1:]):
