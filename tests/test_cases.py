@@ -23,8 +23,6 @@ def located(word):
 
 def refusal_words(case):
     """A pattern that the message must hold, or None if the case may not be refused."""
-    if case["case"].startswith("op_"):  # it lacks only an operator, which the message must name
-        return re.search(r"node \d+ \((\w+)\)", case["today"])[1]
     return case["value"].split()[-1] if case["expect"].endswith("refusal") else None
 
 

@@ -1,4 +1,4 @@
-"""Small TFLite models, and TFLite Micro to run them."""
+"""Small TFLite models, and TFLite Micro and LiteRT to run them."""
 
 import numpy as np
 import pytest
@@ -33,10 +33,26 @@ def model(*operator, **fields):
     return network(step(*operator, **fields))
 
 
-def network(*steps):
-    """The model's inputs are the operands that have no data and that no step gives; its outputs are the last step's."""
-    made, graph, indices = schema.ModelT(), schema.SubGraphT(), {}
-    made.version, made.subgraphs, made.operatorCodes, made.buffers = 3, [graph], [], [schema.BufferT()]
+def variable(made):
+    made[0].isVariable = True
+    return made
+
+
+def network(*steps, start=None):
+    """The model's inputs are the operands that have no data and that no step gives; its outputs are the last step's.
+
+    An operand that is left out is None. `start` has the steps of a second subgraph.
+    """
+    made = schema.ModelT()
+    made.version, made.operatorCodes, made.buffers = 3, [], [schema.BufferT()]
+    made.subgraphs = [_subgraph(made, each) for each in (steps, start) if each]
+    builder = flatbuffers.Builder()
+    builder.Finish(made.Pack(builder), b"TFL3")
+    return bytes(builder.Output())
+
+
+def _subgraph(made, steps):
+    graph, indices = schema.SubGraphT(), {}
     graph.tensors, graph.operators, graph.inputs = [], [], []
 
     def index_of(each, data, is_operand):
@@ -45,7 +61,7 @@ def network(*steps):
             each.name, each.buffer = f"t{len(graph.tensors)}", len(made.buffers)
             made.buffers.append(schema.BufferT())
             made.buffers[-1].data = None if data is None else np.frombuffer(data.tobytes(), np.uint8)
-            if is_operand and data is None:
+            if is_operand and data is None and not each.isVariable:
                 graph.inputs.append(len(graph.tensors))
             graph.tensors.append(each)
         return indices[id(each)]
@@ -55,7 +71,7 @@ def network(*steps):
         code.builtinCode = getattr(schema.BuiltinOperator, kind, schema.BuiltinOperator.CUSTOM)
         code.deprecatedBuiltinCode, code.customCode = min(code.builtinCode, 127), kind
         operator.opcodeIndex = len(made.operatorCodes)
-        operator.inputs = [index_of(*each, is_operand=True) for each in inputs]
+        operator.inputs = [index_of(*each, is_operand=True) if each else -1 for each in inputs]
         graph.outputs = operator.outputs = [index_of(*each, is_operand=False) for each in outputs]
         if options:
             operator.builtinOptionsType = getattr(schema.BuiltinOptions, f"{options}Options")
@@ -65,14 +81,27 @@ def network(*steps):
                 setattr(operator.builtinOptions, key, value)
         made.operatorCodes.append(code)
         graph.operators.append(operator)
-    builder = flatbuffers.Builder()
-    builder.Finish(made.Pack(builder), b"TFL3")
-    return bytes(builder.Output())
+    return graph
 
 
-def on_tflite_micro(data, inputs, output_count):
+def on_tflite_micro(data, inputs, output_count, earlier=()):
+    """`earlier` has the inputs of runs before this one, by name."""
     interpreter = runtime.Interpreter.from_bytes(data, arena_size=1 << 20)
-    for index, value in enumerate(inputs):
-        interpreter.set_input(value, index)
-    interpreter.invoke()
+    for values in (*(each.values() for each in earlier), inputs):
+        for index, value in enumerate(values):
+            interpreter.set_input(value, index)
+        interpreter.invoke()
     return [interpreter.get_output(index) for index in range(output_count)]
+
+
+def on_litert(data, inputs):
+    """With its reference kernels."""
+    litert = pytest.importorskip("ai_edge_litert.interpreter")
+    interpreter = litert.Interpreter(
+        model_content=data, experimental_op_resolver_type=litert.OpResolverType.BUILTIN_REF
+    )
+    interpreter.allocate_tensors()
+    for entry, value in zip(interpreter.get_input_details(), inputs, strict=True):
+        interpreter.set_tensor(entry["index"], value)
+    interpreter.invoke()
+    return [interpreter.get_tensor(entry["index"]) for entry in interpreter.get_output_details()]

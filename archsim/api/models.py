@@ -37,6 +37,11 @@ class _Resizing(Section):
     resolution: Count | None = None
 
 
+class _TfliteParams(_Resizing):
+    state: Literal["reset", "carried"] = "reset"
+    """Whether the model's variables start afresh, or are inputs and outputs."""
+
+
 class _Size(Section):
     size: Annotated[Whole, Field(ge=0, le=2**20)]
 
@@ -164,8 +169,8 @@ def _read(path: Path, params: Mapping[str, object], shared: tuple[type[Section],
     if suffix == ".tflite":
         from archsim.workloads.importers.tflite import read_tflite
 
-        new = only_params(params, _Resizing, *shared)
-        return read_tflite(path, new.batch, new.resolution)
+        own = only_params(params, _TfliteParams, *shared)
+        return read_tflite(path, own.batch, own.resolution, carries_state=own.state == "carried")
     if suffix in (".json", ".mlir"):
         from archsim.workloads.importers.tosa import read_tosa
         from archsim.workloads.kgraph import read_kgraph

@@ -49,7 +49,7 @@ def from_attributes(kind: str, attributes: Attributes, needed: Collection[str] =
 
 def _scaling(given: Attributes) -> Scaling:
     out_dtype = given.get("out_dtype", DType.INT8)
-    require(out_dtype in (DType.INT8, DType.INT32), "needs out_dtype to be int8 or int32")
+    require(out_dtype in (DType.INT8, DType.INT16, DType.INT32), "needs out_dtype to be int8 or int32, or else int16")
     return Scaling(**_arguments(Scaling, {**given, "out_dtype": DType.of(str(out_dtype))}))
 
 

@@ -51,7 +51,7 @@ class _Quant(_Entry):
 
 class _Tensor(_Entry):
     name: str
-    dtype: Literal["int8", "int32", "uint8", "float32"]
+    dtype: Literal["int8", "int32", "uint8", "float32", "int16", "int64"]
     shape: Annotated[tuple[Annotated[int, Field(ge=1)], ...], Field(min_length=1, max_length=16)]
     kind: Literal["input", "output", "activation", "const"] = "activation"
     const_key: str | None = None

@@ -168,7 +168,7 @@ def test_a_float_model_is_quantised(kea1, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("kind", "message"), [("SVDF", r"node 0 \(SVDF\) is not supported"), ("Mine", "custom operator Mine")]
+    ("kind", "message"), [("SVDF", r"not supported: SVDF \(1 node\)"), ("Mine", "custom operator Mine")]
 )
 def test_an_unknown_operator_is_refused_by_name(kind, message, tmp_path):
     (tmp_path / "m.tflite").write_bytes(model(kind, [tensor(IMAGE, 0.1)], [tensor(IMAGE, 0.1)]))

@@ -65,12 +65,32 @@ class Quantize(Operator):
         return TensorType(x.shape, DType.INT8)
 
     def reference(self, inputs: Sequence[np.ndarray]) -> np.ndarray:
-        if np.isnan(inputs[0]).any():
-            raise OverflowError("a value is not a number, which int8 cannot hold")
-        with np.errstate(over="ignore"):  # an infinity saturates
-            steps = (inputs[0] / np.float32(self.scale)).astype(np.float64)
-        rounded = np.round(steps) if self.ties == "even" else np.trunc(steps + np.copysign(0.5, steps))
-        return DType.INT8.saturate(rounded + self.zero_point)
+        return _quantised(inputs[0], Quant(self.scale, self.zero_point), self.ties, DType.INT8)
+
+
+@dataclass(frozen=True)
+class QuantizeToInt16(Operator):
+    """From float32, as TFLite does it: with no zero point, and ties away from zero."""
+
+    kind = "quantize_to_int16"
+
+    scale: float
+
+    def result_type(self, inputs: Sequence[Tensor]) -> TensorType:
+        _check_quant(self.scale, 0)
+        return TensorType(only(inputs, DType.FLOAT32).shape, DType.INT16)
+
+    def reference(self, inputs: Sequence[np.ndarray]) -> np.ndarray:
+        return _quantised(inputs[0], Quant(self.scale, 0), "away", DType.INT16)
+
+
+def _quantised(x: np.ndarray, quant: Quant, ties: str, dtype: DType) -> np.ndarray:
+    if np.isnan(x).any():
+        raise OverflowError(f"a value is not a number, which {dtype} cannot hold")
+    with np.errstate(over="ignore"):  # an infinity saturates
+        steps = (x / np.float32(quant.scale)).astype(np.float64)
+    rounded = np.round(steps) if ties == "even" else np.trunc(steps + np.copysign(0.5, steps))
+    return dtype.saturate(rounded + quant.zero_point)
 
 
 @dataclass(frozen=True)

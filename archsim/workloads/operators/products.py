@@ -39,6 +39,8 @@ class Weighted(Operator):
 
     input_zp: int = 0
     weight_zp: int = 0
+    is_lower_part: bool | None = None
+    """Set if it takes the low byte of int16 values. The model's MACs are then counted with the high byte."""
     sparsity: tuple[int, int] | None = None
     """N and M, where the weights of each output, in the order in which they lie, keep at most N of every M."""
 
@@ -50,7 +52,8 @@ class Weighted(Operator):
         return replace(self, sparsity=(pattern.kept, pattern.block) if pattern.is_sparse else None)
 
     def macs(self, inputs: Sequence[Tensor], result: Tensor) -> int:
-        return result.size * self.pattern.kept_of(prod(inputs[1].shape[axis] for axis in self.summed_axes))
+        terms = self.pattern.kept_of(prod(inputs[1].shape[axis] for axis in self.summed_axes))
+        return 0 if self.is_lower_part else result.size * terms
 
     def _checked(self, inputs: Sequence[Tensor], input_rank: int | None, weight_rank: int) -> Sequence[Tensor]:
         zero_points(input_zp=self.input_zp, weight_zp=self.weight_zp)
@@ -164,6 +167,8 @@ class Matmul(Operator):
 
     a_zp: int = 0
     b_zp: int = 0
+    is_lower_part: bool | None = None
+    """As in `Weighted`."""
 
     def result_type(self, inputs: Sequence[Tensor]) -> TensorType:
         a, b = operands(inputs, *[(_factor_type(inputs), 3)] * 2)
@@ -177,4 +182,4 @@ class Matmul(Operator):
         return as_sums(centred(a, self.a_zp) @ centred(b, self.b_zp), a)
 
     def macs(self, inputs: Sequence[Tensor], result: Tensor) -> int:
-        return result.size * inputs[0].shape[2]
+        return 0 if self.is_lower_part else result.size * inputs[0].shape[2]

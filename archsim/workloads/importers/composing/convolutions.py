@@ -6,6 +6,7 @@ from math import ceil, prod
 
 import numpy as np
 
+from archsim.workloads.graph import Shape
 from archsim.workloads.importers.composing.composer import Composer
 from archsim.workloads.importers.composing.products import ZeroPoints, product, weighted
 from archsim.workloads.importers.composing.values import Constant, Value, real
@@ -112,20 +113,24 @@ def conv_transposed(
     each axis, and may reach beyond its end.
     """
     rank, outputs = len(strides), weights.shape[1] * groups
-    filters = _phase_filters(compose, weights, groups, strides, dilations or [1] * rank)
-    # Padding gives just the steps that the cuts reach.
-    window = [
-        Slide(size, taps, before=taps - 1, after=max(ceil(cut.stop / stride) - size, 0))
-        for size, taps, stride, cut in zip(x.shape[2:], filters.shape[2:], strides, cuts, strict=True)
-    ]
+    filters = phase_filters(compose, weights, groups, strides, dilations or [1] * rank, real(0))
+    window = phase_window(x.shape[2:], filters.shape[2:], strides, cuts)
     if bias:
         by_group = compose.reshape(bias, [groups, 1, outputs // groups])
         bias = compose.reshape(compose.expand(by_group, [groups, prod(strides), outputs // groups]), filters.shape[:1])
     phases = convolved(compose, x, filters, bias, window, groups)
-    return compose.slice(_interleaved(compose, phases, strides, groups), dict(enumerate(cuts, start=2)))
+    return compose.slice(interleaved(compose, phases, strides, groups), dict(enumerate(cuts, start=2)))
 
 
-def _interleaved(compose: Composer, phases: Value, strides: Sequence[int], groups: int) -> Value:
+def phase_window(sizes: Shape, taps: Shape, strides: Sequence[int], cuts: Sequence[slice]) -> list[Slide]:
+    """Its padding gives just the steps that the cuts reach."""
+    return [
+        Slide(size, count, before=count - 1, after=max(ceil(cut.stop / stride) - size, 0))
+        for size, count, stride, cut in zip(sizes, taps, strides, cuts, strict=True)
+    ]
+
+
+def interleaved(compose: Composer, phases: Value, strides: Sequence[int], groups: int) -> Value:
     """Moves the phases out of the channels. Along each axis, a step's phases come to lie side by side."""
     batch, channels, *steps = phases.shape
     outputs, rank = channels // prod(strides), len(strides)
@@ -136,13 +141,13 @@ def _interleaved(compose: Composer, phases: Value, strides: Sequence[int], group
     return compose.from_end(compose.reshape(ordered, [batch, *sizes, outputs]), 1)
 
 
-def _phase_filters(
-    compose: Composer, weights: Value, groups: int, strides: Sequence[int], dilations: Sequence[int]
+def phase_filters(
+    compose: Composer, weights: Value, groups: int, strides: Sequence[int], dilations: Sequence[int], zero: Constant
 ) -> Value:
     """As [groups * phases * outputs of a group, inputs of a group, *taps]."""
     inputs, group_outputs, *kernel = weights.shape
     rank = len(kernel)
-    filters = compose.pad(weights, dict.fromkeys(range(2, 2 + rank), (0, 1)), real(0))  # for taps that meet nothing
+    filters = compose.pad(weights, dict.fromkeys(range(2, 2 + rank), (0, 1)), zero)  # for taps that meet nothing
     for axis, (size, stride, dilation) in enumerate(zip(kernel, strides, dilations, strict=True)):
         taps = ceil(((size - 1) * dilation + 1) / stride)
         cells = np.arange(stride)[:, None] + stride * np.arange(taps)[::-1]  # by phase, then by tap

@@ -1,23 +1,21 @@
 """What a converter is given: one operator of the file, with its operands and options, and the graph so far."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from fractions import Fraction
+from dataclasses import replace
 from math import inf
 from typing import NamedTuple
 
 import numpy as np
 
-from archsim.workloads.builder import GraphBuilder
 from archsim.workloads.dtypes import DType, Quant
 from archsim.workloads.graph import Operator, Shape
 from archsim.workloads.importers.common import UnsupportedError, reshaped, same_padding
-from archsim.workloads.importers.tflite.file import FileOperator, FileTensor, TfliteFile
-from archsim.workloads.importers.tflite.fixed_point import round_away
+from archsim.workloads.importers.composing.values import Activation, Constant, Value
+from archsim.workloads.importers.tflite.conversion import HELD_AS, UNSIGNED_OFFSET, Conversion
+from archsim.workloads.importers.tflite.file import FileOperator, FileTensor
+from archsim.workloads.importers.tflite.fixed_point import round_away, scaling_by
+from archsim.workloads.operators.conversions import Rescale
 from archsim.workloads.operators.elementwise import Clamp
-
-UNSIGNED_OFFSET = 128
-"""uint8 tensors are held as int8, with this taken off their values and zero points."""
 
 _FUSED = {1: Clamp(0.0, inf), 2: Clamp(-1.0, 1.0), 3: Clamp(0.0, 6.0)}
 _UNSUPPORTED_FUSED = {4: "TANH", 5: "SIGN_BIT"}
@@ -28,43 +26,13 @@ _IDLE_OPTIONS = (
     "num",
     "num_splits",
     "values_count",
-    # For int16, which is refused, and for a bias's type, which its tensor gives.
+    # TFLite Micro adds int16 in one way at all scales.
     "pot_scale_int16",
+    # The bias's tensor gives its type.
     "quantized_bias_type",
     # For float inputs that LiteRT quantises as it runs. Here the quantiser does that.
     "asymmetric_quantize_inputs",
 )
-
-
-@dataclass
-class Conversion:
-    file: TfliteFile
-    builder: GraphBuilder
-    sizes_follow: bool
-    """Whether the sizes that the file fixes change with the input's."""
-    batch_growth: Fraction = Fraction(1)
-    made: dict[int, str] = field(default_factory=dict)
-    """The graph's name for each tensor of the file."""
-    rules: dict[str, list[str]] = field(default_factory=dict)
-    """What was done about fixed sizes, and where."""
-
-    def data(self, index: int) -> np.ndarray:
-        tensor = self.file.tensors[index]
-        if index in self.made and self.builder.tensors[self.made[index]].is_constant:
-            return self.builder.tensors[self.made[index]].value
-        if tensor.data is None:
-            raise UnsupportedError(f"needs {tensor.name} to be a dense constant")
-        return (tensor.data ^ UNSIGNED_OFFSET).view(np.int8) if tensor.is_unsigned else tensor.data
-
-    def value(self, index: int) -> str:
-        if index not in self.made:
-            tensor, data = self.file.tensors[index], np.atleast_1d(self.data(index))
-            if data.dtype.name not in (DType.INT8, DType.INT32, DType.FLOAT32):
-                raise UnsupportedError(f"reads {tensor.name}, of the unsupported type {tensor.dtype}")
-            if len(tensor.scales) > 1:
-                raise UnsupportedError(f"reads {tensor.name}, which has a scale for each channel")
-            self.made[index] = self.builder.literal(tensor.name, data)
-        return self.made[index]
 
 
 class Window(NamedTuple):
@@ -77,26 +45,63 @@ class Call:
     """A `slot` is an operand's place. A converter works its result's shape out, since the input may be resized."""
 
     def __init__(self, conversion: Conversion, operator: FileOperator) -> None:
-        self._conversion, self._operator = conversion, operator
+        self.conversion, self._operator = conversion, operator
         self._read_options = set(_IDLE_OPTIONS)
         self.kind, self.builder = operator.kind, conversion.builder
         self.sizes_follow, self.batch_growth = conversion.sizes_follow, conversion.batch_growth
         self.slots = range(len(operator.inputs))
         self.results = [conversion.file.tensors[index] for index in operator.outputs]
-        self.result = self.results[0]
-        self.is_float = self.result.dtype == DType.FLOAT32
+        self.compose = conversion.compose
+
+    @property
+    def result(self) -> FileTensor:
+        return self.results[0]
+
+    @property
+    def result_type(self) -> DType:
+        """As the Graph holds it."""
+        return HELD_AS[self.result.dtype]
+
+    @property
+    def is_float(self) -> bool:
+        return self.result_type is DType.FLOAT32
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether the result's values are real ones: floats, or whole numbers such as sizes."""
+        return self.result_type in (DType.FLOAT32, DType.INT32)
 
     def has(self, slot: int) -> bool:
         return slot in self.slots and self._operator.inputs[slot] >= 0
 
     def operand(self, slot: int = 0) -> FileTensor:
-        return self._conversion.file.tensors[self._operator.inputs[slot]]
+        return self.conversion.file.tensors[self._operator.inputs[slot]]
 
     def value(self, slot: int = 0) -> str:
-        return self._conversion.value(self._operator.inputs[slot])
+        return self.conversion.value(self._operator.inputs[slot])
+
+    def is_constant(self, slot: int) -> bool:
+        return self.conversion.is_constant(self._operator.inputs[slot])
+
+    def given(self, slot: int = 0) -> Value:
+        """For the composer. Values are as the Graph holds them, so a uint8 is an int8."""
+        held = self.builder.tensors[self.value(slot)]
+        dtype = "bool" if self.operand(slot).dtype == "bool" else held.dtype.value
+        if held.is_constant and held.dtype is not DType.INT16:  # the composer would hold that as int32
+            return Constant(held.value.reshape(self.shape(slot)).astype(dtype, copy=False))
+        return Activation(held.name, self.shape(slot), dtype)
+
+    def variable(self, slot: int) -> Value:
+        """One that the operator goes on to change."""
+        if not self.operand(slot).is_variable:
+            raise UnsupportedError(f"needs {self.operand(slot).name} to be a variable")
+        return self.given(slot)
+
+    def assign(self, slot: int, value: Value) -> None:
+        self.conversion.assign(self.operand(slot).name, self.compose.plain(value), self.operand(slot))
 
     def data(self, slot: int) -> np.ndarray:
-        return self._conversion.data(self._operator.inputs[slot])
+        return self.conversion.data(self._operator.inputs[slot])
 
     def integers(self, slot: int) -> list[int]:
         return self.data(slot).ravel().tolist()
@@ -121,6 +126,11 @@ class Call:
         self._read_options.add(key)
         return float(self._operator.options.get(key, 0))
 
+    def text_option(self, key: str) -> str:
+        self._read_options.add(key)
+        text = self._operator.options[key].item() if key in self._operator.options else None
+        return text.decode(errors="replace") if text else ""
+
     def list_option(self, key: str) -> list[int] | None:
         self._read_options.add(key)
         return self._operator.options[key].tolist() if key in self._operator.options else None
@@ -131,7 +141,7 @@ class Call:
                 raise UnsupportedError(f"has the option {key} = {value.tolist()}, which is not supported")
 
     def note(self, rule: str) -> None:
-        self._conversion.rules.setdefault(rule, []).append(self.result.name)
+        self.conversion.rules.setdefault(rule, []).append(self.result.name)
 
     def window(self, kernel: Shape) -> Window:
         stride = self.option("stride_h"), self.option("stride_w")
@@ -147,27 +157,36 @@ class Call:
     def shaped(self, x: str, shape: Sequence[int]) -> str:
         return reshaped(self.builder, x, shape or (1,))
 
-    def activated(self, operator: Operator, inputs: Sequence[str]) -> str:
-        """The operator's last node, with its fused activation."""
+    def fused(self) -> Clamp | None:
+        """Its fused activation, with real bounds."""
         fused = self.option("fused_activation_function")
         if fused in _UNSUPPORTED_FUSED:
             raise UnsupportedError(f"has the unsupported fused_activation_function {_UNSUPPORTED_FUSED[fused]}")
-        return self.clamped(operator, inputs, _FUSED[fused]) if fused else self.node(operator, inputs)
+        return _FUSED[fused] if fused else None
+
+    def activated(self, operator: Operator, inputs: Sequence[str]) -> str:
+        """The operator's last node, with its fused activation."""
+        return self.clamped(operator, inputs, clamp) if (clamp := self.fused()) else self.node(operator, inputs)
+
+    def to_result(self, factors: np.ndarray | float, input_zp: int = 0) -> Rescale:
+        """To the result's type and zero point."""
+        return Rescale(replace(scaling_by(factors, input_zp, self.result_quant.zero_point), out_dtype=self.result_type))
 
     def clamped(self, operator: Operator, inputs: Sequence[str], clamp: Clamp) -> str:
         """`clamp` has real bounds."""
         if not self.is_float:
-            scale, zero_point = self.result_quant
+            scale, zero_point = Quant(1, 0) if self.is_plain else self.result_quant
             steps = np.array([clamp.min_val, clamp.max_val], np.float32).clip(-1e9, 1e9) / np.float32(scale)
-            beyond_int8 = 2**10
-            stored = round_away(steps.astype(np.float64).clip(-beyond_int8, beyond_int8)) + zero_point
-            clamp = Clamp(*DType.INT8.saturate(stored).tolist())
+            stored = round_away(steps.astype(np.float64).clip(-(2**32), 2**32)) + zero_point
+            clamp = Clamp(*self.result_type.saturate(stored).tolist())
         return self.node(clamp, [self.node(operator, inputs, ".linear")])
 
 
 def _as_held(tensor: FileTensor) -> Quant:
     if not tensor.quant:
         raise UnsupportedError(f"needs a scale for {tensor.name}")
+    if tensor.dtype == DType.INT16 and tensor.quant.zero_point:
+        raise UnsupportedError(f"gives the int16 {tensor.name} a zero_point, which is not supported")
     if len(set(tensor.zero_points.tolist())) > 1:
         raise UnsupportedError(f"reads {tensor.name}, which has a zero_point for each channel")
     scale, zero_point = tensor.quant

@@ -31,6 +31,11 @@ class FileTensor(NamedTuple):
     data: np.ndarray | None
     unsized_axes: tuple[int, ...]
     """Those after the batch that the file leaves open."""
+    is_variable: bool
+
+    @property
+    def is_quantised(self) -> bool:
+        return self.dtype in (DType.INT8, DType.UINT8, DType.INT16) and self.quant is not None
 
     @property
     def is_unsigned(self) -> bool:
@@ -49,17 +54,19 @@ class FileOperator(NamedTuple):
     inputs: list[int]
     outputs: list[int]
     options: dict[str, np.ndarray]
-    """By their names in the schema. Each is a number or a vector."""
+    """By their names in the schema. Each is a number, a vector or bytes."""
 
 
 class TfliteFile(NamedTuple):
-    """The first subgraph. Operators name tensors by index, and an absent operand is -1."""
+    """One subgraph. Operators name tensors by index, and an absent operand is -1."""
 
     tensors: list[FileTensor]
     operators: list[FileOperator]
     inputs: list[int]
     outputs: list[int]
-    subgraphs: int
+    start: "TfliteFile | None"
+    """The subgraph that gives the variables their first values."""
+    idle_subgraphs: int
 
 
 def read_file(path: Path) -> TfliteFile:
@@ -68,17 +75,20 @@ def read_file(path: Path) -> TfliteFile:
         raise InputError(f"{path}: this is not a TFLite model. Copy or export it again.")
     try:
         model = tflite.Model.GetRootAs(data, 0)
-        graph = model.Subgraphs(0)
-        tensors = [_tensor(tflite, model, graph.Tensors(index), data) for index in range(graph.TensorsLength())]
-        return TfliteFile(
-            _named_apart(tensors),
-            [_operator(tflite, model, graph.Operators(index)) for index in range(graph.OperatorsLength())],
-            _vector(graph.InputsAsNumpy()).tolist(),
-            _vector(graph.OutputsAsNumpy()).tolist(),
-            model.SubgraphsLength(),
-        )
+        main = _subgraph(tflite, model, 0, data)
+        starts = [each.options.get("init_subgraph_index", 0) for each in main.operators if each.kind == "CALL_ONCE"]
+        start = _subgraph(tflite, model, int(starts[0]), data) if starts else None
+        return main._replace(start=start, idle_subgraphs=model.SubgraphsLength() - 1 - bool(start))
     except DAMAGE:
         raise InputError(f"{path}: the model is truncated or corrupted. Copy or export it again.") from None
+
+
+def _subgraph(tflite: _Generated, model: _Generated, number: int, file: bytes) -> TfliteFile:
+    graph = model.Subgraphs(range(model.SubgraphsLength())[number])
+    tensors = [_tensor(tflite, model, graph.Tensors(index), file) for index in range(graph.TensorsLength())]
+    operators = [_operator(tflite, model, graph.Operators(index)) for index in range(graph.OperatorsLength())]
+    inputs, outputs = _vector(graph.InputsAsNumpy()).tolist(), _vector(graph.OutputsAsNumpy()).tolist()
+    return TfliteFile(_named_apart(tensors), operators, inputs, outputs, None, 0)
 
 
 def _named_apart(tensors: list[FileTensor]) -> list[FileTensor]:
@@ -122,6 +132,7 @@ def _tensor(tflite: _Generated, model: _Generated, tensor: _Generated, file: byt
         channel_axis=quantisation.QuantizedDimension() if quantisation else 0,
         data=values,
         unsized_axes=tuple(axis for axis in range(1, len(signature)) if signature[axis] < 0 and shape[axis] == 1),
+        is_variable=tensor.IsVariable(),
     )
 
 

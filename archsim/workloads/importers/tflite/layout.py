@@ -10,7 +10,8 @@ from archsim.workloads import resize
 from archsim.workloads.dtypes import DType
 from archsim.workloads.importers.common import UnsupportedError, reshaped, sliced, transposed
 from archsim.workloads.importers.tflite import fixed_point
-from archsim.workloads.importers.tflite.call import UNSIGNED_OFFSET, Call
+from archsim.workloads.importers.tflite.call import Call
+from archsim.workloads.importers.tflite.conversion import UNSIGNED_OFFSET
 from archsim.workloads.operators.elementwise import Table
 from archsim.workloads.operators.layout import Concat, Pad, Reshape, Slice
 
@@ -19,7 +20,7 @@ def reshape(call: Call) -> str:
     was, now = call.operand().shape, call.shape()
     option = call.list_option("new_shape")
     sizes = list(call.result.shape)
-    if call.has(1) and call.operand(1).data is not None:
+    if call.has(1) and call.is_constant(1):
         sizes = call.data(1).ravel().tolist()
     elif option and 0 not in option:  # old files write a scalar's shape as [0]
         sizes = option
@@ -62,7 +63,7 @@ def transpose(call: Call) -> str:
 
 
 def pad(call: Call) -> str:
-    zero = 0.0 if call.is_float else call.result_quant.zero_point
+    zero = 0 if call.is_plain else call.result_quant.zero_point
     fill = call.data(2).item() if call.has(2) else zero
     return call.node(Pad(tuple(map(tuple, call.data(1).tolist())), fill), [call.value()])
 
@@ -78,7 +79,7 @@ def pack(call: Call) -> str:
 
 def _joined(call: Call, parts: list[str]) -> str:
     axis = call.option("axis")
-    if not call.is_float:
+    if call.result.is_quantised:
         parts = [_at_result_scale(call, slot, part) for slot, part in enumerate(parts)]
     if len(parts) > 1:
         return call.activated(Concat(axis), parts)
@@ -89,6 +90,8 @@ def _at_result_scale(call: Call, slot: int, part: str) -> str:
     source, target = call.quant(slot), call.result_quant
     if source == target:
         return part
+    if call.result_type is DType.INT16:
+        raise UnsupportedError("joins int16 tensors of different scales, which is not supported")
     entries = fixed_point.rescaled_in_float(source, target, UNSIGNED_OFFSET if call.result.is_unsigned else 0)
     return call.node(
         Table(), [part, call.builder.literal(f"{part}.table", DType.INT8.saturate(entries))], f".part{slot}"

@@ -6,11 +6,17 @@ from math import prod
 import numpy as np
 
 from archsim.workloads import resize
+from archsim.workloads.dtypes import DType
 from archsim.workloads.graph import Shape
 from archsim.workloads.importers.common import UnsupportedError, mean_over, picked
-from archsim.workloads.importers.tflite.call import UNSIGNED_OFFSET, Call
+from archsim.workloads.importers.composing.reductions import total
+from archsim.workloads.importers.tflite import wide
+from archsim.workloads.importers.tflite.call import Call
+from archsim.workloads.importers.tflite.conversion import UNSIGNED_OFFSET
 from archsim.workloads.importers.tflite.elementwise import quantize
 from archsim.workloads.importers.tflite.fixed_point import round_away, scaling_by, split
+from archsim.workloads.importers.tflite.whole import Whole
+from archsim.workloads.operators.conversions import Cast, Rescale
 from archsim.workloads.operators.pools import AvgPool2d, GlobalAvgPool, MaxPool2d, PaddedAvgPool2d, Resize
 from archsim.workloads.scaling import Scaling
 
@@ -20,11 +26,16 @@ _POOL_HEADROOM = 6
 
 def max_pool(call: Call) -> str:
     kernel, stride, pad = _window(call)
-    return call.activated(MaxPool2d(kernel=kernel, stride=stride, pad=pad), [call.value()])
+    pool = MaxPool2d(kernel=kernel, stride=stride, pad=pad)
+    if call.result_type is DType.INT16:  # float32 holds every such value
+        return call.activated(Cast(DType.INT16), [Whole(call, call.value()).cast(DType.FLOAT32).then(pool).tensor])
+    return call.activated(pool, [call.value()])
 
 
 def average_pool(call: Call) -> str:
     x, (kernel, stride, pad) = call.value(), _window(call)
+    if call.result_type is DType.INT16:
+        return call.activated(Cast(DType.INT16), [wide.window_means(Whole(call, x), kernel, stride, pad).tensor])
     offset = UNSIGNED_OFFSET if call.result.is_unsigned else 0  # so that it rounds as the unsigned values do
     if any(pad):
         return call.activated(PaddedAvgPool2d(kernel=kernel, stride=stride, pad=pad, offset=offset), [x])
@@ -57,7 +68,12 @@ def mean(call: Call) -> str:
     if not axes:
         return x if call.is_float else quantize(call)
     scaling = None if call.is_float else _mean_scaling(call, count=prod(shape[axis] for axis in axes))
-    y = mean_over(call.builder, x, sorted(axes), call.result.name, scaling)
+    if scaling and call.result_type is DType.INT16:
+        whole = call.compose.convert(Cast(DType.INT32), call.given(), "int32")
+        sums = call.compose.plain(total(call.compose, whole, sorted(axes)))
+        y = call.node(Rescale(replace(scaling, out_dtype=DType.INT16)), [sums])
+    else:
+        y = mean_over(call.builder, x, sorted(axes), call.result.name, scaling)
     sizes = [1 if axis in axes else size for axis, size in enumerate(shape) if keeps_axes or axis not in axes]
     return call.shaped(y, sizes)
 
@@ -77,6 +93,8 @@ def _mean_scaling(call: Call, count: int) -> Scaling:
 
 def resize_bilinear(call: Call) -> str:
     corners, centres = call.option("align_corners"), call.option("half_pixel_centers")
+    if call.result_type is DType.INT16:
+        raise UnsupportedError("is not supported in int16")
     if corners and centres:
         raise UnsupportedError("has both align_corners and half_pixel_centers")
     operator = Resize(size=_new_size(call), grid="corners" if corners else "centres" if centres else "origin")
