@@ -158,26 +158,41 @@ def estimate(
 
 @public
 def quantize(
-    model: Workload, path: str | Path, *, params: Mapping[str, object] | None = None, inputs: Example | None = None
+    model: Workload,
+    path: str | Path,
+    *,
+    params: Mapping[str, object] | None = None,
+    inputs: Example | None = None,
+    function: str = "main",
 ) -> Row:
-    """Quantise a float model, calibrated on `params["calibration"]`, and save it as a .kgraph.json.
+    """Quantise a float model, calibrated on `params["calibration"]`, and save it as a .kgraph.json or a .mlir.
 
+    A .mlir is TOSA 1.0, in a function of the name `function`. A model that is quantised already can be saved so too.
     Returns the `files`, any `notes`, and the `layers`, each with its cosine and error against the float model.
     """
     from archsim.workloads import kgraph
     from archsim_compiler.calibration import errors
+    from archsim_compiler.tosa import tosa_text
 
-    if not str(path).endswith(kgraph.SUFFIX):
-        raise InputError(f"{path}: the quantised model is a kgraph. End the name with {kgraph.SUFFIX}.")
-    reserve_outputs([Path(path), Path(str(path).removesuffix(kgraph.SUFFIX) + ".npz")])
+    is_tosa = Path(path).suffix.lower() == ".mlir"
+    if not (is_tosa or str(path).endswith(kgraph.SUFFIX)):
+        raise InputError(
+            f"{path}: the quantised model is a kgraph or TOSA. End the name with {kgraph.SUFFIX} or .mlir."
+        )
+    if function != "main" and not (is_tosa and function.isascii() and function.isidentifier()):
+        raise InputError(f"--function {function}: only a .mlir has one, named with letters, digits and _. Correct it.")
+    reserve_outputs([Path(path), None if is_tosa else Path(str(path).removesuffix(kgraph.SUFFIX) + ".npz")])
     name, arrays, module = given(model, inputs)
     loaded = models.load_model(Path(name), lower_keys(params), module=module)
-    if not loaded.graph.is_float:
-        raise InputError(f"{name}: this is quantised already. Run it as it is.")
+    if not (loaded.graph.is_float or is_tosa):
+        raise InputError(f"{name}: this is quantised already. Run it as it is, or save it as TOSA with -o FILE.mlir.")
     loaded = loaded._replace(graph=pruned(expanded(loaded.graph), loaded.sparsity))
-    graph = quantising.quantised(loaded, needs_values=True, inputs=arrays)
-    layers = list(errors(quantising.folded(expanded(loaded.graph)), graph, quantising.samples(loaded, arrays)))
-    write_files(files := kgraph.kgraph_files(graph, Path(path)))
+    graph, layers = loaded.graph, []
+    if graph.is_float:
+        graph = quantising.quantised(loaded, needs_values=True, inputs=arrays)
+        layers = list(errors(quantising.folded(loaded.graph), graph, quantising.samples(loaded, arrays)))
+    files = {Path(path): tosa_text(graph, function).encode()} if is_tosa else kgraph.kgraph_files(graph, Path(path))
+    write_files(files)
     return {"files": list(map(str, files)), "layers": layers, "notes": list(graph.notes)}
 
 

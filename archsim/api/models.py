@@ -42,6 +42,10 @@ class _TfliteParams(_Resizing):
     """Whether the model's variables start afresh, or are inputs and outputs."""
 
 
+class _TosaParams(_Resizing):
+    function: str | None = None
+
+
 class _Size(Section):
     size: Annotated[Whole, Field(ge=0, le=2**20)]
 
@@ -171,19 +175,28 @@ def _read(path: Path, params: Mapping[str, object], shared: tuple[type[Section],
 
         own = only_params(params, _TfliteParams, *shared)
         return read_tflite(path, own.batch, own.resolution, carries_state=own.state == "carried")
-    if suffix in (".json", ".mlir"):
+    if suffix == ".mlir":
         from archsim.workloads.importers.tosa import read_tosa
+        from archsim.workloads.recognition import recognised
+
+        chosen = only_params(params, _TosaParams, *shared)
+        return recognised(_resized(read_tosa(path, chosen.function), chosen))
+    if suffix == ".json":
         from archsim.workloads.kgraph import read_kgraph
-        from archsim.workloads.resize import resized
 
         new = only_params(params, _Resizing, *shared)
-        graph = read_tosa(path) if suffix == ".mlir" else read_kgraph(path)
-        return resized(graph, new.batch, new.resolution) if new.batch or new.resolution else graph
+        return _resized(read_kgraph(path), new)
     if kinds := [kind for kind in _registry.kinds() if plan_files.is_program(path, kind)]:
         raise InputError(f"{path}: this is a program for a machine of kind {' or '.join(kinds)}. Run it on one.")
     raise InputError(
         f"{path}: archsim cannot read this kind of file. Give a program, or one of: {', '.join(SUFFIXES)}."
     )
+
+
+def _resized(graph: Graph, new: _Resizing) -> Graph:
+    from archsim.workloads.resize import resized
+
+    return resized(graph, new.batch, new.resolution) if new.batch or new.resolution else graph
 
 
 def _builtin(path: Path, params: Mapping[str, object], shared: tuple[type[Section], ...]) -> Graph:

@@ -32,15 +32,17 @@ def quantize(
     target: shared.Target,
     calibration: Annotated[str | None, Option(metavar="DIR|FILE", help="A folder of images, or an .npz.")] = None,
     observer: Annotated[str | None, Option(metavar="NAME", help="minmax (the default) or percentile.")] = None,
+    function: Annotated[str, Option(metavar="NAME", help="The name of the function in a .mlir.")] = "main",
     params: shared.Params = None,
     as_json: shared.AsJson = False,
 ) -> None:
-    """Quantise a float model to a .kgraph.json, and report the error layer by layer."""
+    """Quantise a float model to a .kgraph.json or to TOSA in a .mlir, and report the error layer by layer."""
     given = {key: value for key, value in (("calibration", calibration), ("observer", observer)) if value}
     with progress_bar("Quantising"):
-        found = archsim.quantize(model, target, params=settings(params, "--param") | given)
+        found = archsim.quantize(model, target, params=settings(params, "--param") | given, function=function)
     rows = [[row["name"][-60:], f"{row['cosine']:.4f}", f"{row['relative_error']:.1%}"] for row in found["layers"]]
-    lines = table([["layer", "cosine", "error"], *rows], "<>>") + [f"note: {note}" for note in found["notes"]]
+    lines = table([["layer", "cosine", "error"], *rows], "<>>") if rows else []
+    lines += [f"note: {note}" for note in found["notes"]]
     print(json.dumps(found) if as_json else "\n".join([*lines, wrote(found["files"])]))
 
 

@@ -26,6 +26,7 @@ WorkloadArg = Annotated[
 ]
 Sets = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Override a machine key.")]
 Params = Annotated[list[str] | None, Option("--param", metavar="KEY=VALUE", help="Set a workload's parameter.")]
+Function = Annotated[str | None, Option(metavar="NAME", help="The function of a .mlir to use; @main by default.")]
 AsJson = Annotated[bool, Option("--json", help="Print one JSON object and nothing else.")]
 Target = Annotated[Path, Option("-o", "--output", metavar="FILE", help="Where to write; the suffix is the format.")]
 MapFile = Annotated[
@@ -58,6 +59,10 @@ def settings(pairs: list[str] | None, flag: str) -> dict[str, str]:
             raise InputError(f"{flag} {pair}: a key and a value are needed. Write {flag} KEY=VALUE.")
         found[key.strip()] = value.strip()
     return found
+
+
+def workload_params(pairs: list[str] | None, function: str | None) -> dict[str, str]:
+    return settings(pairs, "--param") | ({"function": function} if function else {})
 
 
 def wrote(paths: Iterable[Path]) -> str:

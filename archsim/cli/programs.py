@@ -27,6 +27,7 @@ def compile_(
     fusion: shared.Fusion = True,
     prefetch: shared.Prefetch = True,
     overlap: shared.Overlap = True,
+    function: shared.Function = None,
 ) -> None:
     """Compile a model to a .keaf or .kasm (kea1), a .cent or .trace (cent), or a .yaml (xdna2)."""
     loaded = load_machine(machine, settings(sets, "--set"))
@@ -34,8 +35,8 @@ def compile_(
     reserve_outputs([target])
     switches = {"effort": effort, "fusion": fusion, "prefetch": prefetch, "overlap": overlap}
     with progress_bar("Compiling") as progress:
-        plan = load_plan(loaded, Request(workload, settings(params, "--param"), switches, progress), True)
-        first, *rest = plan.save(target)
+        request = Request(workload, shared.workload_params(params, function), switches, progress)
+        first, *rest = load_plan(loaded, request, needs_values=True).save(target)
     if first == target:
         print(wrote([first, *rest]))
     else:

@@ -42,6 +42,7 @@ def run(
     unroll: shared.Unroll = False,
     map_file: shared.MapFile = None,
     const_file: shared.ConstFile = None,
+    function: shared.Function = None,
 ) -> None:
     """Compile a workload, time it, and explain the result."""
     if report and report.is_file():
@@ -50,7 +51,7 @@ def run(
         tensors.check_output_suffix(Path(entry))
     named_outputs = [trace, *(report_paths(report) if report else ())]
     reserve_outputs([*named_outputs, *(Path(entry) for entry in outputs or () if "=" not in entry)])
-    given_params = settings(params, "--param")
+    given_params = shared.workload_params(params, function)
     for entry in (*(inputs or ()), given_params.get("calibration", "")):  # these are read late, or not at all
         note_input(Path(entry))
         note_input(Path(entry.partition("=")[2]))

@@ -17,7 +17,7 @@ def refusal(origin: str, names: Iterable[str], first: str, can_be_charged: bool 
     """`names` has an entry for each node whose operator is missing. `first` says where the first of them is."""
     remedy = _CAN_BE_CHARGED if can_be_charged else ""
     return InputError(
-        f"{origin}: these operators are not supported: {_counted(names)}. The first is {first}. {remedy}{_WHAT_IS_READ}"
+        f"{origin}: these operators are not supported: {counted(names)}. The first is {first}. {remedy}{_WHAT_IS_READ}"
     )
 
 
@@ -41,7 +41,7 @@ def settled(graph: Graph, origin: str, charges_host: bool) -> Graph:
                 f"{origin}: node {place} ({operator.name}) {operator.cause}. {_CAN_BE_CHARGED}{_WHAT_IS_READ}"
             )
         raise refusal(origin, names, f"node {place} ({operator.name})", can_be_charged=True)
-    return replace(graph, notes=(*graph.notes, _CHARGED + _counted(names)))
+    return replace(graph, notes=(*graph.notes, _CHARGED + counted(names)))
 
 
 def require_values(name: str, notes: Sequence[str]) -> None:
@@ -54,5 +54,5 @@ def require_values(name: str, notes: Sequence[str]) -> None:
             )
 
 
-def _counted(names: Iterable[str]) -> str:
+def counted(names: Iterable[str]) -> str:
     return ", ".join(f"{name} ({count} node{'s' * (count > 1)})" for name, count in Counter(names).most_common())

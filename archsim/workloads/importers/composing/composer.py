@@ -71,6 +71,8 @@ class Composer:
         if not all(each in self._constants for each in tensors):
             return self.builder.derive(operator, self.name, tensors)
         shape, dtype = operator.result_type([self.builder.tensors[each] for each in tensors])
+        if dtype not in (DType.FLOAT32, DType.INT32, DType.INT8):  # no Constant is held so
+            return self.builder.derive(operator, self.name, tensors)
         sources = [self._constants[each] for each in tensors]
         return self.literal(
             Constant.derived(sources, shape, dtype, lambda: operator.reference([each.array for each in sources]))

@@ -9,7 +9,7 @@ import numpy as np
 from archsim.workloads.graph import Shape
 from archsim.workloads.importers.composing.composer import Composer
 from archsim.workloads.importers.composing.products import ZeroPoints, product, weighted
-from archsim.workloads.importers.composing.values import Constant, Value, real
+from archsim.workloads.importers.composing.values import Constant, Value, like, real
 from archsim.workloads.importers.composing.windows import Slide, as_2d
 from archsim.workloads.operators.elementwise import Add
 from archsim.workloads.operators.products import Conv2d, DepthwiseConv2d
@@ -106,6 +106,7 @@ def conv_transposed(
     cuts: Sequence[slice],
     groups: int = 1,
     dilations: Sequence[int] | None = None,
+    zero_points: ZeroPoints | None = None,
 ) -> Value:
     """With a stride of s, every s-th output meets the same taps. Each such phase is a plain convolution.
 
@@ -113,12 +114,13 @@ def conv_transposed(
     each axis, and may reach beyond its end.
     """
     rank, outputs = len(strides), weights.shape[1] * groups
-    filters = phase_filters(compose, weights, groups, strides, dilations or [1] * rank, real(0))
+    zero = like(zero_points.second if zero_points else 0, weights)
+    filters = phase_filters(compose, weights, groups, strides, dilations or [1] * rank, zero)
     window = phase_window(x.shape[2:], filters.shape[2:], strides, cuts)
     if bias:
         by_group = compose.reshape(bias, [groups, 1, outputs // groups])
         bias = compose.reshape(compose.expand(by_group, [groups, prod(strides), outputs // groups]), filters.shape[:1])
-    phases = convolved(compose, x, filters, bias, window, groups)
+    phases = convolved(compose, x, filters, bias, window, groups, zero_points)
     return compose.slice(interleaved(compose, phases, strides, groups), dict(enumerate(cuts, start=2)))
 
 
