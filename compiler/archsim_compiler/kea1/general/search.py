@@ -4,12 +4,11 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, cached_property, partial
-from math import lcm
 
 from archsim.config.kea1 import Kea1
 from archsim.errors import CompileError
 from archsim.plan import CompileOptions, TimingOptions
-from archsim_compiler.kea1.general.kernels import Segment
+from archsim_compiler.kea1.general.kernels import Product, Segment
 from archsim_compiler.kea1.general.lowering import laps
 from archsim_compiler.kea1.general.lowering.lower import lower
 from archsim_compiler.kea1.general.mapping.layouts import lay_out
@@ -61,7 +60,7 @@ class Trial:
 
 def map_segment(segment: Segment, machine: Kea1, settings: Settings, fusion: bool = True) -> MappedSegment:
     if not machine.compiler.whole_scores:
-        band_rows, key_step = max(settings.band_rows(machine) // 2, 1), lcm(machine.mxu.rows, machine.mxu.cols)
+        band_rows, key_step = max(settings.band_rows(machine) // 2, 1), settings.tile_width(machine)
         segment = skip_hidden_scores(segment, band_rows, key_step)
     require_few_jobs(segment, machine, settings)
     layouts = lay_out(segment, machine, settings, on_chip=fusion)
@@ -119,9 +118,9 @@ def best_of(
 
 
 def _first_that_fits(segment: Segment, machine: Kea1, options: CompileOptions) -> Trial:
-    shortages = []
+    shortages, has_products = [], any(isinstance(kernel.head, Product) for kernel in segment.kernels)
     for room in _ROOMS:
-        settings = Settings(room=room)
+        settings = Settings(room=room, has_products=has_products)
         try:
             return _scheduled(map_segment(segment, machine, settings, options.fusion), options, settings)
         except NoRoomError as shortage:

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
-from math import lcm, prod
+from math import prod
 from typing import NamedTuple
 
 import numpy as np
@@ -147,7 +147,7 @@ def _layout(
         period = _period_of_diagonals(unconverted(mask).value.reshape(-1, width)) if mask else 0
         rows = array.size // width
         return Layout(True, width, tuple(range(0, rows + 1, period or rows)), width, is_banded=bool(period))
-    row_bytes, tile_width = array.dtype.nbytes(width), lcm(machine.mxu.rows, machine.mxu.cols)
+    row_bytes, tile_width = array.dtype.nbytes(width), settings.tile_width(machine)
     rows = max(settings.band_rows(machine), most_bytes // 4 // row_bytes)
     narrowest = row_bytes if by_whole_rows else array.dtype.nbytes(min(width, tile_width))
     cuts = [0]

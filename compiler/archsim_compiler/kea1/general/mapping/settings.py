@@ -1,18 +1,19 @@
 """The free choices behind a segment's mappings, which the search turns. Defaults were fitted on the built-in models."""
 
 from collections.abc import Iterator
-from math import inf
+from math import inf, lcm
 from typing import NamedTuple
 
 from archsim.config.kea1 import Kea1
 from archsim.isa.kea1.arithmetic import ceil_div
 
 _LARGER = ({"band": 2}, {"band": 2, "block": 2}, {"block": 2}, {"working_set": 2}, {"load": 2})
-_SMALLER = (
+_OTHERS = (
+    {"band": 4, "block": 4}, {"band": 4},
     {"band": 1 / 2}, {"block": 1 / 2}, {"load": 1 / 2}, {"band": 1 / 2, "block": 1 / 2}, {"working_set": 1 / 2},
     {"band": 1 / 4}, {"block": 1 / 4}, {"load": 1 / 4}, {"band": 1 / 8}, {"block": 1 / 8}, {"load": 1 / 8},
 )  # fmt: skip
-"""Factors on the shares. A machine that names its `compiler.step_size` is given no smaller steps."""
+"""Factors on the shares. A machine that names its `compiler.step_size` is given only the first few, which are larger."""
 _AMPLE_CYCLES = 1024
 """A step that takes so long hides its set-up, and a longer one only overlaps less. So more memory leaves it alone."""
 _MOST = {"band": 1 / 2, "block": 1 / 4, "load": 1 / 4, "working_set": 1.5}
@@ -31,10 +32,12 @@ class Settings(NamedTuple):
     """The share of SPM_W for one load."""
     working_set: float = 0.75
     """The share of SPM_A for the bands that a run of kernels passes along."""
+    has_products: bool = True
+    """If not, sizes follow the depthwise unit, so that the idle array has no say in them."""
 
     def neighbours(self, machine: Kea1) -> Iterator["Settings"]:
         """The most promising first. Halving a share gives what a machine with half of that memory would start from."""
-        for factors in _LARGER if machine.compiler.step_size else (*_LARGER, *_SMALLER):
+        for factors in _LARGER if machine.compiler.step_size else (*_LARGER, *_OTHERS):
             changed = {name: getattr(self, name) * factor for name, factor in factors.items()}
             if all(share <= _MOST[name] for name, share in changed.items()):
                 yield self._replace(**changed)
@@ -52,10 +55,14 @@ class Settings(NamedTuple):
             return max(int(min(memory_bytes * share, step_size) * self.room), 1)
         return max(int(min(memory_bytes, ample_bytes / usual) * share * self.room), 1)
 
+    def tile_width(self, machine: Kea1) -> int:
+        """Blocks are cut into chunks of a multiple of this."""
+        return lcm(machine.mxu.rows, machine.mxu.cols) if self.has_products else 2 * machine.dwu.lanes
+
     def band_rows(self, machine: Kea1) -> int:
         """By default, enough to hide the loading of a tile of weights, as far as ACC can hold two such bands."""
-        mxu, hiding = machine.mxu, hiding_rows(machine)
-        all_of_acc = machine.acc_words * self.room / mxu.cols
+        mxu, hiding = machine.mxu, hiding_rows(machine) if self.has_products else 1
+        all_of_acc = machine.acc_words * self.room / (mxu.cols if self.has_products else self.tile_width(machine))
         ample = inf if machine.compiler.step_size else max(2 * hiding, 4 * mxu.pipeline_depth)
         usual = min(max(all_of_acc * _USUAL.band, hiding), ample)
         return max(int(min(usual * self.band / _USUAL.band, all_of_acc * _MOST["band"], mxu.max_rows)), 1)
