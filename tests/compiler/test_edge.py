@@ -82,3 +82,25 @@ def test_splits_and_concatenations_of_channels_copy_nothing():
     copies = layers[layers["family"] == "copy"]["name"]
     assert not [name for name in copies if "concat" in name or name.startswith(("m2.", "m4.", "m6.", "m8."))]
     assert "detections" in set(copies)  # its last transpose moves channels off the last axis
+
+
+def test_keys_and_values_that_outgrow_the_chip_come_back_a_head_at_a_time(tmp_path):
+    tokens, width, spm_a = 192, 256, 64 * 1024
+    sizes = {"hidden_size": width, "num_attention_heads": 4, "num_hidden_layers": 1, "intermediate_size": 16}
+    (tmp_path / "config.json").write_text(json.dumps({"model_type": "bert", "vocab_size": 8, **sizes}))
+    assert 2 * tokens * width > spm_a
+
+    result = archsim.run("edge", tmp_path, params={"context": tokens}, overrides={"spm_a.size": spm_a}, verify=True)
+
+    of_attention = result.layers[result.layers["name"].str.endswith(("scores", "context"))]
+    assert result.verified
+    assert of_attention["dram_read_bytes"].sum() <= 2 * 3 * tokens * width  # queries, keys and values, twice at most
+
+
+def test_small_heads_share_their_transfers():
+    params = {"heads": 64, "q_len": 8, "head_dim": 16}
+
+    found = archsim.run("tpu_v6e", "attention", params=params, verify=True).to_dict()
+
+    assert found["verified"]
+    assert found["instructions"] < 4 * params["heads"]  # two products each, and no load or semaphore of its own

@@ -14,11 +14,14 @@ from archsim.config.kea1 import Kea1
 from archsim.isa.kea1.arithmetic import ceil_div
 from archsim_compiler.conversions import unconverted
 from archsim_compiler.kea1.arrays import fold_pixels
-from archsim_compiler.kea1.general.kernels import Copy, Lookup, Segment
+from archsim_compiler.kea1.general.kernels import Copy, Lookup, Product, Segment
 from archsim_compiler.kea1.general.mapping.settings import Settings
 from archsim_compiler.kea1.general.mapping.tiles import bands, rows_in
 from archsim_compiler.kea1.general.views import Array, Box, View, replaced, whole_box
 from archsim_compiler.kea1.geometry import round_up
+
+_LARGE = 1 / 4
+"""Of SPM_A."""
 
 
 class Extent(NamedTuple):
@@ -124,20 +127,40 @@ def lay_out(
         if isinstance(kernel.head, Lookup):
             tables.add(kernel.head.table.array)
     of_heads = {view.array for kernel in segment.kernels for view in kernel.head_sources}
+    head_widths = _head_widths(segment, machine)
     layouts, first = {}, segment.kernels[0].head if segment.kernels else None
     preloaded = first.target.array if isinstance(first, Copy) and first.is_preload else None
     for array, own in views.items():
         may_stay = array is preloaded or (on_chip and array not in too_large)
         in_dram = array.is_end or array.constant is not None or array in tables or not may_stay
-        layout = layouts[array] = _layout(array, own, in_dram, array in by_whole_rows, machine, settings)
+        layout = layouts[array] = _layout(
+            array, own, in_dram, array in by_whole_rows, head_widths.get(array), machine, settings
+        )
         is_small = array.constant and array.nbytes <= 2 * settings.load_bytes(machine)
         if is_small and array not in of_heads and all(prod(view.shape) > array.size for view in own):
             layouts[array] = replace(layout, is_kept=True)
     return layouts
 
 
+def _head_widths(segment: Segment, machine: Kea1) -> dict[Array, int]:
+    """For large arrays whose heads lie side by side. A block then holds one head, so that the others can spill."""
+    found = {}
+    for kernel in segment.kernels:
+        if isinstance(kernel.head, Product) and kernel.head.is_batched:
+            for view in (*kernel.head_sources, *kernel.targets):
+                if 0 < view.strides[0] < view.array.shape[-1] and view.array.nbytes > _LARGE * machine.spm_a.size:
+                    found[view.array] = round_up(machine.mxu.cols, view.strides[0])
+    return found
+
+
 def _layout(
-    array: Array, views: Sequence[View], in_dram: bool, by_whole_rows: bool, machine: Kea1, settings: Settings
+    array: Array,
+    views: Sequence[View],
+    in_dram: bool,
+    by_whole_rows: bool,
+    head_width: int | None,
+    machine: Kea1,
+    settings: Settings,
 ) -> Layout:
     width, most_bytes = array.shape[-1], settings.block_bytes(machine)
     if not all(_is_regular(view, width) for view in views):
@@ -147,16 +170,17 @@ def _layout(
         period = _period_of_diagonals(unconverted(mask).value.reshape(-1, width)) if mask else 0
         rows = array.size // width
         return Layout(True, width, tuple(range(0, rows + 1, period or rows)), width, is_banded=bool(period))
-    row_bytes, tile_width = array.dtype.nbytes(width), settings.tile_width(machine)
+    widest = head_width if head_width and not by_whole_rows else width
+    row_bytes, tile_width = array.dtype.nbytes(widest), settings.tile_width(machine)
     rows = max(settings.band_rows(machine), most_bytes // 4 // row_bytes)
-    narrowest = row_bytes if by_whole_rows else array.dtype.nbytes(min(width, tile_width))
+    narrowest = row_bytes if by_whole_rows else array.dtype.nbytes(min(widest, tile_width))
     cuts = [0]
     for band in bands(whole_box(array.shape), max(min(rows, most_bytes // narrowest), 1), fold=fold_pixels(machine)):
         cuts.append(cuts[-1] + rows_in(band))
     tallest = max(later - earlier for earlier, later in pairwise(cuts))
     fitting = max(most_bytes // array.dtype.nbytes(tallest), 1)
-    if by_whole_rows or fitting >= width:
-        return Layout(False, width, tuple(cuts), width)
+    if by_whole_rows or fitting >= widest:
+        return Layout(False, width, tuple(cuts), widest)
     step = tile_width if fitting >= tile_width else 1
     chunks = ceil_div(width, fitting // step * step)
     return Layout(False, width, tuple(cuts), round_up(ceil_div(width, chunks), step))

@@ -13,7 +13,7 @@ _OTHERS = (
     {"band": 1 / 2}, {"block": 1 / 2}, {"load": 1 / 2}, {"band": 1 / 2, "block": 1 / 2}, {"working_set": 1 / 2},
     {"band": 1 / 4}, {"block": 1 / 4}, {"load": 1 / 4}, {"band": 1 / 8}, {"block": 1 / 8}, {"load": 1 / 8},
 )  # fmt: skip
-"""Factors on the shares. A machine that names its `compiler.step_size` is given only the first few, which are larger."""
+"""Factors on the shares. A machine that names its `compiler.step_size` is given only the first group."""
 _AMPLE_CYCLES = 1024
 """A step that takes so long hides its set-up, and a longer one only overlaps less. So more memory leaves it alone."""
 _MOST = {"band": 1 / 2, "block": 1 / 4, "load": 1 / 4, "working_set": 1.5}

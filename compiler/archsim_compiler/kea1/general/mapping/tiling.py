@@ -5,6 +5,7 @@ from itertools import chain
 from math import prod
 
 from archsim.config.kea1 import Kea1
+from archsim.isa.kea1.arithmetic import ceil_div
 from archsim_compiler.kea1 import arrays
 from archsim_compiler.kea1.general.kernels import Copy, Depthwise, Kernel, Lookup, PixelTotal, Product
 from archsim_compiler.kea1.general.mapping.costs import Costs, Cut, window_pixels
@@ -151,7 +152,7 @@ class Tiler:
             spills = bool(fitting) and all(
                 self._costs.spills_scores(kernel, head, tallest, shape.width) for shape in fitting
             )
-            rows = rows_in(tallest) // 2
+            rows = min(ceil_div(rows_in(tallest), 2), rows - 1)
 
     def _widths(self, cols: int, outputs: int, rows: int) -> list[int]:
         """Whole tiles of the array, unless even one is too much, or only `cols` of its columns are to be used."""
