@@ -8,7 +8,7 @@ import numpy as np
 
 from archsim.errors import InputError
 from archsim.workloads.dtypes import DType, Quant
-from archsim.workloads.graph import Decoder, Excerpt, Graph, Node, Operator, Shape, Tensor
+from archsim.workloads.graph import Decoder, Excerpt, Graph, Node, Operator, Shape, Tensor, TensorType
 from archsim.workloads.operators.layout import Reshape
 
 MOST_ELEMENTS = 2**40
@@ -69,14 +69,15 @@ class GraphBuilder:
 
     def node(self, operator: Operator, output: str, inputs: Sequence[str], name: str | None = None) -> str:
         """The node is named after its output unless it is given a `name`."""
-        place = f"{self.origin}: node {name or output}"
         for operand in inputs:
             if operand not in self.tensors:
-                raise InputError(f"{place} reads {operand}, which no earlier node writes. Check the node order.")
+                cause = f"reads {operand}, which no earlier node writes. Check the node order"
+                raise InputError(f"{self.origin}: node {name or output} {cause}.")
         try:
-            shape, dtype = operator.result_type([self.tensors[operand] for operand in inputs])
+            shape, dtype = self._result_type(operator, [self.tensors[operand] for operand in inputs])
         except ValueError as error:
-            raise InputError(f"{place} ({operator.kind}) {error}. Correct the model or its parameters.") from None
+            cause = f"({operator.kind}) {error}. Correct the model or its parameters"
+            raise InputError(f"{self.origin}: node {name or output} {cause}.") from None
         self._nodes.append(Node(operator, name or output, tuple(inputs), output))
         return self._add(Tensor(output, shape, dtype))
 
@@ -130,17 +131,21 @@ class GraphBuilder:
             excerpt=excerpt,
         )
 
+    def _result_type(self, operator: Operator, operands: Sequence[Tensor]) -> TensorType:
+        return operator.result_type(operands)
+
     def _rename(self, renames: Mapping[str, str]) -> None:
-        def renamed(name: str) -> str:
-            return renames.get(name, name)
+        def renamed(node: Node) -> Node:
+            *inputs, output = (renames.get(name, name) for name in (*node.inputs, node.output))
+            return Node(node.operator, node.name, tuple(inputs), output)
 
         tensors = [
             replace(tensor, name=renames[name]) if name in renames else tensor for name, tensor in self.tensors.items()
         ]
-        self.tensors = {tensor.name: tensor for tensor in tensors}
+        self.tensors, old_names = {tensor.name: tensor for tensor in tensors}, renames.keys()
         self._nodes = [
-            Node(operator, name, tuple(map(renamed, inputs)), renamed(output))
-            for operator, name, inputs, output in self._nodes
+            node if node.output not in old_names and old_names.isdisjoint(node.inputs) else renamed(node)
+            for node in self._nodes
         ]
 
     def _add(self, tensor: Tensor) -> str:

@@ -1,8 +1,8 @@
 """Finds a run of identical blocks in a Graph, by structure alone, and makes a sample that keeps only a few."""
 
 import re
-from collections.abc import Hashable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Hashable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -47,11 +47,13 @@ class Repeat:
     start: int
     length: int
     count: int
+    places: Mapping[str, Place] = field(repr=False)
+    """Of the graph's tensors."""
 
     def sample(self, kept: int) -> "Repeat":
         """The first blocks alone, between the model's own beginning and end."""
         graph, cut = self.graph, (self.count - kept) * self.length
-        places = self._tensor_places
+        places = self.places
 
         def rewired(name: str) -> str:
             is_in_a_late_block = self.start + self.length <= places[name].node < self.stop
@@ -75,7 +77,7 @@ class Repeat:
             lone_caches=remaining(graph.lone_caches),
             excerpt=graph.excerpt and graph.excerpt._replace(caches=remaining(graph.excerpt.caches)),
         )
-        return Repeat(sample, self.start, self.length, kept)
+        return Repeat(sample, self.start, self.length, kept, _tensor_places(sample))
 
     @property
     def stop(self) -> int:
@@ -86,7 +88,7 @@ class Repeat:
 
     def origin(self, name: str, of_a_node: bool = False) -> tuple[Place, str] | None:
         """Compilers name what they add after a tensor or a node, with a suffix. Gives that one, and the suffix."""
-        tables = [self._node_places, self._tensor_places] if of_a_node else [self._tensor_places, self._node_places]
+        tables = [self._node_places, self.places] if of_a_node else [self.places, self._node_places]
         stem = name
         while not (found := [places[stem] for places in tables if stem in places]):
             stem, had_a_suffix = _SUFFIX.subn("", stem)
@@ -95,30 +97,30 @@ class Repeat:
         return found[0], name[len(stem) :]
 
     @cached_property
-    def _tensor_places(self) -> dict[str, Place]:
-        return _tensor_places(self.graph)
-
-    @cached_property
     def _node_places(self) -> dict[str, Place]:
         return {node.name: Place(index, _NODE) for index, node in enumerate(self.graph.nodes)}
 
 
 def long_repeat(graph: Graph) -> Repeat | None:
     """The blocks of a model that is slow to compile, if leaving most of them out would halve that at least."""
-    work = np.cumsum([0, *(_work(graph, node) for node in graph.nodes)], dtype=np.float64)
+    kinds = _kinds(graph)
+    one_of_each = dict(zip(kinds.tolist(), graph.nodes, strict=True))
+    of_kind = {kind: _work(graph, node) for kind, node in one_of_each.items()}
+    work = np.cumsum([0, *map(of_kind.__getitem__, kinds.tolist())], dtype=np.float64)
     if work[-1] < _LONG_WORK:
         return None
 
     def saved_work(repeat: Repeat) -> float:
         return float(work[repeat.stop] - work[repeat.start + LEAST_KEPT * repeat.length])
 
-    best = max(repeats(graph), key=saved_work, default=None)
+    best = max(repeats(graph, kinds), key=saved_work, default=None)
     return best if best and saved_work(best) >= work[-1] / 2 else None
 
 
-def repeats(graph: Graph) -> Iterator[Repeat]:
+def repeats(graph: Graph, kinds: np.ndarray | None = None) -> Iterator[Repeat]:
     """For each length that a block may have, the longest run of blocks, if it has more than a sample keeps."""
-    kinds, wiring = _kinds(graph), _Wiring.of(graph)
+    kinds, places = _kinds(graph) if kinds is None else kinds, _tensor_places(graph)
+    wiring = _Wiring.of(graph, places)
     for length in _likely_lengths(kinds):
         is_alike = kinds[:-length] == kinds[length:]
         if len(_longest_run(is_alike)) < LEAST_KEPT * length:
@@ -128,7 +130,7 @@ def repeats(graph: Graph) -> Iterator[Repeat]:
         start = run.start
         while start > max(run.start - length, 0) and is_alike[start - 1]:
             start -= 1
-        repeat = Repeat(graph, start, length, (run.stop - start) // length + 1)
+        repeat = Repeat(graph, start, length, (run.stop - start) // length + 1, places)
         if run and repeat.count > LEAST_KEPT and not wiring.needs_inner_blocks(repeat):
             yield repeat
 
@@ -140,14 +142,12 @@ class _Wiring(NamedTuple):
     slots: np.ndarray
 
     @staticmethod
-    def of(graph: Graph) -> "_Wiring":
-        places, most = _tensor_places(graph), max(len(node.inputs) for node in graph.nodes)
-        nodes, slots = np.full((2, len(graph.nodes), most), -1, np.int32)
-        edges = [
-            (at, slot, *places[name]) for at, node in enumerate(graph.nodes) for slot, name in enumerate(node.inputs)
-        ]
-        readers, inputs, first_nodes, first_slots = np.array(edges).T
-        nodes[readers, inputs], slots[readers, inputs] = first_nodes, first_slots
+    def of(graph: Graph, places: Mapping[str, Place]) -> "_Wiring":
+        counts = np.array([len(node.inputs) for node in graph.nodes])
+        is_input = np.arange(counts.max()) < counts[:, None]
+        nodes, slots = np.full((2, *is_input.shape), -1, np.int32)
+        found = [places[name] for node in graph.nodes for name in node.inputs]
+        nodes[is_input], slots[is_input] = [place.node for place in found], [place.slot for place in found]
         return _Wiring(nodes, slots)
 
     def repeats_after(self, length: int) -> np.ndarray:

@@ -1,6 +1,6 @@
 """The parts that transformers are built from."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import replace
 from math import inf, prod, sqrt
 
@@ -12,7 +12,7 @@ from archsim.workloads.builder import GraphBuilder
 from archsim.workloads.builtin.checkpoint import SEEDED, Checkpoint, seeded_normal
 from archsim.workloads.builtin.layouts import Layout, as_llama
 from archsim.workloads.dtypes import DType, Quant
-from archsim.workloads.graph import Decoder, Excerpt, Graph, Operator, Shape, Tensor
+from archsim.workloads.graph import Decoder, Excerpt, Graph, Operator, Shape, Tensor, TensorType
 from archsim.workloads.importers.common import reshaped, sliced, transposed
 from archsim.workloads.operators.attention import Attention
 from archsim.workloads.operators.elementwise import Clamp, Mul
@@ -40,13 +40,27 @@ class Text(Section):
     weights: str | None = None
 
 
+class _RepeatingBuilder(GraphBuilder):
+    """Checks each kind of node once, which saves much of the time to build a deep model."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__(name)
+        self._checked: dict[Hashable, TensorType] = {}
+
+    def _result_type(self, operator: Operator, operands: Sequence[Tensor]) -> TensorType:
+        kind = operator, *[(each.shape, each.dtype) for each in operands]
+        if not (found := self._checked.get(kind)):
+            found = self._checked[kind] = operator.result_type(operands)
+        return found
+
+
 class Blocks:
     """The parts of a transformer, on float tensors of [batch, tokens, width]. A `module` is a name in a checkpoint."""
 
     def __init__(
         self, name: str, config: Transformer, seed: int, weights: str | None, layout: Layout | None = None
     ) -> None:
-        self.builder = GraphBuilder(name)
+        self.builder: GraphBuilder = _RepeatingBuilder(name)
         self.config = config
         self._checkpoint = Checkpoint(weights) if weights else None
         if self._checkpoint and layout:
