@@ -62,9 +62,11 @@ def footprint(graph: Graph, stored_bytes: Callable[[Tensor], int] = _own_bytes) 
     constants, caches = {name for name in used if graph.tensors[name].is_constant}, graph.caches
     weights = sum(sizes[name] for name in constants if graph.tensors[name].is_learned)
     tables = sum(sizes[name] for name in constants) - weights
-    # A cache grows in place. An output that is larger than its input is the whole cache, and any other its new end.
-    kv_bytes = sum(sizes.get(name, 0) for name in caches)
-    kv_bytes -= sum(sizes[before] for before, after in graph.state.items() if sizes[after] > sizes[before])
+    kv_bytes = sum(sizes.get(name, 0) for name in caches.difference(graph.state, graph.state.values()))
+    for before, after in graph.state.items():
+        # A cache grows in place. An output that is larger than its input is the whole cache, and any other its new end.
+        old, new = graph.tensors[before].size, graph.tensors[after].size
+        kv_bytes += sizes[before] * (new if new > old else old + new) // old
     activations = {name: size for name, size in sizes.items() if name not in constants and name not in caches}
     return Footprint(weights + idle, kv_bytes, tables + _most_live(graph, activations))
 
