@@ -9,7 +9,7 @@ from typing import Generic, TypeVar
 import numpy as np
 
 from archsim.config.machine import Machine, Section
-from archsim.isa.program import Program
+from archsim.isa.program import Endpoint, Program
 from archsim.kernel.timeline import Timeline
 from archsim.plan import Compiled, CompileOptions, Progress
 from archsim.workloads.footprint import Footprint, Memory, footprint
@@ -87,6 +87,8 @@ class Formats(Generic[MachineT, ProgramT]):
     """Builds a program that has a name and no file, such as gemv3_npu."""
     bind: Callable[[ProgramT, MachineT], ProgramT] | None = None
     """Gives a program from a file the inputs and outputs that it has on this machine."""
+    tensors: Callable[[ProgramT], list[tuple[Endpoint, str, int]]] | None = None
+    """Each tensor that a program declares, with its kind and its address in DRAM."""
 
 
 class Target(ABC, Generic[MachineT, ProgramT, ParamsT]):

@@ -74,6 +74,7 @@ def run(
     map_file: str | Path | None = None,
     const_file: str | Path | None = None,
     unroll: bool = False,
+    max_cycles: int | None = None,
 ) -> Result:
     """`compile` and then `Plan.run`, except that a run for timing alone never builds the weights.
 
@@ -84,7 +85,7 @@ def run(
     name, arrays, module = given(workload, inputs, takes_values=True)
     request = Request(name, params or {}, options, progress, map_file, const_file, arrays, unroll, module)
     plan = load_plan(load_machine(machine, overrides), request, values or verify or arrays is not None)
-    return plan.run(arrays, verify=verify, values=values)
+    return plan.run(arrays, verify=verify, values=values, max_cycles=max_cycles)
 
 
 @public

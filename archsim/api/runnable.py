@@ -22,6 +22,7 @@ from archsim.kernel.sequence import in_sequence
 from archsim.kernel.timeline import Resource, Timeline
 from archsim.plan import Compiled, HostStep
 from archsim.reports.measured import Measured
+from archsim.reports.records import Row
 from archsim.reports.result import Outcome, Result
 from archsim.target import AnyTarget, Executor
 from archsim.units.host import run_on_host
@@ -58,13 +59,26 @@ class Plan(Product):
         """The shape and dtype of each output, by name."""
         return {end.name: (end.shape, str(end.dtype)) for end in self._compiled.outputs}
 
+    @property
+    def tensors(self) -> list[Row]:
+        """Its inputs and outputs, with their scales. A lone KEA-1 program gives all of its map, with addresses."""
+        from archsim.reports.instructions import tensor_rows
+
+        formats = self._target.formats
+        return tensor_rows(self._compiled, formats.tensors if formats else None)
+
     @public
-    def run(self, inputs: Inputs | None = None, *, verify: bool = False, values: bool = False) -> Result:
+    def run(
+        self, inputs: Inputs | None = None, *, verify: bool = False, values: bool = False, max_cycles: int | None = None
+    ) -> Result:
         """Time the plan, and compute its outputs if given `inputs`, `verify` or `values`.
 
         An input is an array or a file; several go in a dict by name. With none, a model runs on seeded noise
         and a ready program on zeros. `verify` compares the outputs with the model's reference.
+        A run of more than `max_cycles` has the status "timeout", and computes nothing.
         """
+        if max_cycles is not None and max_cycles < 1:
+            raise InputError(f"The cycle limit is {max_cycles}. Give one from 1 up.")
         graph = self._compiled.graph
         if (verify or values or inputs is not None) and not self._computes:
             raise InputError(
@@ -73,7 +87,7 @@ class Plan(Product):
         if verify and graph is None:
             raise InputError(f"{self._compiled.name}: a ready program has no model to verify against. Run the model.")
         if inputs is None and not (verify or values):
-            return self._timed()
+            return self._overrun(max_cycles) or self._timed()
         require_values(self._compiled.name, self._compiled.notes)
         if inputs is None:
             staged = tensors.default_inputs(self._compiled.inputs, seeded=graph is not None)
@@ -83,8 +97,8 @@ class Plan(Product):
                 tensors.refuse_non_numbers(staged, self._compiled.name)
         if self._routed:
             real = {end.name: _real_values(staged[end.name], end) for end in self._compiled.inputs}
-            return self._routed(real).run(inputs, verify=verify, values=values)
-        checked = self.check()
+            return self._routed(real).run(inputs, verify=verify, values=values, max_cycles=max_cycles)
+        checked = self._overrun(max_cycles) or self.check()
         if checked.status != "ok":
             return checked
         computed = self._execute(staged)
@@ -133,6 +147,14 @@ class Plan(Product):
         executor = self._target.executor
         assert executor
         return executor
+
+    def _overrun(self, max_cycles: int | None) -> Result | None:
+        """Programs have no loops, so the timing always ends, and the result can say how far over the limit it is."""
+        if max_cycles is None or (cycles := self._timed().cycles) is None or cycles <= max_cycles:
+            return None
+        error = f"{self._compiled.name}: takes {cycles:,} cycles, and the limit is {max_cycles:,}."
+        outcome = Outcome("timeout", errors=(error,), warnings=self._timeline.warnings)
+        return Result(self._compiled.machine, self._measured, outcome)
 
     def _timed(self) -> Result:
         timeline = self._timeline

@@ -101,6 +101,15 @@ class Result(Product):
         """The share of each scratchpad that holds live data, in the same windows. Empty if the machine has none."""
         return _frame(self._source.occupancy)
 
+    @property
+    def instructions(self) -> pd.DataFrame:
+        """A row for each KEA-1 instruction: the cycles in which it was queued, started, ended and retired."""
+        from archsim.reports.instructions import COLUMNS, instruction_rows
+
+        layers = [layer.name for layer in self._measured.compiled.layers]
+        rows = _frame(list(instruction_rows(self._measured.timeline, layers)), columns=list(COLUMNS))
+        return rows.astype(dict.fromkeys(COLUMNS[-4:], "Int64"))
+
     @public
     def sample_bus(self, period_seconds: float) -> pd.DataFrame:
         """`bus` at a period of your choice, as one would poll a DRAM controller's load counter."""

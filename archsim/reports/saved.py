@@ -14,7 +14,7 @@ from archsim.reports.records import Row
 FORMAT_VERSION = 1
 FILE_NAME = "result.json"
 
-Status = Literal["ok", "deadlock", "race", "fault", "mismatch"]
+Status = Literal["ok", "deadlock", "race", "fault", "mismatch", "timeout"]
 
 
 class _Part(BaseModel):

@@ -192,6 +192,9 @@ def disassemble(program: Kea1Program) -> str:
         if _LABEL.fullmatch(f"{name}:"):
             labels.setdefault(pc, []).append(f"{name}:")
     for pc, (unit, op, operands) in enumerate(program.code.instructions()):
-        fields = (f"{each.name}={each.spell(operands[each.name], operands, program.map)}" for each in op.fields)
-        lines += [*labels.get(pc, ()), f"  {unit.name:4}  {op.name:6}  {', '.join(fields)}"]
+        lines += [*labels.get(pc, ()), f"  {unit.name:4}  {op.name:6}  {spelt(op, operands, program.map)}"]
     return "\n".join([*lines, *labels.get(len(program), ()), ""])
+
+
+def spelt(op: Op, operands: Mapping[str, int], memory_map: MemoryMap) -> str:
+    return ", ".join(f"{each.name}={each.spell(operands[each.name], operands, memory_map)}" for each in op.fields)

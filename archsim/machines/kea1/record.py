@@ -67,6 +67,17 @@ class Record:
         marked = tuple(regions(self._program, self._times))
         return replace(timeline, regions=marked, warnings=tuple(unmatched_traces(self._program)))
 
+    def instructions(self) -> Iterator[tuple[int, str, str, str, int, tuple[int | None, ...]]]:
+        """Each one that was queued, with None for a cycle that it never reached."""
+        from archsim.isa.kea1.assembly import spelt
+
+        times, layers = self._times, self._program.layers().tolist()
+        cycles = np.column_stack([times.dispatched, times.start, times.free, times.retired]).tolist()
+        for pc, (unit, op, operands) in enumerate(self._code.instructions()):
+            if cycles[pc][0] != NOT_YET:
+                reached = tuple(None if cycle == NOT_YET else cycle for cycle in cycles[pc])
+                yield pc, unit.name + self._suffix, op.name, spelt(op, operands, self._program.map), layers[pc], reached
+
     def critical_path(self) -> dict[str, np.ndarray]:
         return critical_path(self._code, self._machine, self._times, self.work["layer"], self._released_by)
 

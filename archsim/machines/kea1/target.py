@@ -10,7 +10,7 @@ import numpy as np
 
 from archsim.config.kea1 import Kea1
 from archsim.isa.kea1.program import Kea1Program
-from archsim.isa.program import Program
+from archsim.isa.program import Endpoint, Program
 from archsim.kernel.laps import lengthened
 from archsim.kernel.timeline import Timeline
 from archsim.machines.kea1 import system
@@ -75,7 +75,12 @@ class Kea1Target(Target[Kea1, Kea1Program, "Params"]):
         def load(path: Path, map_path: Path | None, const_path: Path | None) -> Kea1Program:
             return formats.load(all_ops(), path, map_path, const_path)
 
-        return Formats(formats.SUFFIXES, load, validate, formats.files, disassemble, has_side_files=True)
+        def tensors(program: Kea1Program) -> list[tuple[Endpoint, str, int]]:
+            return [(program.endpoint(each), each.kind, each.offset) for each in program.map.tensors]
+
+        return Formats(
+            formats.SUFFIXES, load, validate, formats.files, disassemble, has_side_files=True, tensors=tensors
+        )
 
 
 def _layers_of(program: Program) -> np.ndarray:
