@@ -69,10 +69,10 @@ def test_the_trace_has_the_cycles_of_each_instruction(cli):
 
 
 def test_the_trace_of_a_deadlock_shows_what_never_started(cli):
-    slow_waiter = "VPU NOP cycles=9\nVPU WAIT event=0, threshold=1\nVPU SIGNAL event=0, inc=1\n"
-    thief = "MXU WAIT event=0, threshold=1\n"
+    late_signal = "DWU NOP cycles=20\nDWU SIGNAL event=0, inc=1\n"
+    relay, thief = "VPU WAIT event=0, threshold=1\nVPU SIGNAL event=0, inc=1\n", "MXU WAIT event=0, threshold=1\n"
 
-    status, rows = traced(cli, f"MXU SIGNAL event=0, inc=1\n{slow_waiter}{thief}CTRL HALT exit_code=0\n")
+    status, rows = traced(cli, f"{late_signal}{relay}{thief}CTRL HALT exit_code=0\n")
 
     assert status == 1
     assert [row["op"] for row in rows if not row["start"]] == ["WAIT", "SIGNAL"]
