@@ -113,6 +113,7 @@ imem:
 dispatch:
   queue_depth: 16               # datasheet
   events: 32                    # datasheet: counting semaphores
+  core_signal_cycles: 32        # assumed: with several cores, until the others see one's signal
 
 host:                           # runs the operators that have no instruction
   ops_per_cycle: 4              # assumed: one small SIMD core at the NPU's clock

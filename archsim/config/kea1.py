@@ -197,6 +197,8 @@ class Dispatch(Section):
     events: Annotated[Whole, Field(ge=1, le=256)]
     launch_us: Annotated[NotNegative, Field(le=1e6)] = 0
     """Before the first instruction of each program."""
+    core_signal_cycles: Cycles = 32
+    """Until the other cores see a CORE_SIGNAL."""
 
 
 _SCRATCHPADS = ("spm_a", "spm_w", "acc")

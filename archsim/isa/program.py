@@ -24,6 +24,8 @@ class Metadata(TypedDict, total=False):
     """The rows and columns of the array that it was compiled for."""
     cores: int
     """How many cores run it, each on its own part of the batch."""
+    streams: int
+    """How many cores it has instructions for. Those of each end with a HALT."""
     long_names: dict[str, str]
     """The model's name for each tensor whose name the program's file has to shorten."""
     layers: list[object]

@@ -53,12 +53,12 @@ def _by_key(mappings: Sequence[Mapping[_Key, _Value]]) -> dict[_Key, list[_Value
     return found
 
 
-def _joined_tables(steps: Sequence[_Tables]) -> _Tables:
+def joined_tables(steps: Sequence[_Tables]) -> dict[str, np.ndarray]:
     return {name: np.concatenate(tables, dtype=SPAN) for name, tables in _by_key(steps).items()}
 
 
 def _joined_spans(steps: Sequence[Mapping[Resource, _Tables]]) -> Mapping[Resource, _Tables]:
-    return {resource: _joined_tables(states) for resource, states in _by_key(steps).items()}
+    return {resource: joined_tables(states) for resource, states in _by_key(steps).items()}
 
 
 def _summed(steps: Sequence[Mapping[_Key, float]]) -> dict[_Key, float]:
@@ -68,7 +68,7 @@ def _summed(steps: Sequence[Mapping[_Key, float]]) -> dict[_Key, float]:
     return dict(total)
 
 
-def _joined_energy(steps: Sequence[Mapping[str, Mapping[int, float]]]) -> Mapping[str, Mapping[int, float]]:
+def joined_energy(steps: Sequence[Mapping[str, Mapping[int, float]]]) -> dict[str, dict[int, float]]:
     return {part: _summed(by_layer) for part, by_layer in _by_key(steps).items()}
 
 
@@ -111,8 +111,8 @@ _JOINS: dict[str, Callable[[Any], Any]] = {
     "warnings": _distinct,
     "notes": _distinct,
     "engines": _chained,
-    "critical": _joined_tables,
-    "energy": _joined_energy,
+    "critical": joined_tables,
+    "energy": joined_energy,
     "tokens": _last_given,  # the steps work on the same tokens, and the last finishes them
     "details": _joined_details,
     "headlines": _distinct,

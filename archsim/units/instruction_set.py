@@ -9,6 +9,7 @@ from archsim.isa.kea1.op import Op, Unit
 from archsim.units.dma import DMA_LD, DMA_ST, DmaEngine, transfer_bytes
 from archsim.units.dwu import DWCONV, DWCONV_KERNELS, DWCONV_STRIDES, Dwu
 from archsim.units.mxu import LOAD_W, MATMUL, Mxu
+from archsim.units.progress import ProgressCounter
 from archsim.units.semaphore import SIGNAL, WAIT, Semaphore
 from archsim.units.vpu import ADD_RECORD_BYTES, QUANT_RECORD_BYTES, VADD, VCOPY, VPOOL, VQUANT, Vpu
 
@@ -31,11 +32,11 @@ OPS = tuple(sorted(_BY_OWNER, key=attrgetter("opcode")))
 
 
 def all_ops() -> tuple[Op, ...]:
-    """With those of the general vector unit and of other arrays, which a run on plain KEA-1 never imports."""
+    """With those between cores, and those of other units, which a run on plain KEA-1 never imports."""
     from archsim.units.arrays import BY_DATAFLOW
     from archsim.units.general import GENERAL_OPS
 
-    return (*OPS, *GENERAL_OPS, *BY_DATAFLOW.values())
+    return (*OPS, *ProgressCounter.instructions, *GENERAL_OPS, *BY_DATAFLOW.values())
 
 
 def load_and_store(machine: Kea1) -> tuple[Op, Op]:

@@ -60,7 +60,7 @@ def events_and_amounts(code: Code) -> tuple[np.ndarray, np.ndarray]:
 class Semaphore:
     """Its waiters are served by rank, not in order of arrival. One that cannot pass holds back no other."""
 
-    instructions = (SIGNAL, WAIT)
+    instructions: tuple[Op, ...] = (SIGNAL, WAIT)
 
     def __init__(self, env: Environment) -> None:
         self.count = 0

@@ -28,7 +28,7 @@ class Route(IntEnum):
     BROADCAST = 1
     """The first core reads DRAM, and leaves a copy in the shared memory, which the others read."""
     SHARED = 2
-    """They were put into the shared memory before the program started."""
+    """They lie in the shared memory: since before the program started, or because a core wrote them there."""
     PRELOADED = 3
     """They were put where the transfer would put them before the program started, so it takes no time."""
 

@@ -49,6 +49,15 @@ class Code:
     def __len__(self) -> int:
         return len(self.units)
 
+    def part(self, start: int, stop: int) -> "Code":
+        """These instructions, with their pcs counted from 0."""
+        columns = {}
+        for op, (pcs, operands) in self.columns.items():
+            own = slice(*np.searchsorted(pcs, [start, stop]))
+            if len(pcs[own]):
+                columns[op] = Columns(pcs[own] - start, {name: values[own] for name, values in operands.items()})
+        return Code(self.units[start:stop], columns)
+
     def of(self, op: Op) -> Columns:
         nothing = np.zeros(0, np.int64)
         return self.columns.get(op) or Columns(nothing, dict.fromkeys(op.field, nothing))

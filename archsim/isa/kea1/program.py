@@ -1,8 +1,9 @@
 """A KEA-1 program: code, memory map, constants and names."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
+from itertools import groupby, pairwise
 from typing import Annotated, Literal, NamedTuple, cast
 
 import numpy as np
@@ -11,7 +12,7 @@ from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt
 from archsim.config.validation import validated
 from archsim.errors import InputError
 from archsim.isa.kea1.code import Code
-from archsim.isa.kea1.control import BEGIN, MARKER, TRACE
+from archsim.isa.kea1.control import BEGIN, HALT, MARKER, TRACE
 from archsim.isa.kea1.memory_map import DramTensor, MemoryMap
 from archsim.isa.kea1.op import Unit
 from archsim.isa.program import Endpoint, Metadata
@@ -25,6 +26,7 @@ class _Annotations(BaseModel):
     code_crc32: int
     array: tuple[int, int] | None = None
     cores: Annotated[int, Field(ge=1, le=255)] | None = None
+    streams: Annotated[int, Field(ge=1, le=255)] | None = None
     long_names: dict[str, str] | None = None
     layers: list[object] | None = None
     model_size: dict[str, int] | None = None
@@ -39,6 +41,11 @@ class Bracket(NamedTuple):
     tag: int
     begin_pc: int | None
     end_pc: int | None
+
+
+def layer_runs(layers: Iterable[int]) -> list[tuple[int, int]]:
+    """The layer of each instruction, as the metadata keeps it."""
+    return [(layer, len(list(run))) for layer, run in groupby(layers)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,6 +80,27 @@ class Kea1Program:
     def cores(self) -> int:
         """How many cores it was compiled for. Each runs all of it, on its own part of the batch."""
         return self.metadata.get("cores", 1)
+
+    @cached_property
+    def streams(self) -> tuple["Kea1Program", ...]:
+        """Where cores have instructions of their own, those of each. They share the map. Otherwise there are none."""
+        if "streams" not in self.metadata:
+            return ()
+        cuts = [0, *(self.code.of(HALT).pcs + 1).tolist()]
+        count = self.metadata["streams"]
+        if len(cuts) != count + 1 or cuts[-1] != len(self) or self.entry_pc or self.cores > 1:
+            raise InputError(
+                f"{self.origin}: is for {count} cores, so it must be {count} streams of instructions, "
+                "each with one HALT at its end, and no .entry. Compile it again."
+            )
+        layers, streams = self.layers(), []
+        for core, (start, stop) in enumerate(pairwise(cuts)):
+            stream = replace(
+                self, code=self.code.part(start, stop), make_constants=partial(getattr, self, "constants"),
+                origin=f"{self.origin}, core {core}", lines=self.lines[start:stop], labels={},
+            )  # fmt: skip
+            streams.append(stream.annotated(streams=None, layer_runs=layer_runs(layers[start:stop].tolist())))
+        return tuple(streams)
 
     @cached_property
     def metadata(self) -> Metadata:

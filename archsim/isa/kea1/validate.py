@@ -20,6 +20,13 @@ _MOST_WORK = 2**52
 
 def validate(program: Kea1Program, machine: Kea1) -> None:
     """Raise an InputError that lists the first faults, if there are any."""
+    if (cores := len(program.streams) or program.cores) > machine.cores:
+        raise InputError(f"{program.origin}: was compiled for {cores} cores. Run it with --set cores={cores}.")
+    for stream in program.streams or [program]:
+        _validate_stream(stream, machine)
+
+
+def _validate_stream(program: Kea1Program, machine: Kea1) -> None:
     _check_whole(program, machine)
     faults: list[Fault] = []
     for op, columns in program.code.columns.items():
@@ -61,8 +68,6 @@ def _check_whole(program: Kea1Program, machine: Kea1) -> None:
         raise InputError(f"{origin}: the program has no HALT. End it with `CTRL HALT exit_code=0`.")
     if program.entry_pc >= length:
         raise InputError(f"{origin}: the entry, pc {program.entry_pc}, is past the end. Correct .entry.")
-    if (cores := program.cores) > machine.cores:
-        raise InputError(f"{origin}: was compiled for {cores} cores. Run it with --set cores={cores}.")
     if program.map.dram.total_bytes > machine.dram.size:
         raise InputError(
             f"{origin}: needs {program.map.dram.total_bytes:,} bytes of DRAM, but {machine.name} has "

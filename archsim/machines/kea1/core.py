@@ -4,6 +4,8 @@ dispatcher ──▶ a queue each ──▶ MXU, DWU, VPU, DMA0, DMA1 ◀──�
                                                └────┴──▶ DRAM port
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 from simpy import Environment
 
@@ -15,6 +17,7 @@ from archsim.units.dispatcher import Dispatcher
 from archsim.units.dma import DmaEngine, DramLink
 from archsim.units.dwu import Dwu
 from archsim.units.mxu import Mxu
+from archsim.units.progress import CORE_SIGNAL, CORE_WAIT, ProgressCounter
 from archsim.units.queue import Queue
 from archsim.units.semaphore import Semaphore
 from archsim.units.steps import Log, Steps
@@ -24,15 +27,34 @@ from archsim.units.vpu import Vpu
 COMPUTE_UNITS: dict[Unit, type[ComputeUnit]] = {Unit.MXU: Mxu, Unit.DWU: Dwu, Unit.VPU: Vpu}
 
 
+def steps_of(program: Kea1Program, machine: Kea1, core: int) -> Steps:
+    """With the counter that each instruction between cores names."""
+    steps, first_counter = Steps.of(program.code, machine), machine.dispatch.events
+    for pc, _ in program.code.of(CORE_SIGNAL).rows():
+        steps.event[pc], steps.amount[pc] = first_counter + core, 1
+    for pc, wait in program.code.of(CORE_WAIT).rows():
+        steps.event[pc], steps.amount[pc] = first_counter + wait["core"], wait["count"]
+    return steps
+
+
 class Core:
     """Building it starts its processes."""
 
     def __init__(
-        self, env: Environment, program: Kea1Program, machine: Kea1, steps: Steps, link: DramLink, banks: Banks | None
+        self,
+        env: Environment,
+        program: Kea1Program,
+        machine: Kea1,
+        steps: Steps,
+        link: DramLink,
+        banks: Banks | None,
+        counters: Sequence[ProgressCounter],
     ) -> None:
+        """The units know the `counters` of all cores as further semaphores, after the core's own."""
+        self.steps = steps
         self.log, self.banks = Log.empty(len(program)), banks
         self.semaphores = [Semaphore(env) for _ in range(machine.dispatch.events)]
-        shared = Shared(env, machine, steps, self.log, self.semaphores, banks)
+        shared = Shared(env, machine, steps, self.log, [*self.semaphores, *counters], banks)
         self.units: dict[Unit, QueuedUnit] = {}
         for unit in queued_units(machine):
             pcs = np.flatnonzero(program.code.units == unit)

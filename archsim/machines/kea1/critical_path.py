@@ -5,6 +5,8 @@ the cycles between the two are charged to whatever did. In a program of n instru
 moment pc, and its dispatch is moment n + pc.
 """
 
+from collections.abc import Container
+
 import numpy as np
 
 from archsim.config.kea1 import Kea1
@@ -26,26 +28,36 @@ _CAUSES = {
 }
 
 
-def critical_path(
-    code: Code, machine: Kea1, times: Times, layers: np.ndarray, released_by: np.ndarray
-) -> dict[str, np.ndarray]:
-    """Spans by cause. `released_by` has, for each WAIT, the pc of the SIGNAL that let it pass."""
-    held_up_by = _held_up_by(code, machine, times, released_by).tolist()
-    last_to_end = int(np.maximum(times.retired, times.start + 1).argmax())
-    backwards = [last_to_end]
-    while held_up_by[backwards[-1]] != NO_MOMENT:
-        backwards.append(held_up_by[backwards[-1]])
-    moments = np.array(backwards[::-1])
+class CriticalPath:
+    def __init__(self, code: Code, machine: Kea1, times: Times, layers: np.ndarray, released_by: np.ndarray) -> None:
+        """`released_by` has, for each WAIT, the pc of the SIGNAL that let it pass."""
+        self._code, self._times, self._layers = code, times, layers
+        self._held_up_by = _held_up_by(code, machine, times, released_by).tolist()
+        self._port_from = _port_from(code, machine, times)
+        self.last_to_end = int(np.maximum(times.retired, times.start + 1).argmax())
 
-    # A stretch runs from each moment to the next. That of a transfer may go on as a wait for the port.
-    pcs, is_start = moments % len(code), moments < len(code)
-    begin = np.where(is_start, times.start[pcs], times.dispatched[pcs])
-    end = np.r_[begin[1:], times.cycles]
-    units = np.where(is_start, code.units[pcs], Unit.CTRL)
-    port_from = np.where(is_start, np.minimum(end, _port_from(code, machine, times)[pcs]), end)
-    on_unit, on_port = spans(begin, port_from, layer=layers[pcs]), spans(port_from, end, layer=layers[pcs])
-    by_cause = {cause: on_unit[np.isin(units, own) & (port_from > begin)] for cause, own in _CAUSES.items()}
-    return by_cause | {"DRAM": on_port[end > port_from]}
+    def whole(self) -> dict[str, np.ndarray]:
+        """Spans by cause, for a core that waits for no other."""
+        return self.spans(self.moments_before(self.last_to_end, ()), self._times.cycles)
+
+    def moments_before(self, pc: int, stops: Container[int]) -> np.ndarray:
+        """In order of time, up to the start of `pc`. They begin at the first cycle, or at the start of a stop."""
+        backwards = [pc]
+        while backwards[-1] not in stops and self._held_up_by[backwards[-1]] != NO_MOMENT:
+            backwards.append(self._held_up_by[backwards[-1]])
+        return np.array(backwards[::-1])
+
+    def spans(self, moments: np.ndarray, until: int) -> dict[str, np.ndarray]:
+        """A stretch runs from each moment to the next. That of a transfer may go on as a wait for the port."""
+        code, times, layers = self._code, self._times, self._layers
+        pcs, is_start = moments % len(code), moments < len(code)
+        begin = np.where(is_start, times.start[pcs], times.dispatched[pcs])
+        end = np.r_[begin[1:], until]
+        units = np.where(is_start, code.units[pcs], Unit.CTRL)
+        port_from = np.where(is_start, np.minimum(end, self._port_from[pcs]), end)
+        on_unit, on_port = spans(begin, port_from, layer=layers[pcs]), spans(port_from, end, layer=layers[pcs])
+        by_cause = {cause: on_unit[np.isin(units, own) & (port_from > begin)] for cause, own in _CAUSES.items()}
+        return by_cause | {"DRAM": on_port[end > port_from]}
 
 
 def _held_up_by(code: Code, machine: Kea1, times: Times, released_by: np.ndarray) -> np.ndarray:

@@ -37,11 +37,10 @@ def energy(code: Code, machine: Kea1, of_cores: Sequence[np.ndarray]) -> dict[st
         picojoules["SPM"] = np.sum([picojoules.pop(space.name) for space in ON_CHIP], axis=0)
     if shared := machine.shared_banking:
         read, write = table.pj_per_byte(shared, "read_pj"), table.pj_per_byte(shared, "write_pj")
-        route, (loaded, _) = routes(code), touched.dram_bytes(len(code))
+        route, (loaded, stored) = routes(code), touched.dram_bytes(len(code))
         of_broadcast = (write + (cores - 1) * read) / cores
-        picojoules["shared memory"] = loaded * (
-            (route == Route.SHARED) * read + (route == Route.BROADCAST) * of_broadcast
-        )
+        picojoules["shared memory"] = (route == Route.SHARED) * (loaded * read + stored * write)
+        picojoules["shared memory"] += (route == Route.BROADCAST) * loaded * of_broadcast
     fetch = table.pj_per_byte(machine.banking["IMEM"], "read_pj") * INSTRUCTION_BYTES
     picojoules["IMEM"] = np.full(len(code), fetch)
     per_bit = getattr(table.dram_pj_per_bit, machine.dram.model)

@@ -32,14 +32,14 @@ def shared_events(code: Code) -> list[int]:
 
 def races(program: Kea1Program, touched: Footprints, order: np.ndarray) -> Iterator[str]:
     """`order` lists the pcs as they took effect, and decides which SIGNAL each WAIT consumed."""
-    clocks = _clocks(program.code, order)
+    clocks = vector_clocks(program.code, order)
     units = program.code.units[touched.pc]
     for space in Space:
         here = (touched.space == space) & (touched.pc >= program.entry_pc)
         rows = {unit: np.flatnonzero(here & (units == unit)) for unit in Unit}
         for one, other in combinations(Unit, 2):
             for first, second in _unordered(touched, clocks, one, rows[one], other, rows[other]):
-                if (address := _shared_address(touched, first, second)) is not None:
+                if (address := shared_address(touched, first, second)) is not None:
                     yield _describe(program, touched, sorted((first, second)), f"{space.name} address {address}")
 
 
@@ -56,7 +56,7 @@ def _merged(one: _Clock, other: _Clock) -> _Clock:
     return tuple(map(max, one, other))
 
 
-def _clocks(code: Code, order: np.ndarray) -> np.ndarray:
+def vector_clocks(code: Code, order: np.ndarray) -> np.ndarray:
     """The vector clock in force at each pc."""
     events, amounts = events_and_amounts(code)
     is_signal = np.zeros(len(code), bool)
@@ -109,10 +109,17 @@ def _unordered(
         my_pcs, their_pcs = touched.pc[mine], touched.pc[theirs]
         firsts = np.searchsorted(their_pcs, clocks[my_pcs, other], side="right")
         stops = np.searchsorted(clocks[their_pcs, one], my_pcs)
-        for my_index, their_index in _pairs_in_ranges(firsts, stops):
-            left, right = mine[my_index], theirs[their_index]
-            near = (touched.low[left] < touched.high[right]) & (touched.low[right] < touched.high[left])
-            yield from zip(left[near].tolist(), right[near].tolist(), strict=True)
+        yield from near_pairs(touched, mine, theirs, firsts, stops)
+
+
+def near_pairs(
+    touched: Footprints, mine: np.ndarray, theirs: np.ndarray, firsts: np.ndarray, stops: np.ndarray
+) -> Iterator[tuple[int, int]]:
+    """Each row of mine with those in its range of theirs, where their bounds overlap."""
+    for my_index, their_index in _pairs_in_ranges(firsts, stops):
+        left, right = mine[my_index], theirs[their_index]
+        near = (touched.low[left] < touched.high[right]) & (touched.low[right] < touched.high[left])
+        yield from zip(left[near].tolist(), right[near].tolist(), strict=True)
 
 
 def _pairs_in_ranges(firsts: np.ndarray, stops: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
@@ -126,7 +133,7 @@ def _pairs_in_ranges(firsts: np.ndarray, stops: np.ndarray) -> Iterator[tuple[np
         yield i, firsts[i] + numbers - pairs_before[i]
 
 
-def _shared_address(touched: Footprints, first: int, second: int) -> int | None:
+def shared_address(touched: Footprints, first: int, second: int) -> int | None:
     """The lowest address that both rows touch."""
     ones, others = touched.run_starts(first, repeats=False), np.sort(touched.run_starts(second, repeats=False))
     # For each run of the first row, the earliest of the second's that ends after it begins.

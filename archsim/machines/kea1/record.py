@@ -7,30 +7,32 @@ from functools import cached_property
 import numpy as np
 
 from archsim.config.kea1 import Kea1
+from archsim.isa.kea1.code import Code
 from archsim.isa.kea1.footprints import footprints
 from archsim.isa.kea1.op import Unit
 from archsim.isa.kea1.program import Kea1Program
 from archsim.kernel.intervals import Intervals
 from archsim.kernel.timeline import BUSY, ISSUE, SYNC, Release, Resource, Timeline, spans
 from archsim.machines.kea1.core import Core
-from archsim.machines.kea1.critical_path import NO_MOMENT, critical_path
+from archsim.machines.kea1.critical_path import NO_MOMENT, CriticalPath
 from archsim.machines.kea1.live_data import live_shares
 from archsim.machines.kea1.regions import regions, unmatched_traces
 from archsim.machines.kea1.times import Times
+from archsim.units.progress import CORE_WAIT
 from archsim.units.semaphore import MOST_COUNT, SIGNAL, WAIT, events_and_amounts
 from archsim.units.steps import NOT_YET, Route, routes
 
 # What an instruction may wait for, besides one unit.
-_NOTHING, _SEVERAL_UNITS = -1, len(Unit)
+_NOTHING, _SEVERAL_UNITS, _ANOTHER_CORE = -1, len(Unit), len(Unit) + 1
 
 
 class Record:
     """Of one core's run. It keeps nothing of the simulation, so a result that holds it can be pickled."""
 
-    def __init__(self, program: Kea1Program, machine: Kea1, core: Core, suffix: str, is_first: bool = True) -> None:
-        """`suffix` tells its units from those of other cores."""
-        self._program, self._code, self._machine, self._suffix = program, program.code, machine, suffix
-        self._dram_routes = [Route.DRAM, Route.BROADCAST] if is_first else [Route.DRAM]
+    def __init__(self, program: Kea1Program, machine: Kea1, core: Core, number: int, cores: int) -> None:
+        self._program, self._code, self._machine, self._cores = program, program.code, machine, cores
+        self._suffix = f".{number}" if cores > 1 else ""
+        self._dram_routes = [Route.DRAM] if number else [Route.DRAM, Route.BROADCAST]
         self._times = Times.of(core.log, program.code, machine)
         self._widths = {unit: part.width for unit, part in core.units.items()}
         self._counters = {"dispatch_stall": core.dispatcher.stall_cycles}
@@ -39,18 +41,31 @@ class Record:
         self._final_counts = [semaphore.count for semaphore in core.semaphores]
         self._overflowed_at = [semaphore.overflowed_at for semaphore in core.semaphores]
 
+    @property
+    def code(self) -> Code:
+        return self._code
+
+    @property
+    def start(self) -> np.ndarray:
+        """The cycle of each instruction."""
+        return self._times.start
+
+    def unit_name(self, pc: int) -> str:
+        return Unit(self._code.units[pc]).name + self._suffix
+
     @cached_property
     def work(self) -> np.ndarray:
         """A span for each instruction."""
         code, machine, entry_pc = self._code, self._machine, self._program.entry_pc
         read_bytes, written_bytes = footprints(code, machine).dram_bytes(len(code))
+        crosses_port = np.isin(routes(code), self._dram_routes)
         return spans(
             self._times.start,
             self._times.free,
             layer=self._program.layers(),
             macs=code.by_pc(lambda op, operands: op.macs(code, machine, entry_pc)),
-            read_bytes=read_bytes * np.isin(routes(code), self._dram_routes),
-            written_bytes=written_bytes,
+            read_bytes=read_bytes * crosses_port,
+            written_bytes=written_bytes * crosses_port,
         )
 
     def timeline(self) -> Timeline:
@@ -78,8 +93,9 @@ class Record:
                 reached = tuple(None if cycle == NOT_YET else cycle for cycle in cycles[pc])
                 yield pc, unit.name + self._suffix, op.name, spelt(op, operands, self._program.map), layers[pc], reached
 
-    def critical_path(self) -> dict[str, np.ndarray]:
-        return critical_path(self._code, self._machine, self._times, self.work["layer"], self._released_by)
+    @property
+    def path(self) -> CriticalPath:
+        return CriticalPath(self._code, self._machine, self._times, self.work["layer"], self._released_by)
 
     def releases(self) -> list[Release]:
         waits = np.flatnonzero(self._released_by != NO_MOMENT)
@@ -90,7 +106,7 @@ class Record:
 
     def occupancy(self, edges: np.ndarray) -> dict[str, np.ndarray]:
         shares = live_shares(footprints(self._code, self._machine), self._machine, self._times, edges)
-        return {name: share / self._program.cores for name, share in shares.items()}
+        return {name: share / self._cores for name, share in shares.items()}
 
     @cached_property
     def _released_by(self) -> np.ndarray:
@@ -132,6 +148,7 @@ class Record:
         found = np.full(len(self._code), _NOTHING)
         found[signals.pcs] = senders
         found[waits.pcs] = sender_of[waits.operands["event"]]
+        found[self._code.of(CORE_WAIT).pcs] = _ANOTHER_CORE
         return found
 
     def _event_name(self, event: int) -> str:
@@ -144,19 +161,22 @@ class Record:
                 yield f"{self._program.origin}: {self._event_name(event)} counts past {MOST_COUNT} in cycle {cycle}."
 
     def _blocked_waits(self) -> Iterator[str]:
-        """The first instruction that a unit was given and never started can only be a WAIT."""
+        """The first instruction that a unit was given and never started can only be a WAIT or a CORE_WAIT."""
         events, thresholds = events_and_amounts(self._code)
         stuck = np.flatnonzero(~self._times.started & (self._times.dispatched != NOT_YET))
         for unit in Unit:
-            if own := stuck[self._code.units[stuck] == unit].tolist():
-                pc, event = own[0], int(events[own[0]])
-                yield (
-                    f"{self._program.locate(pc)} is blocked on {self._event_name(event)}: "
-                    f"threshold {thresholds[pc]}, count {self._final_counts[event]}."
-                )
+            for pc in stuck[self._code.units[stuck] == unit][:1].tolist():
+                if wait := dict(self._code.of(CORE_WAIT).rows()).get(pc):
+                    cause = f"core {wait['core']}, which never sends its signal number {wait['count']}"
+                else:
+                    event = int(events[pc])
+                    cause = f"{self._event_name(event)}: threshold {thresholds[pc]}, count {self._final_counts[event]}"
+                yield f"{self._program.locate(pc)} is blocked on {cause}."
 
 
 def _name_of_cause(cause: int, waiter: Unit) -> str:
     if cause == waiter:
         return "drain"
+    if cause == _ANOTHER_CORE:
+        return "another core"
     return "several units" if cause == _SEVERAL_UNITS else Unit(cause).name

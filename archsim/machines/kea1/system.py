@@ -13,22 +13,24 @@ from simpy import Environment, Event
 from archsim.config.kea1 import MOST_INSTRUCTIONS, Kea1
 from archsim.errors import InputError
 from archsim.isa.kea1.fields import Space
-from archsim.isa.kea1.footprints import footprints
+from archsim.isa.kea1.footprints import Footprints, footprints
 from archsim.isa.kea1.op import Unit
 from archsim.isa.kea1.program import Kea1Program
 from archsim.kernel.events import now
 from archsim.kernel.sequence import in_sequence
 from archsim.kernel.timeline import BUSY, Resource, Timeline, spans
 from archsim.machines.kea1.bank_loads import bank_loads
-from archsim.machines.kea1.core import Core
+from archsim.machines.kea1.core import Core, steps_of
 from archsim.machines.kea1.energy import energy
 from archsim.machines.kea1.record import Record
+from archsim.machines.kea1.streams import together
 from archsim.memory.lpddr import LpddrPort
 from archsim.memory.port import SharedPort
 from archsim.memory.scratchpad import Banks
 from archsim.units import bus_client
 from archsim.units.dma import DramLink
-from archsim.units.steps import NOT_YET, Route, Steps
+from archsim.units.progress import CORE_SIGNAL, CORE_WAIT, ProgressCounter
+from archsim.units.steps import NOT_YET, Route, Steps, routes
 
 _MOST_RUNS, _MOST_REQUESTS = 2 * 10**7, 10**7
 _FIRST_CLIENT_RANK = 2**16
@@ -36,7 +38,7 @@ _FIRST_CLIENT_RANK = 2**16
 
 
 def simulate(program: Kea1Program, machine: Kea1) -> Timeline:
-    """Every core that the program was compiled for runs it, on its own part of the batch."""
+    """Each core that it was compiled for runs its own stream of it, or else all of it on a part of the batch."""
     run = _run(program, machine)
     if not machine.launch_cycles:
         return run
@@ -54,17 +56,14 @@ def _dram_port(env: Environment, machine: Kea1) -> SharedPort | LpddrPort:
 def _run(program: Kea1Program, machine: Kea1) -> Timeline:
     env = Environment()
     port = _dram_port(env, machine)
-    steps = Steps.of(program.code, machine)
-    cores = _cores(env, port, steps, program, machine)
+    cores = _cores(env, port, program, machine)
     if machine.has_background:
-        _run_beside_clients(env, port, cores, steps, machine)
+        _run_beside_clients(env, port, cores, machine)
     else:
         env.run()
 
-    suffixes = [f".{number}" for number in range(len(cores))] if len(cores) > 1 else [""]
-    records = [
-        Record(program, machine, core, suffix, core is cores[0]) for core, suffix in zip(cores, suffixes, strict=True)
-    ]
+    programs = program.streams or [program] * program.cores
+    records = [Record(programs[number], machine, core, number, len(cores)) for number, core in enumerate(cores)]
     timelines = [record.timeline() for record in records]
     # The run is that of a core that failed, or else of the last to end.
     last = max(range(len(cores)), key=lambda number: (timelines[number].status != "ok", timelines[number].ticks))
@@ -78,38 +77,43 @@ def _run(program: Kea1Program, machine: Kea1) -> Timeline:
         BUSY: traffic[traffic["end"] <= whole.ticks]
     }
     whole = replace(whole, spans=tables, counters=dict(counters), views=tuple((0, record) for record in records))
+    if program.streams:
+        return together(whole, records, timelines, last, machine)
     if whole.status != "ok":
         return whole
     joules = energy(program.code, machine, [record.work for record in records])
-    return replace(whole, critical=records[last].critical_path(), energy=joules)
+    return replace(whole, critical=records[last].path.whole(), energy=joules)
 
 
-def _cores(
-    env: Environment, port: SharedPort | LpddrPort, steps: Steps, program: Kea1Program, machine: Kea1
-) -> list[Core]:
-    touched, conflicts = footprints(program.code, machine), machine.bank_conflicts
-    loads = bank_loads(touched, len(program), conflicts) if conflicts and conflicts.enabled else None
-    dram_rows = np.flatnonzero(touched.space == Space.DRAM)
-    row_of_pc = np.zeros(len(program), np.int64)
-    row_of_pc[touched.pc[dram_rows]] = dram_rows
-
-    def dram_runs(offset: int, pc: int) -> tuple[np.ndarray, int]:
-        row = row_of_pc[pc]
-        return offset + touched.run_starts(row, repeats=True), int(touched.run[row])
-
+def _cores(env: Environment, port: SharedPort | LpddrPort, program: Kea1Program, machine: Kea1) -> list[Core]:
     shared = machine.shared_memory
     shared_port = SharedPort(env, shared.gb_s * 1e9 / machine.clock, whole_bytes=False) if shared else None
-    arrivals = {pc: env.event() for pc, route in enumerate(steps.route) if route == Route.BROADCAST}
-    cores = []
-    for number in range(program.cores):
-        own_dram = number * program.map.dram.total_bytes  # each core has a copy of the map, one after another
-        link = DramLink(port, partial(dram_runs, own_dram), number * len(Unit), shared_port, arrivals)
-        cores.append(Core(env, program, machine, steps, link, Banks(loads) if loads else None))
+    counters = [ProgressCounter(env, machine.dispatch.core_signal_cycles) for _ in range(machine.cores)]
+    cores: list[Core] = []
+    for stream in program.streams or [program]:
+        steps, touched = steps_of(stream, machine, len(cores)), footprints(stream.code, machine)
+        conflicts = machine.bank_conflicts
+        loads = bank_loads(touched, len(stream), conflicts) if conflicts and conflicts.enabled else None
+        dram_rows = np.flatnonzero(touched.space == Space.DRAM)
+        row_of_pc = np.zeros(len(stream), np.int64)
+        row_of_pc[touched.pc[dram_rows]] = dram_rows
+        arrivals = {pc: env.event() for pc, route in enumerate(steps.route) if route == Route.BROADCAST}
+        for copy in range(stream.cores):
+            own_dram = copy * stream.map.dram.total_bytes  # each copy has a map of its own, one after another
+            runs = partial(_dram_runs, touched, row_of_pc, own_dram)
+            link = DramLink(port, runs, len(cores) * len(Unit), shared_port, arrivals)
+            cores.append(Core(env, stream, machine, steps, link, Banks(loads) if loads else None, counters))
     return cores
+
+
+def _dram_runs(touched: Footprints, row_of_pc: np.ndarray, offset: int, pc: int) -> tuple[np.ndarray, int]:
+    row = row_of_pc[pc]
+    return offset + touched.run_starts(row, repeats=True), int(touched.run[row])
 
 
 def check_size(program: Kea1Program, machine: Kea1) -> None:
     _limit(program, "instructions on all its cores", program.cores * len(program), MOST_INSTRUCTIONS)
+    _check_sharing(program)
     if machine.dram.timing or machine.has_bank_conflicts:
         touched = footprints(program.code, machine)
         runs = touched.run_count[touched.space == Space.DRAM].sum()
@@ -119,6 +123,17 @@ def check_size(program: Kea1Program, machine: Kea1) -> None:
         moved = _serial_cycles(Steps.of(program.code, machine)) * min(demand, machine.port_bytes_per_cycle)
         requests = moved * background.lanes / background.window_bytes
         _limit(program, "background requests to wait beside", requests, _MOST_REQUESTS)
+
+
+def _check_sharing(program: Kea1Program) -> None:
+    """Cores either run one stream on their own data, and may share its loads, or have a stream each, and signal."""
+    if program.streams:
+        misplaced, remedy = np.flatnonzero(routes(program.code) == Route.BROADCAST), "Write route=dram."
+    else:
+        misplaced = np.r_[program.code.of(CORE_SIGNAL).pcs, program.code.of(CORE_WAIT).pcs]
+        remedy = "It needs a program with a stream for each core."
+    if len(misplaced):
+        raise InputError(f"{program.locate(int(misplaced[0]))} has no meaning in this program. {remedy}")
 
 
 def _serial_cycles(steps: Steps) -> int:
@@ -133,9 +148,7 @@ def _limit(program: Kea1Program, what: str, count: float, most: int) -> None:
         )
 
 
-def _run_beside_clients(
-    env: Environment, port: SharedPort | LpddrPort, cores: Sequence[Core], steps: Steps, machine: Kea1
-) -> None:
+def _run_beside_clients(env: Environment, port: SharedPort | LpddrPort, cores: Sequence[Core], machine: Kea1) -> None:
     """The clients never end, so the run does: with the cores, or once those can only be deadlocked."""
     background = machine.background
     assert background
@@ -150,7 +163,7 @@ def _run_beside_clients(
 
     for rank in range(background.clients):
         bus_client.transfer(env, partial(send, rank, count()), background, background.lanes, inf, machine.clock / 1e9)
-    longest = _serial_cycles(steps)
+    longest = max(_serial_cycles(core.steps) for core in cores) + machine.dispatch.core_signal_cycles
     started_all, before = env.all_of(core.started_all for core in cores), None
     while not started_all.triggered:
         progress = [(core.log.start.count(NOT_YET), core.log.free.count(NOT_YET)) for core in cores]

@@ -29,8 +29,9 @@ class _WideTransfer(GeneralOp, Transfer):
         yield from super().faults(columns, machine)
         route = columns.operands["route"]
         if self is DMA_WRITE:
-            yield from columns.first_fault("route", route != Route.DRAM, "only reads have another. Write route=dram.")
-        elif not machine.shared_memory:
+            is_for_reads = (route == Route.BROADCAST) | (route == Route.PRELOADED)
+            yield from columns.first_fault("route", is_for_reads, "only reads take that one. Write route=dram.")
+        if not machine.shared_memory:
             is_shared = (route == Route.SHARED) | (route == Route.BROADCAST)
             yield from columns.first_fault("route", is_shared, "there is no such memory. Set shared_memory.")
 
