@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import partial
 from operator import attrgetter
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
@@ -30,11 +30,15 @@ class Kea1Target(Target[Kea1, Kea1Program, "Params"]):
         from archsim_compiler import kea1
         from archsim_compiler.kea1 import dram, formats
 
-        compile_long = partial(kea1.compile_graph, is_long=True)
+        compile_graph = partial(kea1.compile_graph, timer=self._cycles_of)
+        compile_long = partial(compile_graph, is_long=True)
         repeats = Repeats(compile_long, dram.check_sample, _layers_of, attrgetter("imem_instructions"))
-        return Backend(
-            formats.Params, kea1.compile_graph, kea1.check_size, formats.convert, repeats, formats.precision_of
-        )
+        return Backend(formats.Params, compile_graph, kea1.check_size, formats.convert, repeats, formats.precision_of)
+
+    def _cycles_of(self, compiled: Compiled) -> int:
+        machine = cast(Kea1, compiled.machine)
+        self.check(compiled, machine)
+        return sum(self.simulate(cast(Kea1Program, program), machine).ticks for program in compiled.programs)
 
     def check(self, compiled: Compiled, machine: Kea1) -> None:
         if len(compiled.steps) > 1 or compiled.copies > 1:  # a lone program's map was checked as it was read

@@ -9,23 +9,18 @@
 
 Every segment is mapped, by its `Ladder`, before any is lowered. `search` and `refine` then lower and schedule one
 candidate after another, and keep the best. A machine with a general vector unit has stages of its own before
-scheduling, in `general`.
+scheduling, in `general`. `one_core` runs either kind, and `cores` spreads a model over several cores.
 """
 
-from dataclasses import replace
+from collections.abc import Callable
 
 from archsim.config.kea1 import Kea1
 from archsim.errors import CompileError
-from archsim.plan import Compiled, CompileOptions, HostStep, Progress, endpoints
+from archsim.plan import Compiled, CompileOptions, HostStep, Progress
 from archsim.workloads.graph import Graph, macs
-from archsim_compiler.kea1 import dram
-from archsim_compiler.kea1.cores import share_of_each
+from archsim_compiler.kea1 import dram, one_core
+from archsim_compiler.kea1.cores.batch import share_of_each
 from archsim_compiler.kea1.formats import Params
-from archsim_compiler.kea1.kernels import Segment
-from archsim_compiler.kea1.mapping.fusion import Fusion
-from archsim_compiler.kea1.matching import match
-from archsim_compiler.kea1.steps import steps_of
-from archsim_compiler.passes import GRAPH_PASSES
 
 MOST_MACS = 100 * 10**9
 
@@ -49,35 +44,31 @@ def compile_graph(
     progress: Progress | None = None,
     params: Params | None = None,
     is_long: bool = False,
+    timer: Callable[[Compiled], int] | None = None,
 ) -> Compiled:
-    """A model that `is_long`, or a sample of one, gets none of the further trials that only short programs get."""
-    one_core = machine.model_validate(machine.model_dump() | {"cores": 1})
-    share, copies = share_of_each(graph, machine.cores)
-    if machine.vpu.general:
-        from archsim_compiler.kea1.general.steps import compile_steps
+    """A model that `is_long`, or a sample of one, gets none of the further trials that only short programs get.
 
-        on_chip = bool(params and params.on_chip)
-        steps, layers = compile_steps(share, one_core, copies, options, progress, on_chip, is_long)
-        notes: list[str] = []
-    else:
-        for rewrite in GRAPH_PASSES:
-            share = rewrite(share)
-        parts, layers, notes = match(share, one_core)
-        fused = [Fusion(part, one_core, options.fusion) if isinstance(part, Segment) else part for part in parts]
-        dram.check_parts(share, fused, copies, machine)
-        steps = steps_of(fused, copies, options, progress, is_long)
-    if copies > 1 and all(isinstance(step, HostStep) for step in steps):  # the host takes the whole batch
-        return replace(compile_graph(graph, one_core, options, progress, params, is_long), machine=machine)
-    if copies > 1:
-        steps = [step if isinstance(step, HostStep) else step.annotated(cores=copies) for step in steps]
+    `timer` simulates a plan, for the choice of how to use several cores.
+    """
+    single = machine.model_validate(machine.model_dump() | {"cores": 1})
+    on_chip = bool(params and params.on_chip)
 
-    batch, items = (each.tensors[each.outputs[0]].shape[0] for each in (graph, share))
-    layers = [layer._replace(macs=(layer.macs or 0) * batch // items) for layer in layers]
-    if copies < machine.cores:
-        notes.append(f"{copies} of the {machine.cores} cores work: this batch cannot be divided further")
-    inputs, outputs = endpoints(graph, graph.inputs), endpoints(graph, graph.outputs)
-    compiled = Compiled(
-        graph.name, machine, tuple(steps), tuple(layers), inputs, outputs, graph, (*graph.notes, *notes)
-    )
-    dram.check_compiled(compiled, machine)
-    return compiled
+    def unsplit(cores: int, options: CompileOptions) -> Compiled:
+        share, copies = share_of_each(graph, cores)
+        steps, layers, notes = one_core.compiled(share, single, options, copies, progress, on_chip, is_long)
+        if copies > 1 and all(isinstance(step, HostStep) for step in steps):  # the host takes the whole batch
+            return unsplit(1, options)
+        if copies > 1:
+            steps = [step if isinstance(step, HostStep) else step.annotated(cores=copies) for step in steps]
+        batch, items = (each.tensors[each.outputs[0]].shape[0] for each in (graph, share))
+        layers = [layer._replace(macs=(layer.macs or 0) * batch // items) for layer in layers]
+        if copies < machine.cores:
+            reason = "with on_chip, cores only divide the rows" if on_chip else "no faster way was found to use more"
+            notes.append(f"{copies} of the {machine.cores} cores work: {reason}")
+        return one_core.Steps(steps, layers, notes).as_plan(graph, machine)
+
+    if machine.cores == 1 or on_chip:
+        return unsplit(machine.cores, options)
+    from archsim_compiler.kea1.cores.choosing import fastest
+
+    return fastest(graph, machine, options, progress, unsplit, timer)

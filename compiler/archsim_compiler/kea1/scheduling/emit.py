@@ -61,7 +61,8 @@ def emit(segment: Segment, ends: dict[str, Buffer], schedules: Sequence[Schedule
     for buffer in _in_dram(job for each in schedules for job in each.jobs):
         if not buffer.make_data and buffer not in io.addresses:
             scratch.place(buffer)
-    tensors, long_names = _tensors(segment, {name: io.addresses[buffer] for name, buffer in ends.items()})
+    offsets = {name: io.addresses[buffer] for name, buffer in ends.items()}
+    tensors, long_names = dram_tensors(segment.graph, segment.inputs, segment.outputs, offsets)
     if len(schedules) > 1 and scratch.addresses:
         carried: dict[str, Any] = {"offset": scratch.start, "size_bytes": scratch.end - scratch.start, "dtype": "int8"}
         tensors.append(DramTensor(name=f"archsim/scratch.{segment.kernels[0].layer}", kind="scratch", **carried))
@@ -69,17 +70,20 @@ def emit(segment: Segment, ends: dict[str, Buffer], schedules: Sequence[Schedule
     return [_program(each, io, scratch, tensors, machine).annotated(**notes) for each in schedules]
 
 
-def _tensors(segment: Segment, offsets: dict[str, int]) -> tuple[list[DramTensor], dict[str, str]]:
+def dram_tensors(
+    graph: Graph, inputs: Collection[str], outputs: Collection[str], offsets: dict[str, int]
+) -> tuple[list[DramTensor], dict[str, str]]:
+    """For a map, with the full name of each whose name it has to shorten."""
     tensors, long_names = [], {}
-    for kind, names in (("input", segment.inputs), ("output", list(segment.outputs))):
-        for index, end in enumerate(endpoints(segment.graph, names)):
+    for kind, names in (("input", inputs), ("output", outputs)):
+        for index, end in enumerate(endpoints(graph, names)):
             name = end.name
             if len(name.encode()) > MOST_NAME_BYTES or not name.isprintable():
                 name = f"{_identifier(name)[-32:]}.{zlib.crc32(name.encode()):08x}"
                 long_names[name] = end.name
             tensor = {
                 "name": name, "kind": kind, "index": index, "offset": offsets[end.name],
-                "dtype": stored_name(end.dtype), "size_bytes": segment.graph.tensors[end.name].nbytes,
+                "dtype": stored_name(end.dtype), "size_bytes": graph.tensors[end.name].nbytes,
                 "shape": end.shape, "layout": "NHWC" if len(end.shape) == 4 else "FLAT",
                 "scale": end.scale or 0.0, "zero_point": end.zero_point,
             }  # fmt: skip
