@@ -4,6 +4,7 @@ base: tpu_v6e
 name: tpu_v4
 clock: 1.05GHz                  # assumed: this gives the datasheet's 275 TFLOP/s
 cores: 2                        # datasheet
+energy: 7nm                     # datasheet: the chip's process
 
 mxu:
   rows: 128                     # datasheet

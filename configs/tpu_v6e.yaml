@@ -8,7 +8,7 @@ clock: 1.75GHz                  # assumed: with four arrays, this gives the data
 cores: 1                        # datasheet
 precision: bf16                 # assumed: that of the measurements
 float_ends: bf16                # assumed: the same
-energy: none                    # assumed: no table describes this process
+energy: 7nm                     # assumed: Google does not give the process, and this is our newest table
 
 mxu:
   rows: 256                     # datasheet
@@ -62,6 +62,7 @@ spm:
   size: 128MiB                  # datasheet
 imem:
   size: 256MiB                  # assumed: a model is one program, as it is with the chip's loops
+  built_size: 1MiB              # assumed: for energy and area
 
 dispatch:
   queue_depth: 64               # assumed

@@ -111,6 +111,8 @@ class EnergyTable(Section):
 
     def mac_of(self, dtype: str) -> Logic:
         """For factors of this format."""
+        if dtype == "int4":  # scaled: a quarter of the int8 multiply, and the same add, in the same cell
+            return Logic(pj=min(self.mac.pj, (self.mac.pj + 3 * self.add.pj) / 4), um2=self.mac.um2)
         return {"bfloat16": self.floats.bf16_mac, "float8_e4m3fn": self.floats.fp8_mac}.get(dtype, self.mac)
 
     def selector(self, pattern: Pattern, activation_bits: int) -> Logic:

@@ -175,6 +175,15 @@ class Scratchpad(Section):
     size: Annotated[Size, Field(ge=64, le=MOST_SCRATCHPAD_BYTES)]
 
 
+class InstructionMemory(Scratchpad):
+    built_size: Annotated[Size, Field(ge=64, le=MOST_SCRATCHPAD_BYTES)] | None = None
+    """What energy and area count, on a chip whose loops let a small memory hold what `size` holds here."""
+
+    @property
+    def on_chip(self) -> int:
+        return self.built_size or self.size
+
+
 class SharedMemory(Scratchpad):
     """On the chip, between DRAM and the cores. Constants that every core loads cross the DRAM port only once."""
 
@@ -224,7 +233,7 @@ class Kea1(Machine):
     spm: Scratchpad | None = None
     """One memory in place of those three. Each may then be as large as it, and a program divides it among them."""
     shared_memory: SharedMemory | None = None
-    imem: Scratchpad
+    imem: InstructionMemory
     dispatch: Dispatch
     cores: _Byte = 1
     precision: Annotated[Precision, AnyCase] = "int8"
@@ -361,7 +370,7 @@ class Kea1(Machine):
     @cached_property
     def banking(self) -> dict[str, Banking]:
         """How each memory is built, for its energy and area. ACC has a lane for each column of the array."""
-        mxu, imem = self.mxu, Banking(1, self.imem.size, INSTRUCTION_BYTES)
+        mxu, imem = self.mxu, Banking(1, self.imem.on_chip, INSTRUCTION_BYTES)
         rows, weights, lanes = (mxu.arrays * each for each in (*mxu.edge_bytes, mxu.cols))
         if self.spm:
             return {"SPM": self._scratchpad_banking(self.spm.size, rows + weights + lanes * WORD_BYTES), "IMEM": imem}
@@ -400,7 +409,9 @@ class Kea1(Machine):
                 logic_um2[unit] += um2
         area = {part: um2 / 1e6 for part, um2 in logic_um2.items()}
         milliwatts = sum(area.values()) * table.logic_leakage_mw_per_mm2
-        milliwatts += sum(self.memories.values()) / 2**20 * table.sram_leakage_mw_per_mib
+        milliwatts += (
+            sum((self.memories | {"IMEM": self.imem.on_chip}).values()) / 2**20 * table.sram_leakage_mw_per_mib
+        )
         area |= {part: table.mm2(memory) for part, memory in self.banking.items()}
         area, milliwatts = {part: self.cores * mm2 for part, mm2 in area.items()}, self.cores * milliwatts
         if self.shared_memory and self.shared_banking:

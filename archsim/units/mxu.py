@@ -127,7 +127,8 @@ class _Matmul(Op):
         return operands["m_inner"] * operands["m_outer"] * weights_in_bank(code, machine, entry_pc)
 
     def picojoules(self, operands: Operands[np.ndarray], macs: np.ndarray, table: EnergyTable) -> np.ndarray:
-        return macs * (table.mac.pj + table.pe_registers.pj)
+        a_mac = np.where(operands["dtype"], table.mac_of("int4").pj, table.mac.pj)
+        return macs * (a_mac + table.pe_registers.pj)
 
     def execute(self, operands: Operands[int], storage: Storage) -> None:
         activations, sums = self.footprint(operands, storage.machine)

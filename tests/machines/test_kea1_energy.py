@@ -1,15 +1,17 @@
-"""Memories are costed by their banks. The figures are CACTI's at 45 nm, as configs/energy/45nm.yaml lists them."""
+"""Memories are costed by their banks. The figures are those of the sources that configs/energy names."""
 
 from pathlib import Path
 
 import pytest
 
+import archsim
 from archsim.config.loader import load_machine
 from archsim.units import instruction_set as isa
 from programs import instruction, load, picojoules
 
 RELEASED_TABLE = str(Path(__file__).parents[1] / "data/version1/energy.yaml")
 ROWS = 100
+NODES = ("45nm", "7nm")
 MULTIPLY_TWICE = (
     load(0, 1600),
     load(0, 256, spm_space=1),
@@ -60,3 +62,42 @@ def test_a_scratchpad_has_the_banks_that_are_timed(overrides, reads, read_pj, wr
 
     assert picojoules(machine, *MULTIPLY_TWICE)["SPM_A"] == pytest.approx(ROWS * (write_pj + reads * read_pj))
     assert machine.silicon.area_mm2["SPM_A"] == pytest.approx(mm2)
+
+
+@pytest.mark.parametrize(
+    ("node", "int8", "int4", "registers"),
+    [("45nm", 0.2 + 0.1, 0.05 + 0.1, 0.43), ("7nm", 0.07 + 0.03, 0.0175 + 0.03, 0.13)],
+)
+def test_a_mac_costs_its_multiply_its_add_and_its_cells_registers(node, int8, int4, registers):
+    machine = load_machine("kea1", {"energy": node})
+
+    for dtype, mac in enumerate((int8, int4)):
+        multiply = instruction(isa.MATMUL, m_inner=ROWS, a_inner_stride=16, dtype=dtype)
+        spent = picojoules(machine, instruction(isa.LOAD_W, w_row_stride=16, dtype=dtype), multiply)
+        assert spent["MXU"] == pytest.approx(ROWS * 16 * 16 * (mac + registers))
+
+
+@pytest.mark.parametrize("precision", ["int8", "fp8", "bf16", "w4a16"])
+def test_every_part_on_the_chip_is_smaller_and_cheaper_at_7nm(precision):
+    params = {"resolution": 8, "precision": precision}
+
+    old, new = (archsim.run("edge", "conv", overrides={"energy": node}, params=params).to_dict() for node in NODES)
+
+    assert (old["technology"], new["technology"], new["cycles"]) == ("45 nm", "7 nm", old["cycles"])
+    assert all(0 < new["area_by_part"][part] < area / 5 for part, area in old["area_by_part"].items())
+    assert new["energy_by_part"].pop("DRAM") == old["energy_by_part"]["DRAM"]
+    assert all(joules < old["energy_by_part"][part] for part, joules in new["energy_by_part"].items() if joules)
+
+
+def test_a_busy_tpu_v4_draws_within_a_fifth_of_the_most_that_google_measured():
+    figures = archsim.run("tpu_v4", "gemm", params={"m": 8192, "k": 4096, "n": 4096}).to_dict()
+
+    assert figures["energy_joules"] / figures["seconds"] == pytest.approx(192 - 90, rel=0.2)
+
+
+def test_energy_and_area_count_the_instruction_memory_that_is_built():
+    small, stated = (load_machine("kea1", each) for each in ({"imem.size": "64KiB"}, {"imem.built_size": "64KiB"}))
+
+    assert stated.silicon == small.silicon
+    assert picojoules(stated, *MULTIPLY_TWICE) == picojoules(small, *MULTIPLY_TWICE)
+    assert stated.imem_instructions == 16 * small.imem_instructions
