@@ -38,6 +38,7 @@ def random_machine(rng):
         "dram.bytes_per_cycle": one_of(1, 3, 16, 64),
         "dma.engines": one_of(1, 2, 2),
         "dispatch.queue_depth": one_of(1, 4, 16),
+        "cores": one_of(1, 1, 1, 2, 3, 4),
     }
     return load_machine("kea1", settings)
 

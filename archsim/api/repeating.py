@@ -168,5 +168,6 @@ def _counts(compiled: Compiled, occurrences: np.ndarray, repeats: AnyRepeats) ->
         in_loops = laps.occurrences(layers[pcs], program.metadata.get("loop_pairs", ()))
         instructions += round((of_layers * in_loops) @ with_those_after) if len(pcs) else len(program)
         programs += int(of_layers[0]) if len(pcs) else 1
-    least_programs = ceil(instructions / repeats.capacity(compiled.machine))
+    streams = max((program.metadata.get("streams", 1) for program in compiled.programs), default=1)
+    least_programs = ceil(instructions / streams / repeats.capacity(compiled.machine))
     return {"instructions": instructions, "programs": max(programs, least_programs)}

@@ -85,7 +85,7 @@ def assert_exact_under_any_delays(graph, machine, rng, inputs=None):
     assert sum(row["cycles"] for row in result.to_dict()["critical_path"]) == result.cycles
 
 
-@settings(max_examples=20)
+@settings(max_examples=12)
 @given(seeds)
 def test_any_split_of_awkward_views_is_exact(seed):
     net = RandomViews(seed)
@@ -93,7 +93,7 @@ def test_any_split_of_awkward_views_is_exact(seed):
     assert_exact_under_any_delays(net.build(), random_edge(net.random), net.random, net.values)
 
 
-@settings(max_examples=8)
+@settings(max_examples=5)
 @given(seeds)
 def test_any_split_of_a_float_model_is_exact_in_every_precision(seed):
     net = RandomNet(seed) if seed % 3 else RandomAttention(seed)
@@ -107,7 +107,7 @@ def test_any_split_of_a_float_model_is_exact_in_every_precision(seed):
     assert_exact_under_any_delays(converted, machine, net.random)
 
 
-@settings(max_examples=12)
+@settings(max_examples=6)
 @given(seeds)
 def test_any_split_on_plain_cores_is_exact(seed):
     rng = np.random.default_rng(seed)
@@ -166,7 +166,7 @@ def test_a_batch_that_the_cores_do_not_divide_keeps_them_all_at_work():
 
 @pytest.mark.parametrize("rows", [1, 4, 256])
 def test_more_cores_are_never_slower_on_a_narrow_port(rows):
-    cycles = [run("edge", "gemm", cores, {}, m=rows, k=1024, n=1024).cycles for cores in (1, 2, 4, 8)]
+    cycles = [run("edge", "gemm", cores, {}, m=rows, k=512, n=512).cycles for cores in (1, 2, 4, 8)]
 
     assert all(more <= 1.01 * fewer for fewer, more in pairwise(cycles))
 

@@ -69,12 +69,15 @@ class Splitting:
         """The planner followed only the busiest core. If another's piece cannot be compiled, one core does it all."""
         rows_before = len(layers)
         try:
-            return _rounds(planner, phase, self._for_pieces(cores_of(phase.split)), options, layers)
+            rounds = _rounds(planner, phase, self._for_pieces(cores_of(phase.split)), options, layers)
         except CompileError:
             if not phase.split:
                 raise
             del layers[rows_before:]
             return self._rounds(planner, phase._replace(split=()), options, layers)
+        split = planner.axes.described(phase.split)
+        layers[rows_before:] = [layer._replace(split=split) for layer in layers[rows_before:]]
+        return rounds
 
     def _for_pieces(self, cores: int) -> Kea1:
         """One of so many cores, with its share of the port."""
@@ -88,13 +91,11 @@ class Splitting:
         return self._machine.model_validate(settings)
 
     def _note(self) -> str:
-        cycles: Counter[str] = Counter()
-        for planner, phases in self._phases.items():
-            for phase in phases:
-                cycles[planner.axes.described(phase.split)] += round(phase.cycles)
-        ways = "; ".join(way for way, _ in cycles.most_common(3)) + ("; ..." if len(cycles) > 3 else "")
         memory = "the shared memory" if self._machine.shared_memory else "DRAM"
-        return f"the cores split each layer ({ways}) and exchange their results through {memory}"
+        return (
+            f"{self.cores} cores work on each item together, and exchange their results through {memory}; "
+            "the layer table has each layer's split"
+        )
 
 
 def _rounds(
