@@ -1,9 +1,9 @@
 """A KEA-1 program: code, memory map, constants and names."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from itertools import groupby, pairwise
+from itertools import pairwise
 from typing import Annotated, Literal, NamedTuple, cast
 
 import numpy as np
@@ -43,9 +43,10 @@ class Bracket(NamedTuple):
     end_pc: int | None
 
 
-def layer_runs(layers: Iterable[int]) -> list[tuple[int, int]]:
+def layer_runs(layers: np.ndarray) -> list[tuple[int, int]]:
     """The layer of each instruction, as the metadata keeps it."""
-    return [(layer, len(list(run))) for layer, run in groupby(layers)]
+    firsts = np.r_[0, np.flatnonzero(np.diff(layers)) + 1]
+    return list(zip(layers[firsts].tolist(), np.diff(firsts, append=len(layers)).tolist(), strict=True))
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,7 +100,7 @@ class Kea1Program:
                 self, code=self.code.part(start, stop), make_constants=partial(getattr, self, "constants"),
                 origin=f"{self.origin}, core {core}", lines=self.lines[start:stop], labels={},
             )  # fmt: skip
-            streams.append(stream.annotated(streams=None, layer_runs=layer_runs(layers[start:stop].tolist())))
+            streams.append(stream.annotated(streams=None, layer_runs=layer_runs(layers[start:stop])))
         return tuple(streams)
 
     @cached_property

@@ -14,7 +14,7 @@ scheduling, in `general`. `one_core` runs either kind, and `cores` spreads a mod
 
 from collections.abc import Callable
 
-from archsim.config.kea1 import Kea1
+from archsim.config.kea1 import MOST_INSTRUCTIONS, Kea1
 from archsim.errors import CompileError
 from archsim.plan import Compiled, CompileOptions, HostStep, Progress
 from archsim.workloads.graph import Graph, macs
@@ -22,16 +22,16 @@ from archsim_compiler.kea1 import dram, one_core
 from archsim_compiler.kea1.cores.batch import share_of_each
 from archsim_compiler.kea1.formats import Params
 
-MOST_MACS = 100 * 10**9
-
 
 def check_size(graph: Graph, machine: Kea1) -> None:
     """Before any work is spent on it."""
     work = sum(macs(graph, node) for node in graph.nodes)
-    if work > MOST_MACS and not machine.vpu.general:
+    mxu = machine.mxu
+    least = work // (mxu.rows * mxu.cols * mxu.max_rows)  # a MATMUL takes one tile of weights
+    if least > MOST_INSTRUCTIONS and mxu.dataflow == "ws" and not machine.vpu.general:
         raise CompileError(
-            f"{graph.name} has {work / 1e9:,.0f} GMAC, and archsim compiles up to {MOST_MACS // 10**9}. "
-            "`archsim estimate` gives bounds for any size."
+            f"{graph.name} has {work / 1e9:,.0f} GMAC, which take at least {least:,} instructions on {machine.name}, "
+            f"and the most is {MOST_INSTRUCTIONS:,}. `archsim estimate` gives bounds for any size."
         )
     if graph.is_float:
         dram.check_float_graph(graph, machine)

@@ -10,6 +10,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
 
+import numpy as np
+
 from archsim.config.kea1 import Kea1
 from archsim.errors import CompileError
 from archsim.isa.kea1.code import Code
@@ -226,7 +228,7 @@ class _Linker:
         )
         return program.annotated(
             array=(self._machine.mxu.rows, self._machine.mxu.cols), long_names=long_names,
-            streams=len(self._streams), layer_runs=layer_runs(line.layer for line in lines),
+            streams=len(self._streams), layer_runs=layer_runs(np.array([line.layer for line in lines])),
         )  # fmt: skip
 
     def _constant_symbols(self) -> Iterator[Symbol]:

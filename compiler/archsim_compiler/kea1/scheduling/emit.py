@@ -6,12 +6,10 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any, Protocol
 
-import numpy as np
-
 from archsim.config.kea1 import MOST_DRAM_BYTES, Kea1
 from archsim.errors import CompileError
 from archsim.isa.kea1.memory_map import MOST_NAME_BYTES, DramLayout, DramTensor, MemoryMap, Symbol, stored_name
-from archsim.isa.kea1.program import Kea1Program
+from archsim.isa.kea1.program import Kea1Program, layer_runs
 from archsim.plan import endpoints
 from archsim.workloads.graph import Graph
 from archsim_compiler.kea1.geometry import round_up
@@ -116,9 +114,7 @@ def _program(
 
     event_names = dict(enumerate(f"{producer.name} to {waiter.name}" for producer, waiter in schedule.events))
     program = Kea1Program(code, _map(io, scratch, constants, tensors), make_constants, event_names, regions)
-    firsts = np.r_[0, np.flatnonzero(np.diff(layers)) + 1]
-    lengths = np.diff(firsts, append=len(layers))
-    return program.annotated(layer_runs=list(zip(layers[firsts].tolist(), lengths.tolist(), strict=True)))
+    return program.annotated(layer_runs=layer_runs(layers))
 
 
 def _in_dram(jobs: Iterable[Job]) -> Iterator[Buffer]:
