@@ -44,8 +44,6 @@ class Layer(NamedTuple):
     name: str
     family: str
     macs: int | None
-    split: str | None = None
-    """How cores that work on each item together share it, such as `4 cores by rows`."""
 
 
 class HostStep(NamedTuple):
@@ -91,7 +89,7 @@ class Compiled:
 
     @property
     def copies(self) -> int:
-        """How many cores run all of each program, on equal parts of the first axis of the inputs."""
+        """How many cores run each program, on equal parts of the first axis of the inputs."""
         return max((program.metadata.get("cores", 1) for program in self.programs), default=1)
 
     @property

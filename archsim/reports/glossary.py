@@ -40,7 +40,6 @@ OF_A_LAYER = {
     "utilisation": ("share", "That rate over the peak of its units."),
     "low_use": ("text", "The reason, where utilisation is under 15%."),
     "energy_joules": ("J", "Of its instructions, and its share of leakage."),
-    "split": ("text", "How the cores share it, where they work on each item together."),
 }
 OF_A_PLOT = {
     "roofline": (

@@ -299,7 +299,6 @@ class Measured:
             "utilisation": macs_per_cycle / peak if peak else None,
             "low_use": None,
             "energy_joules": joules,
-            "split": self.compiled.layers[index].split,
         }
         if row["utilisation"] and row["utilisation"] < LOW_USE:
             filled = totals.macs / max(totals.width_by_busy_ticks * self._cycles_per_tick, 1)

@@ -119,17 +119,12 @@ def run(machine, model, cores, overrides=AMPLE, verify=False, **params):
     return archsim.run(machine, model, overrides=overrides | {"cores": cores}, params=params, verify=verify)
 
 
-def splits(result):
-    return {row["split"] for row in result.to_dict()["layers"]}
-
-
 @slow
 def test_resnet50_at_batch_1_is_exact_on_four_cores_and_over_three_times_as_fast():
     one, four = run("edge", "resnet50", 1), run("edge", "resnet50", 4, verify=True)
 
     assert (four.verified, four.warnings) == (True, ())
     assert 3 < one.cycles / four.cycles < 4
-    assert {"4 cores by rows", "4 cores by channels"} <= splits(four)
 
 
 @pytest.mark.parametrize("machine", ["edge", "kea1"])
@@ -149,7 +144,6 @@ def test_a_token_is_split_by_heads_and_channels_and_waits_for_its_signals():
     distant = run("edge", "smollm2_135m", 3, AMPLE | {"dispatch.core_signal_cycles": 532}, **params)
 
     assert three.verified
-    assert splits(three) == {"3 cores by heads", "3 cores by channels"}
     assert 2.3 < one.cycles / three.cycles < 3
     exchanges = 3  # before o_proj, the MLP and down_proj
     assert distant.to_dict()["breakdown"]["core signal"] == pytest.approx(exchanges * 533e-9)
@@ -192,7 +186,6 @@ def test_a_split_plan_runs_as_it_did_after_saving(tmp_path, suffix, imem):
     before, after = plan.run(x, verify=True), archsim.run("edge", saved, overrides=overrides, inputs=x)
 
     assert (before.verified, after.status, after.cycles) == (True, "ok", before.cycles)
-    assert splits(after) == {"3 cores by channels"}
     assert (after.to_dict()["programs"] > 1) == (imem == "2KiB")
     np.testing.assert_array_equal(*(next(iter(each.outputs.values())) for each in (before, after)))
     with pytest.raises(archsim.InputError, match="compiled for 3 cores"):

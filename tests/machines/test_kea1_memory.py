@@ -107,7 +107,7 @@ def test_an_uneven_batch_gives_one_cores_outputs_even_when_saved(tmp_path):
         result.outputs["conv"], archsim.run("kea1", "conv", params=params, inputs=x).outputs["conv"]
     )
     assert {"MXU.0", "MXU.2"} < set(result.units["name"])
-    with pytest.raises(archsim.InputError, match="compiled for 3 cores"):
+    with pytest.raises(archsim.InputError, match="compiled for 4 cores"):
         archsim.run("kea1", saved)
 
 

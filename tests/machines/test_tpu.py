@@ -106,7 +106,9 @@ def test_bandwidth_need_not_be_whole(overrides, bytes_a_cycle):
 
 
 def test_weights_cross_the_port_once_through_a_shared_memory():
-    shared, apart = (gemm("tpu_v4", 4, 512, 512, keys).to_dict() for keys in ({}, {"shared_memory": None}))
+    shared, apart = (
+        gemm("tpu_v4", 4096, 512, 512, keys | {"dram.gb_s": 8000}).to_dict() for keys in ({}, {"shared_memory": None})
+    )
 
     assert apart["dram_read_bytes"] - shared["dram_read_bytes"] == (2 * 512 + RECORD_BYTES) * 512
 

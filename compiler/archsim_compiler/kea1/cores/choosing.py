@@ -20,7 +20,7 @@ Timer = Callable[[Compiled], int]
 """Simulates a plan's programs, and gives their cycles."""
 
 _WORTH_A_TRY = 0.93
-"""Of a divided batch's cycles, by the cost model: the most that another way may take to be compiled at all."""
+"""By the cost model, a way is clearly faster than another if it takes less than this share of its cycles."""
 _SURELY_BETTER = 0.75
 """Of another way's cycles by the cost model: a plan that is simulated below this leaves that way uncompiled."""
 
@@ -40,16 +40,7 @@ def fastest(
     timer: Timer | None,
 ) -> Compiled:
     """`unsplit` divides the batch among at most so many cores. Without a `timer`, the cost model alone decides."""
-    splitting, (share, copies) = Splitting(graph, machine), share_of_each(graph, machine.cores)
-    alone = _Way(splitting.cycles_on_one_core, partial(unsplit, 1))
-    others = [_Way(splitting.cycles, partial(splitting.compiled, progress=progress))] if splitting.cores > 1 else []
-    if copies == 1:
-        ways = [alone, *others]
-    else:
-        divided = _Way(unsplit_cycles(share, machine, copies), partial(unsplit, machine.cores))
-        ways = [divided, *(way for way in others if way.cycles < _WORTH_A_TRY * divided.cycles)]
-        ways += [alone] if _WORTH_A_TRY * alone.cycles < divided.cycles else []
-
+    ways = _ways(graph, machine, progress, unsplit)
     timed: dict[_Way, tuple[int, Compiled]] = {}
     refusals: dict[_Way, InputError] = {}
     for way in sorted(ways, key=lambda way: way.cycles):
@@ -64,6 +55,25 @@ def fastest(
     if not timed:
         raise refusals[ways[0]]
     return min((timed[way] for way in ways if way in timed), key=itemgetter(0))[1]
+
+
+def _ways(
+    graph: Graph, machine: Kea1, progress: Progress | None, unsplit: Callable[[int, CompileOptions], Compiled]
+) -> list[_Way]:
+    """Those that are worth compiling. The first is the simplest, and wins a tie."""
+    share, copies = share_of_each(graph, machine.cores)
+    divided = _Way(unsplit_cycles(share, copies, machine), partial(unsplit, machine.cores)) if copies > 1 else None
+    if divided and graph.tensors[graph.outputs[0]].shape[0] % machine.cores == 0:
+        on_half = unsplit_cycles(*share_of_each(graph, machine.cores // 2), machine)
+        if divided.cycles < _WORTH_A_TRY * on_half:  # every core has as many items, and the port keeps up
+            return [divided]
+    splitting = Splitting(graph, machine)
+    alone = _Way(splitting.cycles_on_one_core, partial(unsplit, 1))
+    split = [_Way(splitting.cycles, partial(splitting.compiled, progress=progress))] if splitting.cores > 1 else []
+    if not divided:
+        return [alone, *split]
+    ways = [divided, *(way for way in split if way.cycles < _WORTH_A_TRY * divided.cycles)]
+    return [*ways, alone] if _WORTH_A_TRY * alone.cycles < divided.cycles else ways
 
 
 def _timed(way: _Way, options: CompileOptions, timer: Timer) -> tuple[int, Compiled]:

@@ -141,7 +141,8 @@ class _Linker:
 
     def _lines(self, turn: Turn, constants: int) -> list[_Line]:
         program, rows = turn.program, [*turn.rows, NO_LAYER]
-        events, awaited, lines = self._events_of(program.code), dict[tuple[Unit, int], int](), []
+        events, awaited = self._events_of(program.code), dict[tuple[Unit, int], int]()
+        lines: list[_Line] = []
         ends = sorted((each for each in program.map.tensors if each.kind != "scratch"), key=lambda each: each.offset)
         starts, windows = [each.offset for each in ends], [turn.windows[program.endpoint(each).name] for each in ends]
         dram = program.map.dram

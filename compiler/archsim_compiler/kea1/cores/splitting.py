@@ -27,7 +27,7 @@ def for_whole_programs(options: CompileOptions) -> CompileOptions:
     return CompileOptions(**{key: getattr(options, key) for key in CompileOptions.model_fields})
 
 
-def unsplit_cycles(graph: Graph, machine: Kea1, copies: int) -> float:
+def unsplit_cycles(graph: Graph, copies: int, machine: Kea1) -> float:
     """By the cost model, and without the host, for so many cores that each run all of the graph."""
     segments = (part for part in one_core.outline(graph, machine).parts if isinstance(part, Graph))
     return sum(Planner(segment, machine).unsplit_cycles(copies) for segment in segments)
@@ -69,19 +69,17 @@ class Splitting:
         """The planner followed only the busiest core. If another's piece cannot be compiled, one core does it all."""
         rows_before = len(layers)
         try:
-            rounds = _rounds(planner, phase, self._for_pieces(cores_of(phase.split)), options, layers)
+            return _rounds(planner, phase, self._for_pieces(cores_of(phase.split)), options, layers)
         except CompileError:
             if not phase.split:
                 raise
             del layers[rows_before:]
             return self._rounds(planner, phase._replace(split=()), options, layers)
-        split = planner.axes.described(phase.split)
-        layers[rows_before:] = [layer._replace(split=split) for layer in layers[rows_before:]]
-        return rounds
 
     def _for_pieces(self, cores: int) -> Kea1:
         """One of so many cores, with its share of the port."""
-        settings = self._machine.model_dump() | {"cores": 1}
+        settings = self._machine.model_dump()
+        settings["cores"] = 1
         if cores > 1:
             gb_s = self._machine.port_bytes_per_cycle * self._machine.clock / 1e9 / cores
             settings["dram"] |= {"bytes_per_cycle": None, "gb_s": max(gb_s, _LEAST_GB_S)}
@@ -92,10 +90,7 @@ class Splitting:
 
     def _note(self) -> str:
         memory = "the shared memory" if self._machine.shared_memory else "DRAM"
-        return (
-            f"{self.cores} cores work on each item together, and exchange their results through {memory}; "
-            "the layer table has each layer's split"
-        )
+        return f"{self.cores} cores work on each item together, and exchange their results through {memory}"
 
 
 def _rounds(
