@@ -39,6 +39,8 @@ class Record:
         if core.banks:
             self._counters["bank_stall_cycles"] = core.banks.stall_cycles
         self._final_counts = [semaphore.count for semaphore in core.semaphores]
+        self.from_other_cores: list[Release] = []
+        """Filled in once all cores have their records."""
         self._overflowed_at = [semaphore.overflowed_at for semaphore in core.semaphores]
 
     @property
@@ -102,7 +104,7 @@ class Record:
         signals, start = self._released_by[waits], self._times.start
         unit_names = np.array([unit.name + self._suffix for unit in Unit])[self._code.units]
         columns = unit_names[signals], start[signals], unit_names[waits], start[waits]
-        return list(map(Release, *(column.tolist() for column in columns)))
+        return [*map(Release, *(column.tolist() for column in columns)), *self.from_other_cores]
 
     def occupancy(self, edges: np.ndarray) -> dict[str, np.ndarray]:
         shares = live_shares(footprints(self._code, self._machine), self._machine, self._times, edges)

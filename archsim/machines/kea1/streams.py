@@ -23,18 +23,6 @@ class _Place(NamedTuple):
     pc: int
 
 
-class _BetweenCores(NamedTuple):
-    """As one of a timeline's views."""
-
-    signals: list[Release]
-
-    def releases(self) -> list[Release]:
-        return self.signals
-
-    def occupancy(self, edges: np.ndarray) -> dict[str, np.ndarray]:
-        return {}
-
-
 def together(
     whole: Timeline, records: Sequence[Record], timelines: Sequence[Timeline], last: int, machine: Kea1
 ) -> Timeline:
@@ -44,16 +32,15 @@ def together(
     if whole.status != "ok":
         return whole
     senders = _senders(records)
-    signals = [
-        Release(*_name_and_cycle(records, signal), *_name_and_cycle(records, wait)) for wait, signal in senders.items()
-    ]
+    for wait, signal in senders.items():
+        release = Release(*_name_and_cycle(records, signal), *_name_and_cycle(records, wait))
+        records[wait.core].from_other_cores.append(release)
     return replace(
         whole,
         regions=_widest([region for each in timelines for region in each.regions]),
         warnings=tuple(chain.from_iterable(each.warnings for each in timelines)),
         critical=_critical_path(records, senders, last, whole.ticks, machine),
         energy=joined_energy([energy(record.code, machine, [record.work]) for record in records]),
-        views=(*whole.views, (0, _BetweenCores(signals))),
     )
 
 
