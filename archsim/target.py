@@ -8,6 +8,7 @@ from typing import Generic, TypeVar
 
 import numpy as np
 
+from archsim.config.diagram import Diagram
 from archsim.config.machine import Machine, Section
 from archsim.isa.program import Endpoint, Program
 from archsim.kernel.timeline import Timeline
@@ -117,6 +118,10 @@ class Target(ABC, Generic[MachineT, ProgramT, ParamsT]):
     def memory(self, compiled: Compiled, machine: MachineT) -> Memory | None:
         """For steps that came without this figure, such as ready programs."""
         return Memory(*footprint(compiled.graph), None) if compiled.graph else None
+
+    def diagram(self, machine: MachineT) -> Diagram | None:
+        """For the page of a run. Without one, the page draws the run's units beside DRAM."""
+        return None
 
     def gauge(self, machine: MachineT) -> Gauge | None:
         """None for a machine of which `archsim fit` takes only the times of workloads."""

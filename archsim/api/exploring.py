@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from archsim.api.loading import Request, check_names, load_plan
 from archsim.api.watching import Watch
 from archsim.config.loader import load_machine
-from archsim.config.machine import Machine, dotted
+from archsim.config.machine import Machine, dotted, doubled_settings
 from archsim.errors import InputError, UnavailableError, UnknownNameError, suggestion
 from archsim.reports.records import Row
 
@@ -77,26 +77,15 @@ def doubled(machine: Machine, request: Request, base: Row, watch: Watch) -> list
     if not base["seconds"]:
         return []
     rows = []
-    for done, (resource, keys) in enumerate(machine.main_resources.items()):
+    for done, resource in enumerate(machine.main_resources):
         if request.progress:
             request.progress(done, len(machine.main_resources))
-        overrides = dict(_doubling(machine, key) for key in keys)
+        overrides = doubled_settings(machine, resource)
         found = attempt(machine, overrides, request._replace(progress=None), watch)
         figures = {key: found[key] for key in ("seconds", "energy_joules", "area_mm2", "status", "reason")}
         settings = " ".join(f"{key}={value}" for key, value in overrides.items())
         rows.append({"resource": resource, "speedup": _speedup(base, found), **figures, "settings": settings})
     return sorted(rows, key=lambda row: -(row["speedup"] or 0))
-
-
-def _doubling(machine: Machine, marked_key: str) -> tuple[str, float | None]:
-    """The key and its new value. A leading / marks a delay, which is halved."""
-    key = marked_key.removeprefix("/")
-    value = machine.setting(key)
-    if not isinstance(value, int | float):  # it is unset
-        return key, None
-    if key == marked_key:
-        return key, 2 * value
-    return key, (value + 1) // 2 if isinstance(value, int) else value / 2
 
 
 def _speedup(base: Row, found: Row) -> float | None:

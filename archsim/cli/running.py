@@ -20,6 +20,7 @@ from archsim.config.loader import load_machine
 from archsim.errors import InputError
 from archsim.reports.cells import csv_bytes
 from archsim.reports.instructions import tensor_table
+from archsim.reports.records import Row
 from archsim.reports.result import Result, report_paths
 
 
@@ -82,7 +83,7 @@ def run(
     if watch:
         with progress_bar("Doubling each resource") as progress:
             gains = doubled(loaded, request._replace(progress=progress), result.to_dict(), watch)
-    written = _write_outputs(result, targets, trace, instructions, report)
+    written = _write_outputs(result, targets, trace, instructions, report, gains)
     if as_json:
         print(json.dumps(result.to_dict() | ({"what_if": gains} if what_if else {})))
     else:
@@ -95,7 +96,12 @@ def run(
 
 
 def _write_outputs(
-    result: Result, targets: list[tuple[str, Path]], trace: Path | None, instructions: Path | None, report: Path | None
+    result: Result,
+    targets: list[tuple[str, Path]],
+    trace: Path | None,
+    instructions: Path | None,
+    report: Path | None,
+    gains: list[Row],
 ) -> list[Path]:
     """All at once, so that a failure leaves the earlier ones whole. Returns the places that the user named."""
     files = {path: tensors.output_bytes(result.outputs[name], path) for name, path in targets if result.outputs}
@@ -105,7 +111,7 @@ def _write_outputs(
         files[instructions] = csv_bytes(result.instructions.astype(object))
     named = list(files)
     if report:
-        files |= result._report_files(report)
+        files |= result._report_files(report, gains)
         named.append(report)
     write_files(files)
     return named

@@ -97,6 +97,22 @@ class Machine(Section):
         raise NotImplementedError
 
 
+def doubled_settings(machine: Machine, resource: str) -> dict[str, float | None]:
+    """Those that double one of its main resources."""
+    return dict(_doubling(machine, key) for key in machine.main_resources[resource])
+
+
+def _doubling(machine: Machine, marked_key: str) -> tuple[str, float | None]:
+    """The key and its new value. A leading / marks a delay, which is halved."""
+    key = marked_key.removeprefix("/")
+    value = machine.setting(key)
+    if not isinstance(value, int | float):  # it is unset
+        return key, None
+    if key == marked_key:
+        return key, 2 * value
+    return key, (value + 1) // 2 if isinstance(value, int) else value / 2
+
+
 def dotted(settings: Mapping[str, object], prefix: str = "") -> dict[str, object]:
     """Every block and value of a machine's settings, under the key that `--set` takes."""
     found = {}

@@ -7,8 +7,8 @@ import pandas as pd
 from archsim.config.machine import Machine
 from archsim.reports import plots
 from archsim.reports.cells import csv_bytes
-from archsim.reports.page import page
 from archsim.reports.records import Row
+from archsim.reports.run_page import Extras, page
 
 
 class Tables(NamedTuple):
@@ -19,7 +19,7 @@ class Tables(NamedTuple):
     occupancy: pd.DataFrame
 
 
-def report_files(result: Row, machine: Machine, tables: Tables, summary: str) -> dict[str, bytes]:
+def report_files(result: Row, machine: Machine, tables: Tables, extras: Extras) -> dict[str, bytes]:
     if result["cycles"] is None:
         return {}
     title = f"{result['workload']} on {result['machine']}"
@@ -36,5 +36,5 @@ def report_files(result: Row, machine: Machine, tables: Tables, summary: str) ->
     return (
         {f"{name}.csv": csv_bytes(table) for name, table in tables._asdict().items() if len(table.columns)}
         | {f"{name}.png": picture for name, picture in pictures.items()}
-        | {"report.html": page(title, result, summary, pictures).encode(errors="replace")}
+        | {"report.html": page(title, result, machine, extras, pictures)}
     )

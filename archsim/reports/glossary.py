@@ -1,5 +1,15 @@
 """The unit and meaning of each figure on the HTML page."""
 
+OF_THE_HEADLINE = {
+    "latency": ("s", "The time of the whole run, host work included."),
+    "inferences a second": ("1/s", "The items of the batch over that time. Runs are taken not to overlap."),
+    "tokens a second": ("1/s", "Those that all requests in flight finish, or that a prefill reads."),
+    "achieved TOPS": ("10¹² ops/s", "Two operations for each MAC that the model asks for, in all runs in flight."),
+    "peak TOPS": ("10¹² ops/s", "The same for all units that do MACs, in the machine's fastest number format."),
+    "power": ("W", "The energy of the runs in flight over their time, with DRAM's and the host's."),
+    "TOPS/W": ("10¹² ops/J", "Achieved TOPS over that power."),
+    "area": ("mm²", "Of the compute units and on-chip memories."),
+}
 OF_A_RUN = {
     "seconds": ("s", "The latency of the whole run, host work included."),
     "cycles": ("cycles", "The same time, at the machine's clock."),
@@ -8,6 +18,7 @@ OF_A_RUN = {
     "requests_in_flight": ("requests", "How many are served at once to reach that rate."),
     "ceiling_tokens_per_second": ("1/s", "The rate if the step's bytes moved at DRAM's peak."),
     "prefill_tokens_per_second": ("1/s", "Tokens of the prompts that a prefill reads in a second."),
+    "inferences_per_second": ("1/s", "The items of the batch over the latency."),
     "precision": ("name", "The number formats of the weights and the activations."),
     "parameters": ("values", "That the model has learned. Tied weights count once, and every expert counts."),
     "instructions": ("instructions", "In all programs; ops or calls on a machine that has no instruction stream."),

@@ -13,7 +13,9 @@ from archsim.reports import metrics
 from archsim.reports.glossary import OF_A_LAYER
 from archsim.reports.layers import LOW_USE, LayerTotals, layer_totals, why_low
 from archsim.reports.records import Row
+from archsim.reports.tracks import tracks
 from archsim.reports.traffic import moved_between
+from archsim.workloads.dtypes import DType
 
 LAYER_COLUMNS = tuple(OF_A_LAYER)
 _TOTALS = (
@@ -56,6 +58,7 @@ class Measured:
             **self.totals,
             **self._token_rates,
             "prefill_tokens_per_second": self._prefill_rate,
+            "inferences_per_second": self._inference_rate,
             "area_mm2": sum(silicon.area_mm2.values()) if silicon else None,
             "area_by_part": silicon.area_mm2 if silicon else None,
             "technology": silicon.node if silicon else None,
@@ -130,6 +133,10 @@ class Measured:
             return {}
         shares = self.live_shares(self._edges)
         return self._by_window(self._edges, shares) if shares else {}
+
+    @cached_property
+    def tracks(self) -> dict[str, str]:
+        return tracks(self.traced, self._cycles_per_tick) if self._finished else {}
 
     @cached_property
     def releases(self) -> list[Release]:
@@ -211,6 +218,18 @@ class Measured:
         if not (graph and graph.excerpt and self._finished) or graph.excerpt.is_block:
             return None
         return graph.tensors[graph.inputs[0]].size / self.totals["seconds"]
+
+    @property
+    def _inference_rate(self) -> float | None:
+        """The first axis of a plain matrix counts its rows, not a batch."""
+        compiled, graph = self.compiled, self.compiled.graph
+        is_language_model = self.timeline.tokens or (graph and (graph.caches or graph.excerpt))
+        if is_language_model or not (self._finished and compiled.inputs):
+            return None
+        first, sizes = compiled.inputs[0], {end.shape[:1] for end in (*compiled.inputs, *compiled.outputs)}
+        is_tokens = len(first.shape) == 2 and first.dtype in (DType.INT32, DType.INT64)
+        has_batch = len(sizes) == 1 and (len(first.shape) > 2 or is_tokens)
+        return (first.shape[0] if has_batch else 1) / self.totals["seconds"]
 
     @property
     def _token_rates(self) -> dict[str, float | None]:

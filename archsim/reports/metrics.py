@@ -4,6 +4,7 @@ import numpy as np
 
 from archsim.kernel.intervals import Intervals
 from archsim.kernel.timeline import BUSY, ISSUE, SPAN, SYNC, Resource, Timeline
+from archsim.reports.records import Row
 
 IDLE = "idle"
 STATE_KINDS = (BUSY, SYNC, ISSUE, IDLE)
@@ -18,6 +19,13 @@ def covered(*tables: np.ndarray) -> Intervals:
 def unit_kinds(units: str | None) -> str:
     """NPU0+NPU1 is NPU."""
     return "+".join(dict.fromkeys(unit.rstrip(".0123456789") for unit in (units or "").split("+")))
+
+
+def model_macs(result: Row) -> int:
+    """Those that the model asks for. A program from elsewhere has only those that its instructions did."""
+    layers = result["layers"]
+    is_from_model = layers and "region" not in layers[0]["family"]
+    return int(sum(layer["macs"] for layer in layers) if is_from_model else result["macs"])
 
 
 def working_spans(timeline: Timeline) -> dict[Resource, np.ndarray]:

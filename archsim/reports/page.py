@@ -1,7 +1,7 @@
 """Reports as HTML pages that need no network. The templates escape every value."""
 
 from base64 import b64encode
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from hashlib import sha256
 from pathlib import Path
 from typing import NamedTuple
@@ -9,8 +9,7 @@ from typing import NamedTuple
 import jinja2
 
 from archsim._registry import version
-from archsim.reports import glossary
-from archsim.reports.records import Row
+from archsim.reports.text import typeset
 
 _FOLDER = Path(__file__).parent
 
@@ -30,31 +29,23 @@ class Part(NamedTuple):
     facts: Labelled = ()
 
 
-def page(title: str, result: Row, summary: str, pictures: Mapping[str, bytes]) -> str:
-    script = (_FOLDER / "page.js").read_text("utf-8")
-    return _template("page").render(
-        vars(glossary),
-        title=title,
-        result=result,
-        summary=summary,
-        pictures=pictures,
-        script=script,
-        script_digest=sha256(script.encode()).digest(),
-        version=result["archsim_version"],
-    )
-
-
 def study_page(title: str, headline: Labelled, findings: Sequence[str], parts: Sequence[Part]) -> bytes:
     """For a study of many runs: a sweep, a comparison or a server. It opens with its figures and its findings."""
     known = [(label, value) for label, value in headline if value]
-    text = _template("study").render(title=title, headline=known, findings=findings, parts=parts, version=version())
+    text = rendered("study", title=title, headline=known, findings=findings, parts=parts, version=version())
     return text.encode(errors="replace")
 
 
-def _template(name: str) -> jinja2.Template:
+def script(name: str) -> dict[str, object]:
+    """What the frame needs to run this file of JavaScript, and no other."""
+    text = (_FOLDER / name).read_text("utf-8")
+    return {"script": text, "script_digest": sha256(text.encode()).digest()}
+
+
+def rendered(template: str, /, **values: object) -> str:
     environment = jinja2.Environment(loader=jinja2.FileSystemLoader(_FOLDER), autoescape=True, trim_blocks=True)
-    environment.filters |= {"figure": _figure, "base64": lambda data: b64encode(data).decode()}
-    return environment.get_template(f"{name}.html.j2")
+    environment.filters |= {"figure": _figure, "typeset": typeset, "base64": lambda data: b64encode(data).decode()}
+    return environment.get_template(f"{template}.html.j2").render(values)
 
 
 def _figure(value: float) -> str:

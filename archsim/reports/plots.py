@@ -14,6 +14,7 @@ from matplotlib.ticker import EngFormatter, NullFormatter, PercentFormatter, Str
 from archsim.config.machine import Machine
 from archsim.reports.lettering import choose_fonts, legible
 from archsim.reports.records import Row
+from archsim.reports.roofline import Roofline, roofline_of
 from archsim.reports.text import scaled
 
 # The Okabe-Ito colours, which readers with any colour vision can tell apart.
@@ -50,42 +51,28 @@ def roofline(title: str, result: Row, machine: Machine) -> Figure:
 
 
 def draw_roofline(axes: Axes, result: Row, machine: Machine) -> None:
-    layers = [layer for layer in result["layers"] if layer["macs"] and layer["ops_per_byte"] and layer["gops"]]
-    families = dict.fromkeys(layer["family"] for layer in layers)
-    for family, colour, marker in zip(families, cycle([BLUE, _ORANGE, _GREEN, _PINK, _SKY]), cycle("os^Dv")):
-        x, y = np.array([(each["ops_per_byte"], each["gops"]) for each in layers if each["family"] == family]).T
+    shown = roofline_of(result, machine)
+    styles = zip(shown.families.items(), cycle([BLUE, _ORANGE, _GREEN, _PINK, _SKY]), cycle("os^Dv"))
+    for (family, layers), colour, marker in styles:
+        x, y = np.array([(each["ops_per_byte"], each["gops"]) for each in layers]).T
         label = f"{family} ({len(x)})"
         axes.scatter(x, y, s=38, c=colour, marker=marker, alpha=0.8, linewidths=0.4, edgecolors="white", label=label)
-    intensities, rates = [each["ops_per_byte"] for each in layers], [each["gops"] for each in layers]
-    ops = 2 * (sum(layer["macs"] for layer in result["layers"]) or result["macs"])
-    if ops and (moved := result["dram_read_bytes"] + result["dram_write_bytes"]):
-        intensities.append(ops / moved)
-        rates.append(ops / result["seconds"] / 1e9)
-        axes.scatter(
-            intensities[-1], rates[-1], s=230, c=RED, marker="*", edgecolors="white", label="whole run", zorder=4
-        )
-    _draw_roofs(axes, machine, intensities, rates)
+    if shown.whole_run:
+        axes.scatter(*shown.whole_run, s=230, c=RED, marker="*", edgecolors="white", label="whole run", zorder=4)
+    _draw_roofs(axes, shown)
     axes.set(xlabel="operations per DRAM byte (one MAC is two)", ylabel="GOPS while the layer is active")
     for axis in (axes.xaxis, axes.yaxis):
         axis.set_major_formatter(StrMethodFormatter("{x:,g}"))
         axis.set_minor_formatter(NullFormatter())
     axes.grid(alpha=0.25)
-    if intensities:
+    if shown.families or shown.whole_run:
         axes.legend(loc="lower right", frameon=False)
 
 
-def _draw_roofs(axes: Axes, machine: Machine, intensities: list[float], rates: list[float]) -> None:
-    bandwidth = machine.roofs.dram_bytes_per_cycle * machine.clock / 1e9
-    peaks = {unit: 2 * macs * machine.clock / 1e9 for unit, macs in machine.roofs.macs_per_cycle.items()}
-    main = next(iter(peaks))
-    if len(peaks) > 1 and max(rates, default=0) > peaks[main]:  # some layer uses several units at once
-        peaks[" + ".join(peaks)] = sum(peaks.values())
-    ridge, top = peaks[main] / bandwidth, max(peaks.values())
-    # The view holds the ridge, every roof and every point, with a margin.
-    left = min([ridge / 8, *intensities]) / 2
-    right = max([ridge * 8, *intensities]) * 3
-    bottom = min([left * bandwidth, min(peaks.values()) / 2, *(rate / 2 for rate in rates)])
-    axes.set(xscale="log", yscale="log", xlim=(left, right), ylim=(bottom, top * 2))
+def _draw_roofs(axes: Axes, shown: Roofline) -> None:
+    _, _, bandwidth, peaks, ridge, (left, right), (bottom, _) = shown
+    main, top = next(iter(peaks)), max(peaks.values())
+    axes.set(xscale="log", yscale="log", xlim=shown.intensities, ylim=shown.rates)
     note: dict[str, Any] = {"textcoords": "offset points", "color": GREY, "fontsize": 9}
     axes.plot([left, top / bandwidth], [left * bandwidth, top], color=GREY)
     for unit, peak in peaks.items():

@@ -61,6 +61,12 @@ class Result(Product):
         workload = self._source.figures["workload"]
         return f"<Result of {workload} on {self.machine.name}: {self.status}, {self.cycles} cycles>"
 
+    def _repr_html_(self) -> str:
+        """What a notebook shows."""
+        from archsim.reports.run_page import notebook_summary
+
+        return notebook_summary(self.to_dict(), self.machine)
+
     @property
     def cycles(self) -> int | None:
         return self._source.totals["cycles"]
@@ -173,11 +179,13 @@ class Result(Product):
         tables = {name: getattr(self._source, name) for name in Saved._fields if name != "figures"}
         return json_bytes(self.to_dict() | {"tables": tables})
 
-    def _report_files(self, folder: Path) -> dict[Path, bytes]:
+    def _report_files(self, folder: Path, gains: Sequence[Row] = ()) -> dict[Path, bytes]:
         from archsim.reports.folder import Tables, report_files
+        from archsim.reports.run_page import Extras
 
+        extras = Extras(self.summary(), self._source.occupancy, self._source.tracks, gains)
         tables = Tables(self.layers, self.units, self.critical_path, self.bus, self.occupancy)
-        files = {FILE_NAME: self._saved()} | report_files(self.to_dict(), self.machine, tables, self.summary())
+        files = {FILE_NAME: self._saved()} | report_files(self.to_dict(), self.machine, tables, extras)
         return {folder / name: content for name, content in files.items()}
 
     def _trace(self) -> bytes:

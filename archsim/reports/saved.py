@@ -1,7 +1,7 @@
-"""Results as files. A saved one holds every table, but not the timeline that they came from."""
+"""Results as files. A saved one holds every table, and a thinned timeline, but not the spans that they came from."""
 
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Annotated, Literal, NamedTuple
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -28,6 +28,7 @@ class _Tables(_Part):
     headlines: list[tuple[str, str]] = []
     bus: dict[str, list[int | float]] = {}
     occupancy: dict[str, list[int | float]] = {}
+    tracks: dict[str, Annotated[str, Field(pattern=r"^[-0-9 ]+$")]] = {}
 
 
 class _Memory(_Part):
@@ -62,6 +63,7 @@ class _Document(_Part):
     ceiling_tokens_per_second: float | None
     requests_in_flight: int | None
     prefill_tokens_per_second: float | None = None
+    inferences_per_second: float | None = None
     area_mm2: float | None
     technology: str | None
     instructions: int
@@ -90,6 +92,7 @@ class Saved(NamedTuple):
     headlines: tuple[tuple[str, str], ...]
     bus: dict[str, list]
     occupancy: dict[str, list]
+    tracks: dict[str, str]
 
     @property
     def totals(self) -> Row:
@@ -110,4 +113,5 @@ def read_saved(path: Path) -> Saved:
                 raise InputError(f"{path}: the key {name}.{at}.{missing[0]} is missing. Add it.")
     data.pop("tables", None)
     tables = document.tables
-    return Saved(data, tables.unit_states or document.units, tuple(tables.headlines), tables.bus, tables.occupancy)
+    states = tables.unit_states or document.units
+    return Saved(data, states, tuple(tables.headlines), tables.bus, tables.occupancy, tables.tracks)

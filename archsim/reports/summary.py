@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from archsim.config.machine import Machine
 from archsim.kernel.timeline import BUSY, SYNC
-from archsim.reports.metrics import STATE_KINDS, unit_kinds
+from archsim.reports.metrics import STATE_KINDS, model_macs, unit_kinds
 from archsim.reports.records import Row
 from archsim.reports.text import LABEL_WIDTH, labelled, printable, scaled, table
 from archsim.workloads.footprint import shown_bytes
@@ -47,9 +47,7 @@ def _time(result: Row, machine: Machine) -> _Lines:
 
 
 def _work(result: Row, machine: Machine) -> _Lines:
-    layers = result["layers"]
-    is_from_model = layers and "region" not in layers[0]["family"]
-    macs = sum(layer["macs"] for layer in layers) if is_from_model else result["macs"]
+    macs = model_macs(result)
     peaks = ", ".join(f"{unit} {peak:,g}" for unit, peak in machine.roofs.macs_per_cycle.items())
     formats = f" in {result['precision']}" if result.get("precision") else ""
     yield "compute", f"{scaled(macs, 'MAC')}{formats}, {macs / result['cycles']:,.1f} a cycle (peaks: {peaks})"

@@ -21,6 +21,11 @@ def scaled(value: float, unit: str) -> str:
     return f"{shown:.{figures}g} {prefix}{unit}"
 
 
+def typeset(value: float, unit: str) -> str:
+    """As `scaled`, for a page, which can show the sign for micro."""
+    return scaled(value, unit).replace(" u", " µ")
+
+
 def number(value: float) -> str:
     """Three figures or so, and never an exponent for a large one."""
     return f"{value:,.0f}" if value >= 999.5 else f"{value:.3g}"

@@ -1,11 +1,6 @@
 import json
-import os
-import re
-import shutil
-import subprocess
 from collections import defaultdict
-from html import unescape
-from itertools import pairwise
+from itertools import pairwise, product
 
 import pandas as pd
 import pytest
@@ -16,24 +11,38 @@ from archsim.reports.glossary import OF_A_LAYER
 from archsim.workloads.builtin.network import Network
 from archsim.workloads.kgraph import kgraph_files
 from archsim_compiler import quantiser
+from browser import found_by, needs_chromium
 
 NAMES = ["<script>document.title='ran'</script>", "=1+1", "<img src=x onerror=alert(1)>"]
-CHROMIUM = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
 
-# Opens the page in a frame, sorts by a column twice, and writes what the browser then holds.
-DRIVER = """<iframe src="report.html"></iframe><pre id="found"></pre><script>
-onload = () => {
-  const page = frames[0].document;
-  const column = n => [...page.querySelectorAll(`#layers td:nth-child(${n})`)].map(c => c.textContent);
-  const heading = [...page.querySelectorAll("#layers button")].find(each => each.textContent === "macs");
-  const sorted = () => (heading.click(), column(1));
-  found.textContent = JSON.stringify({
-    title: page.title, names: column(1), down: sorted(), up: sorted(), scripts: page.scripts.length,
-    pictures: [...page.images].map(each => each.naturalWidth),
-    headings: [...page.querySelectorAll("h2")].map(h => h.textContent),
-    fetched: frames[0].performance.getEntriesByType("resource").length,
-  });
-};</script>"""
+# Opens the page in two frames, uses it as a reader would, and writes what the browser then holds.
+DRIVER = """<iframe src="report.html" width="375"></iframe><iframe src="report.html" width="1280"></iframe>
+<iframe src="blocks/report.html" width="375"></iframe><pre id="found"></pre><script>
+const all = (page, selector) => [...page.querySelectorAll(selector)];
+const listed = page => all(page, "#layers tbody tr:not([hidden])").map(row => row.cells[0].textContent);
+const tipAt = (target, across, down) => {
+  const {left, top, width, height} = target.getBoundingClientRect();
+  const place = {bubbles: true, clientX: left + across * width, clientY: top + down * height};
+  target.dispatchEvent(new PointerEvent("pointermove", place));
+  return target.ownerDocument.querySelector("#tip:not([hidden])")?.textContent.split("\\n")[0];
+};
+const used = frame => {
+  const page = frame.document;
+  const heading = all(page, "#layers button").find(each => each.textContent === "macs");
+  const sorted = () => (heading.click(), listed(page));
+  const viewAfter = id => (page.getElementById(id).click(), page.getElementById("view").textContent);
+  return {
+    title: page.title, names: listed(page), down: sorted(), up: sorted(), scripts: page.scripts.length,
+    pictures: [...page.images].map(each => each.naturalWidth), width: page.documentElement.scrollWidth,
+    blocks: all(page, "#machine .box").map(each => each.querySelector("tspan").textContent),
+    points: all(page, "#roofline circle").map(each => tipAt(each, 0.5, 0.5)),
+    slices: [...Array(40).keys()].map(step => tipAt(page.getElementById("timeline"), step / 40, 0.1)),
+    views: ["zoom-in", "zoom-all"].map(viewAfter), fetched: frame.performance.getEntriesByType("resource").length,
+  };
+};
+const folded = page => all(page, "button[data-fold]").map(each => (each.click(), [each.textContent, listed(page)]));
+onload = () => found.textContent = JSON.stringify([used(frames[0]), used(frames[1]), folded(frames[2].document)]);
+</script>"""
 
 
 @pytest.fixture(scope="module")
@@ -50,23 +59,36 @@ def folder(tmp_path_factory):
     return folder
 
 
-@pytest.mark.skipif(not CHROMIUM and not os.environ.get("CI"), reason="needs Chromium on the PATH")
+@needs_chromium
 def test_the_page_works_offline_in_a_browser(folder):
+    network = Network("blocks", (4, 8), seed=0)
+    x = network.input
+    for block, kind in product(range(7), ("up", "down")):
+        x = network.dense(f"layers.{block}.{kind}", x, 8)
+    write_files(kgraph_files(quantiser.quantise(network.finish(x), None), folder / "blocks.kgraph.json"))
+    archsim.run("edge", folder / "blocks.kgraph.json").report(folder / "blocks")
     (folder / "driver.html").write_text(DRIVER)
-    flags = "headless disable-gpu no-first-run disable-background-networking disable-component-update disable-sync"
-    flags += " allow-file-access-from-files dump-dom" + (" no-sandbox" if os.geteuid() == 0 else "")
-    command = [CHROMIUM, *(f"--{flag}" for flag in flags.split()), f"--user-data-dir={folder / 'profile'}"]
+    cycles = archsim.load(folder).cycles
 
-    dom = subprocess.run(
-        [*command, (folder / "driver.html").as_uri()], capture_output=True, text=True, timeout=120
-    ).stdout
+    phone, laptop, folds = found_by(folder / "driver.html")
 
-    found = json.loads(unescape(re.search(r'<pre id="found">(.*?)</pre>', dom, re.S)[1]))
-    assert (found["title"], found["names"], found["scripts"], found["fetched"]) == ("<b>model on kea1", NAMES, 1, 0)
-    assert found["down"] == [NAMES[1], NAMES[0], NAMES[2]] == found["up"][::-1]  # 144,000, 3,840 and 2,400 MACs
-    assert len(found["pictures"]) == 5
-    assert min(found["pictures"]) > 500
-    assert {"Summary", "Critical path", "Scratchpad occupancy", "Definitions"} < set(found["headings"])
+    for found, width in ((phone, 375), (laptop, 1280)):
+        assert (found["title"], found["names"], found["scripts"], found["fetched"]) == ("<b>model on kea1", NAMES, 1, 0)
+        assert found["down"] == [NAMES[1], NAMES[0], NAMES[2]] == found["up"][::-1]  # 144,000, 3,840 and 2,400 MACs
+        assert (len(found["pictures"]), min(found["pictures"]) > 500, found["width"] <= width) == (4, True, True)
+        assert {"DRAM", "MXU", "ACC"} < set(found["blocks"])
+        assert found["points"] == [*NAMES, "the whole run"]
+        assert NAMES[1] in found["slices"]
+        thirds = f"cycles {round(cycles / 3):,} to {round(2 * cycles / 3):,}"
+        assert found["views"] == [thirds, f"cycles 0 to {cycles:,}"]
+    assert dict(folds)["layers.*.down"] == [f"layers.{block}.down" for block in range(7)]
+    assert dict(folds)["layers.3"] == ["layers.3.up", "layers.3.down"]
+
+
+def test_a_saved_result_gives_the_same_page(folder, tmp_path):
+    archsim.load(folder).report(tmp_path)
+
+    assert (tmp_path / "report.html").read_bytes() == (folder / "report.html").read_bytes()
 
 
 def test_names_stay_text_in_the_tables(folder):

@@ -1,16 +1,10 @@
 """The pages of a sweep, a comparison and a server, in a real browser."""
 
 import json
-import os
-import re
-import shutil
-import subprocess
-from html import unescape
 from pathlib import Path
 
-import pytest
+from browser import found_by, needs_chromium
 
-CHROMIUM = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
 NAME = "<img src=x onerror=alert(1)>"
 MODEL = {"model_type": "llama", "num_hidden_layers": 1, "num_attention_heads": 2}
 MODEL |= dict.fromkeys(("hidden_size", "intermediate_size", "vocab_size"), 64)
@@ -26,7 +20,7 @@ onload = () => found.textContent = JSON.stringify([...document.querySelectorAll(
 }));</script>"""
 
 
-@pytest.mark.skipif(not CHROMIUM and not os.environ.get("CI"), reason="needs Chromium on the PATH")
+@needs_chromium
 def test_each_page_fits_a_phone_and_a_laptop_and_names_stay_text(cli):
     Path("config.json").write_text(json.dumps(MODEL))
     Path("m.yaml").write_text(f"base: edge\nname: '{NAME}'\n")
@@ -38,18 +32,9 @@ def test_each_page_fits_a_phone_and_a_laptop_and_names_stay_text(cli):
         assert cli(*command.split(), "--report", "out")[::2] == (0, "")
     frames = "".join(f'<iframe src="out/{page}.html" width="{width}"></iframe>' for page, width in PAGES)
     Path("driver.html").write_text(frames + DRIVER)
-    flags = "headless disable-gpu no-first-run disable-background-networking disable-component-update disable-sync"
-    flags += " allow-file-access-from-files dump-dom enable-logging=stderr" + (
-        " no-sandbox" if os.geteuid() == 0 else ""
-    )
-    command = [CHROMIUM, *(f"--{flag}" for flag in flags.split()), f"--user-data-dir={Path('profile').absolute()}"]
 
-    done = subprocess.run(
-        [*command, Path("driver.html").absolute().as_uri()], capture_output=True, text=True, timeout=120
-    )
+    found = found_by(Path("driver.html"))
 
-    assert "CONSOLE" not in done.stderr
-    found = json.loads(unescape(re.search(r'<pre id="found">(.*?)</pre>', done.stdout, re.S)[1]))
     for (page, width), held in zip(PAGES, found, strict=True):
         assert (NAME in held["text"], held["fetched"]) == (True, 0), page
         assert (held["width"] <= width, held["tiles"] >= 3, min(held["pictures"]) > 500) == (True, True, True), page

@@ -4,10 +4,12 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from archsim.config.cent import Cent
+from archsim.config.diagram import Diagram
 from archsim.isa.cent import formats
 from archsim.isa.cent.formats import AnyProgram
 from archsim.kernel.timeline import Timeline
 from archsim.machines.cent import system
+from archsim.machines.cent.diagram import diagram
 from archsim.target import Backend, Executor, Formats, Target
 
 if TYPE_CHECKING:
@@ -28,6 +30,9 @@ class CentTarget(Target[Cent, AnyProgram, "Params"]):
         return Backend(
             cent.Params, cent.compile_graph, precision=lambda *_: "bf16", composites=(Attention, Experts, Norm, Rope)
         )
+
+    def diagram(self, machine: Cent) -> Diagram:
+        return diagram(machine)
 
     def simulate(self, program: AnyProgram, machine: Cent) -> Timeline:
         return system.simulate(program, machine)

@@ -8,12 +8,14 @@ from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
+from archsim.config.diagram import Diagram
 from archsim.config.kea1 import Kea1
 from archsim.isa.kea1.program import Kea1Program
 from archsim.isa.program import Endpoint, Program
 from archsim.kernel.laps import lengthened
 from archsim.kernel.timeline import Timeline
 from archsim.machines.kea1 import system
+from archsim.machines.kea1.diagram import diagram
 from archsim.plan import Compiled
 from archsim.target import Backend, Executor, Formats, Repeats, Target
 from archsim.workloads.footprint import Memory
@@ -53,6 +55,9 @@ class Kea1Target(Target[Kea1, Kea1Program, "Params"]):
         from archsim_compiler.kea1 import dram
 
         return dram.memory_of(compiled, machine)
+
+    def diagram(self, machine: Kea1) -> Diagram:
+        return diagram(machine)
 
     def simulate(self, program: Kea1Program, machine: Kea1) -> Timeline:
         run = system.simulate(program, machine)

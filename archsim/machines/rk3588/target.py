@@ -1,10 +1,12 @@
 """The kind `rk3588`: timed only, from a model or a mix of jobs."""
 
+from archsim.config.diagram import Diagram
 from archsim.config.rk3588 import Rk3588
 from archsim.isa import rk3588 as isa
 from archsim.isa.rk3588 import Script
 from archsim.kernel.timeline import Timeline
 from archsim.machines.rk3588 import system
+from archsim.machines.rk3588.diagram import diagram
 from archsim.machines.rk3588.gauge import BoardGauge
 from archsim.plan import Compiled
 from archsim.target import Backend, Formats, Gauge, Target
@@ -24,6 +26,9 @@ class Rk3588Target(Target[Rk3588, Script, Params]):
     @property
     def backend(self) -> Backend[Rk3588, Params]:
         return Backend(Params, compile_graph, precision=_precision, composites=(Attention, Experts, Norm, Rope))
+
+    def diagram(self, machine: Rk3588) -> Diagram:
+        return diagram(machine)
 
     def simulate(self, program: Script, machine: Rk3588) -> Timeline:
         return system.simulate(program, machine)

@@ -2,11 +2,13 @@
 
 from functools import reduce
 
+from archsim.config.diagram import Diagram
 from archsim.config.xdna2 import Xdna2
 from archsim.isa import xdna2 as isa
 from archsim.isa.xdna2 import DispatchList
 from archsim.kernel.timeline import Timeline
 from archsim.machines.xdna2 import system
+from archsim.machines.xdna2.diagram import diagram
 from archsim.plan import Compiled
 from archsim.target import Backend, Formats, Target
 from archsim.workloads.dtypes import DType
@@ -25,6 +27,9 @@ class Xdna2Target(Target[Xdna2, DispatchList, Params]):
     @property
     def backend(self) -> Backend[Xdna2, Params]:
         return Backend(Params, compile_graph, precision=_precision, composites=(Attention, Experts, Norm, Rope))
+
+    def diagram(self, machine: Xdna2) -> Diagram:
+        return diagram(machine)
 
     def simulate(self, program: DispatchList, machine: Xdna2) -> Timeline:
         return system.simulate(program, machine)
