@@ -46,7 +46,7 @@ def gains_of_sparsity() -> Iterator[Row]:
     for machine, dataflow in product(("kea1", "edge"), ("ws", "os", "is")):
         overrides, shape = {"mxu.dataflow": dataflow, "mxu.sparsity": "2:4"}, dict.fromkeys("mkn", 1024)
         dense, sparse = (
-            archsim.run(machine, "gemm", overrides=overrides, params={**shape, "sparsity": ratio}).cycles
+            archsim.run(machine, "gemm", overrides=overrides, params={**shape, "sparsity": ratio}).to_dict()["cycles"]
             for ratio in ("none", "2:4")
         )
         yield {"part": "sparsity", "machine": machine, "array": dataflow, "cycles": sparse, "ratio": dense / sparse}

@@ -123,7 +123,7 @@ class FoldedProduct(Product):
         _, stored, scales, sums, indices = self.footprint(operands, storage.machine)
         n, terms, pattern = operands["n"], _terms(operands), Pattern(operands["kept"], operands["block"])
         codes = self._codes(operands, storage, stored, _kept(operands))
-        is_kept = np.True_
+        is_kept = np.ones((1, 1), bool)
         if pattern.is_sparse:
             at = kept_terms(storage.run(indices), n, terms, pattern, operands["block_start"]).T, np.arange(n)
             dense, marks = np.zeros((terms + 1, n), codes.dtype), np.zeros((terms + 1, n), bool)

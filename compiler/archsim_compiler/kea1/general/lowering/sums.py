@@ -6,6 +6,7 @@ from itertools import pairwise
 from typing import Any, NamedTuple
 
 from archsim.isa.kea1.fields import Space
+from archsim.isa.kea1.op import Op
 from archsim.units.general import DEPTHWISE, GEMM
 from archsim.units.general.operands import CODE_OF
 from archsim_compiler.kea1 import arrays
@@ -113,7 +114,8 @@ class Sums:
     def _gemms(self, head: Product, rows: Operand, box: Box, piece: Piece, weights: _Factor) -> list[Draft]:
         """For a box of the tile. The terms of a row lie side by side."""
         sums, drafts = self._acc.part(self._tile, box), list[Draft]()
-        op, fields = GEMM, _product_fields(head, box, piece, weights) | {"k": piece.terms}
+        op: Op = GEMM
+        fields = _product_fields(head, box, piece, weights) | {"k": piece.terms}
         if self._is_folded(head):
             op = arrays.instruction(self._machine)
             fields |= piece.fields((POINT, POINT), head.formats.pattern)
