@@ -21,6 +21,7 @@ from archsim.reports.result import Outcome, Result
 from archsim.reports.saved import FILE_NAME, read_saved
 from archsim.workloads.expanding import expanded
 from archsim.workloads.pruning import pruned, sparse_for
+from archsim.workloads.routing import has_experts
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -187,6 +188,8 @@ def quantize(
     loaded = models.load_model(Path(name), lower_keys(params), module=module)
     if not (loaded.graph.is_float or is_tosa):
         raise InputError(f"{name}: this is quantised already. Run it as it is, or save it as TOSA with -o FILE.mlir.")
+    if has_experts(loaded.graph):
+        raise InputError(f"{name}: a saved graph cannot route each token to its experts. Run the model itself.")
     loaded = loaded._replace(graph=pruned(expanded(loaded.graph), loaded.sparsity))
     graph, layers = loaded.graph, []
     if graph.is_float:

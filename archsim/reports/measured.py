@@ -274,11 +274,22 @@ class Measured:
         if not self._finished:
             return []
         causes, names = list(self.critical_ticks), [*(layer.name for layer in self.compiled.layers), None]
-        rows = [
-            {"resource": causes[cause], "layer": names[layer], "cycles": int(self._critical_cycles[cause, layer])}
-            for cause, layer in np.argwhere(self._critical_cycles)
+        places = np.argwhere(self._critical_cycles)
+        cycles = self._critical_cycles[tuple(places.T)]
+        largest_first = np.argsort(-cycles, kind="stable")
+        return [
+            {"resource": causes[cause], "layer": names[layer], "cycles": count}
+            for (cause, layer), count in zip(
+                places[largest_first].tolist(), cycles[largest_first].tolist(), strict=True
+            )
         ]
-        return sorted(rows, key=lambda row: -row["cycles"])
+
+    @cached_property
+    def _on_path(self) -> list[tuple[int, str | None]]:
+        """For each layer: its cycles of the critical path, and the resource that has most of them."""
+        causes, cycles = list(self.critical_ticks), self._critical_cycles
+        by_layer = zip(cycles.sum(axis=0).tolist(), cycles.argmax(axis=0).tolist(), strict=True)
+        return [(count, causes[cause] if count else None) for count, cause in by_layer]
 
     @cached_property
     def _layers(self) -> list[Row]:
@@ -301,15 +312,15 @@ class Measured:
         active_cycles, peak = self._cycles(totals.active_ticks), totals.peak_macs_per_cycle
         macs_per_cycle = totals.macs / active_cycles if active_cycles else 0.0
         moved = totals.read_bytes + totals.written_bytes
-        on_path = self._critical_cycles[:, index]
+        critical_cycles, bound_by = self._on_path[index]
         row: Row = {
             "name": self.compiled.layers[index].name,
             "family": totals.family,
             "unit": totals.unit,
             "cycles": cycles,
             "active_cycles": active_cycles,
-            "critical_cycles": int(on_path.sum()),
-            "bound_by": list(self.critical_ticks)[on_path.argmax()] if on_path.any() else None,
+            "critical_cycles": critical_cycles,
+            "bound_by": bound_by,
             "macs": totals.macs,
             "dram_read_bytes": totals.read_bytes,
             "dram_write_bytes": totals.written_bytes,

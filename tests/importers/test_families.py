@@ -83,6 +83,8 @@ def test_a_plan_follows_the_routing_of_each_input_and_is_never_saved_with_one(tm
     assert any("seeded routing (seed 0)" in note for note in plan.run().to_dict()["notes"])
     with pytest.raises(InputError, match="one routing"):
         plan.save(tmp_path / "plan.keaf")
+    with pytest.raises(InputError, match="its experts"):
+        archsim.quantize(tmp_path, tmp_path / "a.kgraph.json")
 
 
 @pytest.mark.parametrize("path", sorted(PUBLISHED.glob("*.json")), ids=lambda path: path.stem)

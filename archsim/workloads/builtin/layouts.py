@@ -32,7 +32,7 @@ class Layout(NamedTuple):
 
 def as_llama(entries: Mapping[str, Entry], layout: Layout, config: Transformer) -> dict[str, Entry]:
     """With an entry for each expert, and for each of the products that some families save as one."""
-    found = {}
+    found: dict[str, Entry] = {}
     for saved_name, entry in entries.items():
         name = f".{saved_name}"
         for old, new in layout.renames.items():
