@@ -6,8 +6,14 @@ from typing import NamedTuple, Self
 import numpy as np
 
 FLOAT8_MOST = 448.0
-SMALL_FLOATS = ("float8_e4m3fn", "float8_e4m3fnuz", "float8_e5m2", "float8_e5m2fnuz", "float4_e2m1fn")
-"""Model files store values in these, which a float Graph holds as float32."""
+SMALL_FLOATS = {
+    "float8_e4m3fn": FLOAT8_MOST,
+    "float8_e4m3fnuz": 240.0,
+    "float8_e5m2": 57344.0,
+    "float8_e5m2fnuz": 57344.0,
+    "float4_e2m1fn": 6.0,
+}
+"""Types that model files store values in, with the largest of each. A float Graph holds the values as float32."""
 
 
 class DType(StrEnum):

@@ -139,14 +139,14 @@ class RoundTo(Operator):
 
     def result_type(self, inputs: Sequence[Tensor]) -> TensorType:
         x = only(inputs, DType.FLOAT32)
-        require(self.format in SMALL_FLOATS, f"needs a format among {list(SMALL_FLOATS)}")
+        require(str(self.format) in SMALL_FLOATS, f"needs a format among {list(SMALL_FLOATS)}")
         return TensorType(x.shape, x.dtype)
 
     def reference(self, inputs: Sequence[np.ndarray]) -> np.ndarray:
         import ml_dtypes
 
         small = getattr(ml_dtypes, self.format)
-        most = float(ml_dtypes.finfo(small).max) if self.saturates else np.inf
+        most = SMALL_FLOATS[self.format] if self.saturates else np.inf
         with np.errstate(all="ignore"):
             return inputs[0].clip(-most, most).astype(small).astype(np.float32)
 

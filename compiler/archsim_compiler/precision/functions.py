@@ -142,7 +142,7 @@ def _even_series(emit: Emitter, x: Real, function: Callable[[np.ndarray], np.nda
     from numpy.polynomial import Chebyshev, Polynomial
 
     fitted = Chebyshev.interpolate(lambda squares: function(np.sqrt(squares)), _SERIES_DEGREE, domain=[0, reach**2])
-    *lower, second, highest = fitted.convert(kind=Polynomial).coef.tolist()
+    *lower, second, highest = fitted.convert(kind=Polynomial).coef.astype(np.float64).tolist()
     squares = emit.apply(Mul(), x, x)
     made = _line(emit, squares, highest, second)
     for coefficient in reversed(lower):

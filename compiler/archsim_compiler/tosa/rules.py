@@ -108,8 +108,8 @@ def _move(out: Writer, operator: Operator, tensors: Sequence[Tensor], result: Te
         case layout.Transpose():
             return out.op("transpose", [out.value(first)], shape, dtype, perms=integers(operator.perms, "i32"))
         case layout.Concat():
-            axis = number(operator.axis % len(shape), "int32")
-            return out.op("concat", list(map(out.value, tensors)), shape, dtype, axis=axis)
+            along = number(operator.axis % len(shape), "int32")
+            return out.op("concat", list(map(out.value, tensors)), shape, dtype, axis=along)
         case layout.Pad():
             sides = out.sizes([cells for pair in operator.padding for cells in pair])
             return out.op("pad", [out.value(first), sides, out.single(operator.pad_const, dtype)], shape, dtype)

@@ -29,7 +29,8 @@ def cast(compose: Composer, x: Value, dtype: str) -> Value:
     if x.dtype == dtype:
         return x
     if isinstance(x, Constant):
-        return Constant.derived([x], x.shape, dtype, lambda: x.array.astype(numpy_type(dtype)))
+        source = x
+        return Constant.derived([source], x.shape, dtype, lambda: source.array.astype(numpy_type(dtype)))
     if dtype == "bool":
         x = widened(compose, x)
         return compose.truth(is_zero(compose, is_zero(compose, x)))

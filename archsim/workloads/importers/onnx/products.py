@@ -8,7 +8,8 @@ from archsim.workloads.operators.elementwise import Mul
 
 
 def matmul(call: Call) -> Value:
-    return product(call.compose, *call.every_input((*FLOATS, *WIDE_INTEGERS)))
+    a, b = call.every_input((*FLOATS, *WIDE_INTEGERS))
+    return product(call.compose, a, b)
 
 
 def fused_matmul(call: Call) -> Value:

@@ -86,7 +86,7 @@ class _Reader:
             with _at(self._path, str(node)):
                 return control.results(node, operands, self.compose, run)
         with _at(self._path, str(node)):
-            values = [each and control.tensor(each) for each in operands]
+            values = [control.tensor(each) if each else None for each in operands]
         with _at(self._path, str(node), is_malformed=lambda: node.breaks_the_standard(values)):
             try:
                 made = self._results(node, values)

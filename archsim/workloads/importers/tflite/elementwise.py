@@ -73,8 +73,8 @@ def relu(call: Call) -> str:
 
 def prelu(call: Call) -> str:
     if call.is_float:
-        slopes = real(real_values(call, 1)) if call.is_constant(1) else call.given(1)
-        return call.compose.plain(composing.prelu(call.compose, call.given(), slopes))
+        gains = real(real_values(call, 1)) if call.is_constant(1) else call.given(1)
+        return call.compose.plain(composing.prelu(call.compose, call.given(), gains))
     ratio, slope = call.quant().scale / call.result_quant.scale, call.quant(1)
     slopes = Whole(call, call.value(1)).cast(DType.INT32) - slope.zero_point
     slopes = Whole(call, call.conversion.folded(slopes.tensor)) if call.is_constant(1) else slopes

@@ -207,7 +207,7 @@ def tensor_type(text: str) -> Type:
 
 def resources(items: Sequence[Item]) -> dict[str, str]:
     """The data that a file keeps after its functions, in hexadecimal, by name."""
-    found = {}
+    found: dict[str, str] = {}
     for at, item in enumerate(items):
         found |= resources(item.inside) if item.text in ("{-#", "{") else {}
         if item.text.startswith('"0x') and at >= 2 and items[at - 1].text == ":":
