@@ -294,6 +294,20 @@ def test_one_message_asks_for_every_size(decoder, tmp_path):
         archsim.run(EDGE, tmp_path / "m.onnx")
 
 
+def test_an_unnamed_axis_and_an_input_that_decides_a_branch_are_bound_too(tmp_path):
+    model = parsed("""g (float[2,batch,?] x, bool both) => (y) { y = If(both) <
+        then_branch = a () => (r) { r = Concat<axis = 2>(x, x) }, else_branch = b () => (s) { s = Neg(x) }> }""")
+    onnx.save(model, tmp_path / "m.onnx")
+
+    plan = archsim.compile(EDGE, tmp_path / "m.onnx", params={"x_2": 5, "both": 1})
+
+    assert (list(plan.inputs), plan.outputs["y"][0]) == (["x"], (2, 1, 10))
+    with pytest.raises(InputError, match="--param x_2=SIZE"):
+        archsim.run(EDGE, tmp_path / "m.onnx")
+    with pytest.raises(InputError, match="fix that with --param INPUT=NUMBER"):
+        archsim.run(EDGE, tmp_path / "m.onnx", params={"x_2": 5})
+
+
 def test_lacking_operators_and_forms_are_listed_together_or_charged_to_the_host(tmp_path):
     model = parsed("""g (float[1,2,4,4] x) => (y) <int64[4] size = {1, 2, 8, 8}> {
         a = Asinh(x)\n b = Asinh(a)\n c = Resize<mode = "area">(b, , , size)\n d = mine.Own(c)\n y = Relu(d) }""")

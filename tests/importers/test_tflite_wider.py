@@ -8,7 +8,7 @@ from archsim import InputError
 from archsim.config.loader import load_machine
 from archsim.workloads.importers.tflite import read_tflite
 from archsim.workloads.interpreter import evaluate
-from tflite_models import integers, model, network, on_litert, on_tflite_micro, step, tensor, variable
+from tflite_models import integers, model, network, on_litert, on_tflite_micro, schema, step, tensor, variable
 
 EDGE = load_machine("edge")
 IMAGE = (1, 5, 6, 4)
@@ -191,6 +191,19 @@ def chosen():
     return network(step("GREATER_EQUAL", [a, b], [flags]), step("SELECT_V2", [flags, a, b], [floats(IMAGE)]))
 
 
+def from_sparse_blocks():
+    """A 4 by 6 matrix that has three of its six 2 by 2 blocks."""
+
+    def listed(*values):
+        return schema.SparseIndexVector.Int32Vector, schema.Int32VectorT(values=list(values))
+
+    levels = [schema.DimensionMetadataT(denseSize=2) for _ in range(4)]
+    levels[1] = schema.DimensionMetadataT(schema.DimensionType.SPARSE_CSR, 0, *listed(0, 2, 3), *listed(0, 2, 1))
+    stored, dense = tensor(np.arange(1, 13, dtype=np.float32)), floats((4, 6))
+    stored[0].shape, stored[0].sparsity = [4, 6], schema.SparsityParametersT([0, 1, 2, 3], [0, 1], levels)
+    return network(step("DENSIFY", [stored], [dense]), step("ADD", [floats((4, 6)), dense], [floats((4, 6))], "Add"))
+
+
 RNG = np.random.default_rng(0)
 FILTERS = tensor(RNG.normal(size=(3, 3, 3, 4)).astype(np.float32))
 FLOAT_MODELS = {
@@ -240,6 +253,7 @@ FLOAT_MODELS = {
         strideW=2,
     ),
     "SHAPE": flattened_by_its_shape(),
+    "DENSIFY": from_sparse_blocks(),
     "SELECT_V2": chosen(),
     "LSTM": lstm(RNG, "float32", cellClip=0.4),
     "LSTM with everything": lstm(RNG, "float32", ("peepholes", "projection", "norms"), timeMajor=True, projClip=0.5),

@@ -90,7 +90,10 @@ def _chosen(
     name = compose.name
     pairs = list(zip(map(tensor, run(if_true, ())), map(tensor, run(if_false, ())), strict=True))
     if any(a.shape != b.shape for a, b in pairs):
-        raise UnsupportedError("has branches of different shapes, and so needs its condition to be a constant")
+        raise UnsupportedError(
+            "has branches of different shapes, and so needs its condition to be a constant. If an input decides it, "
+            "fix that with --param INPUT=NUMBER"
+        )
     compose.name = name
     compose.notes["both branches of an If are run and timed where its condition depends on the inputs"] = None
     return [elementwise.where(compose, compose.reshape(condition, []), a, b) for a, b in pairs]

@@ -56,7 +56,7 @@ class Conversion:
         if index in self.made and self.is_constant(index):
             return self.builder.tensors[self.made[index]].value
         if tensor.data is None:
-            raise UnsupportedError(f"needs {tensor.name} to be a dense constant")
+            raise UnsupportedError(f"needs {tensor.name} to be a constant")
         return (tensor.data ^ UNSIGNED_OFFSET).view(np.int8) if tensor.is_unsigned else tensor.data
 
     def value(self, index: int) -> str:

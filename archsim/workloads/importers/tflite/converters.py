@@ -25,6 +25,7 @@ CONVERTERS: dict[str, Callable[[Call], str | list[str]]] = {
     "READ_VARIABLE": variables.read,
     "ASSIGN_VARIABLE": variables.assign,
     "CALL_ONCE": variables.start,
+    "DENSIFY": lambda call: [],  # its result is read as a constant
     "PRELU": elementwise.prelu,
     "SOFTMAX": elementwise.softmax,
     "QUANTIZE": elementwise.quantize,

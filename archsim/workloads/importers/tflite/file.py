@@ -83,12 +83,20 @@ def read_file(path: Path) -> TfliteFile:
         raise InputError(f"{path}: the model is truncated or corrupted. Copy or export it again.") from None
 
 
+def _without_densifying(tensors: list[FileTensor], operators: list[FileOperator]) -> list[FileTensor]:
+    """Sparse constants are read as dense ones, so the result of a DENSIFY is a constant as it stands."""
+    for operator in operators:
+        if operator.kind == "DENSIFY":
+            tensors[operator.outputs[0]] = tensors[operator.outputs[0]]._replace(data=tensors[operator.inputs[0]].data)
+    return tensors
+
+
 def _subgraph(tflite: _Generated, model: _Generated, number: int, file: bytes) -> TfliteFile:
     graph = model.Subgraphs(range(model.SubgraphsLength())[number])
     tensors = [_tensor(tflite, model, graph.Tensors(index), file) for index in range(graph.TensorsLength())]
     operators = [_operator(tflite, model, graph.Operators(index)) for index in range(graph.OperatorsLength())]
     inputs, outputs = _vector(graph.InputsAsNumpy()).tolist(), _vector(graph.OutputsAsNumpy()).tolist()
-    return TfliteFile(_named_apart(tensors), operators, inputs, outputs, None, 0)
+    return TfliteFile(_named_apart(_without_densifying(tensors, operators)), operators, inputs, outputs, None, 0)
 
 
 def _named_apart(tensors: list[FileTensor]) -> list[FileTensor]:
@@ -115,13 +123,14 @@ def _name_of(value: int, enumeration: type) -> str:
 def _tensor(tflite: _Generated, model: _Generated, tensor: _Generated, file: bytes) -> FileTensor:
     shape, dtype = tuple(_vector(tensor.ShapeAsNumpy()).tolist()), _name_of(tensor.Type(), tflite.TensorType).lower()
     raw, values = _bytes_of(model.Buffers(tensor.Buffer()), file), None
-    if raw and tensor.Sparsity() is None:
-        if dtype == DType.INT4:
-            packed, dtype = np.frombuffer(raw, np.int8), DType.INT8
-            low, high = packed << 4 >> 4, packed >> 4
-            values = np.column_stack([low, high]).ravel()[: prod(shape)].reshape(shape)
-        elif dtype in np.sctypeDict:
-            values = np.frombuffer(raw, dtype).reshape(shape)
+    if raw and tensor.Sparsity():
+        values = _densified(tflite, tensor.Sparsity(), np.frombuffer(raw, dtype), shape)
+    elif raw and dtype == DType.INT4:
+        packed, dtype = np.frombuffer(raw, np.int8), DType.INT8
+        low, high = packed << 4 >> 4, packed >> 4
+        values = np.column_stack([low, high]).ravel()[: prod(shape)].reshape(shape)
+    elif raw and dtype in np.sctypeDict:
+        values = np.frombuffer(raw, dtype).reshape(shape)
     quantisation, signature = tensor.Quantization(), _vector(tensor.ShapeSignatureAsNumpy())
     return FileTensor(
         name=(tensor.Name() or b"").decode(errors="replace"),
@@ -134,6 +143,36 @@ def _tensor(tflite: _Generated, model: _Generated, tensor: _Generated, file: byt
         unsized_axes=tuple(axis for axis in range(1, len(signature)) if signature[axis] < 0 and shape[axis] == 1),
         is_variable=tensor.IsVariable(),
     )
+
+
+def _densified(tflite: _Generated, sparsity: _Generated, values: np.ndarray, shape: Shape) -> np.ndarray:
+    """The values are the leaves of a tree, with a level for each axis and then for each axis of a block.
+
+    A dense level has every index under each parent. A compressed one lists its indices, parent by parent.
+    """
+    order, blocked = (_vector(each).tolist() for each in (sparsity.TraversalOrderAsNumpy(), sparsity.BlockMapAsNumpy()))
+    paths, sizes = np.zeros((1, 0), np.int64), {}
+    for depth, axis in enumerate(order):
+        level = sparsity.DimMetadata(depth)
+        sizes[axis] = level.DenseSize()
+        if level.Format() == tflite.DimensionType.DENSE:
+            counts, indices = np.full(len(paths), sizes[axis]), np.tile(np.arange(sizes[axis]), len(paths))
+        else:
+            counts = np.diff(_indices(tflite, level.ArraySegmentsType(), level.ArraySegments()))
+            indices = _indices(tflite, level.ArrayIndicesType(), level.ArrayIndices())
+        paths = np.column_stack([paths.repeat(counts, axis=0), indices])
+    places = paths[:, np.argsort(order)].T
+    for inner, axis in enumerate(blocked, start=len(shape)):
+        places[axis] = places[axis] * sizes[inner] + places[inner]
+    dense = np.zeros(shape, values.dtype)
+    dense[tuple(places[: len(shape)])] = values
+    return dense
+
+
+def _indices(tflite: _Generated, kind: int, stored: _Generated) -> np.ndarray:
+    vector = getattr(tflite, _name_of(kind, tflite.SparseIndexVector))()
+    vector.Init(stored.Bytes, stored.Pos)
+    return _vector(vector.ValuesAsNumpy()).astype(np.int64)
 
 
 def _bytes_of(buffer: _Generated, file: bytes) -> bytes:

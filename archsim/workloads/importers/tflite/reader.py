@@ -85,7 +85,7 @@ def _results(conversion: Conversion, operator: FileOperator) -> list[str]:
     if operator.kind not in CONVERTERS:
         raise UnsupportedError("is not supported")
     call = Call(conversion, operator)
-    for tensor in call.results if operator.kind != "VAR_HANDLE" else ():
+    for tensor in call.results if operator.kind not in ("VAR_HANDLE", "DENSIFY") else ():
         if tensor.dtype not in HELD_AS:
             raise UnsupportedError(f"gives {tensor.name} in the unsupported type {tensor.dtype}")
         if len(tensor.scales) > 1:
