@@ -42,13 +42,13 @@ def headline(result: Row, machine: Machine) -> list[Figure]:
     return figures
 
 
-def _runs_in_flight(result: Row, machine: Machine) -> int:
+def _runs_in_flight(result: Row, machine: Machine) -> float:
     """A pipeline holds several. The ceiling is the tokens of one run, over the time of its bytes at DRAM's peak."""
     if not (ceiling := result["ceiling_tokens_per_second"]):
         return 1
     moved = result["dram_read_bytes"] + result["dram_write_bytes"]
     tokens_of_a_run = ceiling * moved / (machine.roofs.dram_bytes_per_cycle * machine.clock)
-    return max(round(float(result["tokens_per_second"] * result["seconds"] / tokens_of_a_run)), 1)
+    return float(result["tokens_per_second"] * result["seconds"] / tokens_of_a_run)
 
 
 def _throughput(result: Row) -> Figure:
