@@ -144,12 +144,14 @@ class _Decoder:
         n = (size or self._graph.tensors[node.output].size) * self._params.speculate
         self._ops.append(self._result.op(node, kind, n=n, **extras))
 
-    def _gemv(self, node: Node, rows: int, k: int, n: int, folds_bias: bool = False) -> None:
+    def _gemv(self, node: Node, rows: int, k: int, n: int, folds_bias: bool = False, count: int = 1) -> None:
+        """`count` products of this shape, each with its own weights."""
         result = self._result
         depth = k + self._machine.kernels.gemv_bias_rows if folds_bias else k
-        self._ops.append(result.op(node, "gemv", m=rows * self._params.speculate, k=depth, n=n, **result.of_weights(k)))
+        gemv = result.op(node, "gemv", m=rows * self._params.speculate, k=depth, n=n, **result.of_weights(k))
+        self._ops += [gemv] * count
         if result.storage.weight_bits < DType.BFLOAT16.bits:  # each output is scaled back
-            self._vector(node, "mul", rows * n)
+            self._vector(node, "mul", count * rows * n)
 
     def _experts(self, node: Node, experts: Experts) -> None:
         """The host sees the router's scores, since a dispatch cannot choose its own addresses.
@@ -162,13 +164,11 @@ class _Decoder:
         self._dispatch()
         self._result.choose_experts(node, experts)
         for rows, count in sorted(Counter(tokens_of_each).items()):
-            for _ in range(2 * count):
-                self._gemv(node, rows, width, inner)
+            self._gemv(node, rows, width, inner, count=2 * count)
             if not self._params.epilogue:
                 self._vector(node, "gelu", count * rows * inner)
             self._vector(node, "mul", count * rows * inner)
-            for _ in range(count):
-                self._gemv(node, rows, inner, width)
+            self._gemv(node, rows, inner, width, count=count)
         self._vector(node, "mul", experts.chosen * operands[0].size)
         if experts.chosen > 1:
             self._vector(node, "add", repeat=experts.chosen - 1)

@@ -25,8 +25,9 @@ _INTEGER_FUNCTIONS: dict[type[Operator], str] = {
 
 
 def is_decode_step(graph: Graph) -> bool:
-    """Whether it extends a cache, or attends causally from one token."""
-    return bool(graph.state) or any(graph.tensors[node.output].shape[2] == 1 for node in _causal_attentions(graph))
+    """Whether it extends a cache, or attends causally and only ever from one token."""
+    queries = {graph.tensors[node.output].shape[2] for node in graph.nodes if isinstance(node.operator, Attention)}
+    return bool(graph.state or (queries == {1} and _causal_attentions(graph)))
 
 
 def batch_of(graph: Graph) -> int:
