@@ -131,6 +131,5 @@ corrections:                    # of two slips that the published energies conta
   link_per_bit: false           # they charge the link's energy per bit once for each 16-bit value
 
 not_modelled:
-  - reading a prompt in parallel
   - loading the weights
   - contention for the host and its link, and the host's energy

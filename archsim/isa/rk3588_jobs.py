@@ -150,6 +150,10 @@ Mix = tuple[Job, ...]
 """Jobs that run at the same time."""
 
 
+def is_on_host(mix: Mix) -> bool:
+    return all(isinstance(job, CpuWork) for job in mix)
+
+
 @dataclass(frozen=True, eq=False)
 class Script(TimingOnly):
     """Stages run one after another."""

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from archsim.config.rk3588 import MOST_REQUESTS, SUM_BYTES, Client, Rk3588
 from archsim.errors import InputError
-from archsim.isa.rk3588_jobs import CpuWork, Job, Mix, Script
+from archsim.isa.rk3588_jobs import CpuWork, Job, Mix, Script, is_on_host
 
 
 def validate(script: Script, machine: Rk3588) -> None:
@@ -45,7 +45,7 @@ def _check_requests(origin: str, jobs: Mix, machine: Rk3588, share: float) -> No
     if requests <= MOST_REQUESTS:
         return
     cause = f"would make about {requests:,.0f} requests, and the most is {MOST_REQUESTS:,}"
-    if all(isinstance(job, CpuWork) for job in jobs):
+    if is_on_host(jobs):
         raise InputError(f"{origin}: a loop on the CPU {cause}. Widen cpu.stream.window_bytes.")
     if ending := [job for job in jobs if job.ends]:
         job = max(ending, key=lambda job: job.m * job.k * job.outputs)

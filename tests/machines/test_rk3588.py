@@ -159,6 +159,7 @@ def test_attention_reads_each_request_s_cache_and_takes_the_cpu_s_time(kv, value
     assert found["memory"]["kv_bytes"] == cache
     assert seconds_of(found, "attention") == pytest.approx((2 * 64 * scores / 6.91 + 3 * scores / 1.14) / 3e9, rel=0.01)
     assert "layers.0.self_attn" in found["host_ops"]
+    assert found["device_seconds"] == pytest.approx(seconds_of(found, "fully connected"), rel=1e-4)
     assert found["tokens_per_second"] == pytest.approx(2 / found["seconds"])
 
 

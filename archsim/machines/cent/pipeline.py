@@ -1,8 +1,9 @@
 """Several tokens in CENT's pipeline. Each station serves one at a time, in order."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from itertools import groupby
+from string import ascii_letters
 from typing import NamedTuple
 
 import numpy as np
@@ -64,7 +65,8 @@ def _in_sum(passes: list[tuple[Pass, int]], ticks: int) -> Timeline:
     for each, count in passes:
         counters.update({name: count * number for name, number in each.timeline.counters.items()})
         for resource, states in each.timeline.spans.items():
-            busy[resource].append((states[BUSY], count))
+            if resource.role != "host":  # its work for these tokens holds no device up
+                busy[resource].append((states[BUSY], count))
         for part, by_layer in each.timeline.energy.items():
             energy[part] |= {layer: energy[part].get(layer, 0) + count * joules for layer, joules in by_layer.items()}
         for station, timeline in each.stages:
@@ -72,15 +74,19 @@ def _in_sum(passes: list[tuple[Pass, int]], ticks: int) -> Timeline:
                 loads[station] += count * timeline.ticks
                 for cause, table in timeline.critical.items():
                     paths[station][cause].append((table, count))
-    tables = {}
-    for resource, counted in busy.items():
-        table = _by_layer(counted)
+    by_resource = {resource: _by_layer(counted) for resource, counted in busy.items()}
+    by_device = defaultdict[str, list[np.ndarray]](list)
+    for resource, table in by_resource.items():
         if resource.role == "port":  # all devices move their bytes at once, and so at an even rate
             table["end"] = table["read_bytes"] + table["written_bytes"]
-        _lay_out([table], ticks, fills=resource.role == "port")
-        tables[resource] = {BUSY: table}
+            _lay_out([table], ticks, fills=True)
+        else:  # a device's units hold its dispatcher in turn
+            by_device[resource.name.lstrip(ascii_letters)].append(table)
+    for own in by_device.values():
+        _lay_out(own, ticks, fills=False)
+    tables = {resource: {BUSY: table} for resource, table in by_resource.items()}
     critical = {cause: _by_layer(counted) for cause, counted in paths[max(loads, key=loads.__getitem__)].items()}
-    _lay_out(critical.values(), ticks, fills=True)
+    _lay_out(list(critical.values()), ticks, fills=True)
     return Timeline(ticks, tables, dict(counters), critical=critical, energy=dict(energy))
 
 
@@ -94,9 +100,9 @@ def _by_layer(counted: _Counted) -> np.ndarray:
     return spans(np.zeros(len(layers)), lengths, layer=layers, **work)
 
 
-def _lay_out(tables: Iterable[np.ndarray], ticks: int, fills: bool) -> None:
+def _lay_out(tables: Sequence[np.ndarray], ticks: int, fills: bool) -> None:
     """Puts such spans one after another. Blocks that share a device work at once, so theirs may have to shrink."""
-    tables, done = list(tables), 0
+    done = 0
     total = max(sum(int(table["end"].sum()) for table in tables), 1)
     scale = ticks / total if fills or total > ticks else 1
     for table in tables:

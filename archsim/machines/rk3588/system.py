@@ -6,11 +6,14 @@ import numpy as np
 
 from archsim.config.rk3588 import Rk3588
 from archsim.isa.rk3588 import Script
+from archsim.isa.rk3588_jobs import is_on_host
 from archsim.kernel.sequence import in_sequence
-from archsim.kernel.timeline import DMC_BYTES, Region, Timeline
+from archsim.kernel.timeline import BUSY, DMC_BYTES, Region, Resource, Timeline, spans
 from archsim.machines.rk3588.board import Board
 
 _PORT_SPANS_OF_A_STAGE = 64
+_HOST = Resource("host", "host", 1)
+"""Busy while a model waits for a loop on the CPU."""
 
 
 def simulate(script: Script, machine: Rk3588) -> Timeline:
@@ -33,7 +36,10 @@ def _model(script: Script, machine: Rk3588) -> Timeline:
     by_width = sorted({each for sample in samples.values() for each in sample.spans}, key=lambda each: each.width)
     widest = {resource.name: resource for resource in by_width}
     for stage, sample in samples.items():
-        samples[stage] = replace(sample, spans={widest[each.name]: states for each, states in sample.spans.items()})
+        tables = {widest[each.name]: states for each, states in sample.spans.items()}
+        if is_on_host(stage):
+            tables[_HOST] = {BUSY: spans([0], [sample.ticks])}
+        samples[stage] = replace(sample, spans=tables)
     stages = [
         _stretched(samples[stage], times / shares[stage], layer)
         for stage, (layer, times) in zip(script.stages, script.parts, strict=True)

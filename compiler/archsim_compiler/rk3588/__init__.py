@@ -3,6 +3,7 @@
 from archsim.config.rk3588 import Rk3588
 from archsim.errors import CompileError
 from archsim.isa.rk3588 import Script, validate
+from archsim.isa.rk3588_jobs import is_on_host
 from archsim.plan import Compiled, CompileOptions, Layer, Progress
 from archsim.workloads.builtin.checkpoint import notes_on_work
 from archsim.workloads.dtypes import DType
@@ -29,7 +30,7 @@ def compile_graph(
         stages += [mix for mix, _ in steps]
         parts += [(len(layers), times) for _, times in steps]
         layers.append(Layer(node.output, family_of(node), macs(graph, node)))
-        if all(job.engine == "cpu" for mix, _ in steps for job in mix):
+        if all(is_on_host(mix) for mix, _ in steps):
             on_host.append(node.name)
     if not stages:
         raise CompileError(f"{graph.name}: only reshapes its input, so nothing would run on {machine.name}.")
