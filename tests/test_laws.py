@@ -160,8 +160,9 @@ def scenarios(kind, folder, llama):
         if "long" not in path.name
     ]
     return [
+        ({}, "mlp", {"tokens": 1, "hidden": 16, "intermediate": 16, "activation": "relu"}),
         *traces[:3], ({"devices": 4, "device.channels": 2, "refresh.enabled": True}, llama, {"tensor": 2}), *traces[3:],
-        ({}, "llama2_7b", {"program": "paper"}), ({}, "mlp", {"tokens": 1, "hidden": 64, "activation": "relu"}),
+        ({}, "llama2_7b", {"program": "paper"}),
     ]  # fmt: skip
 
 

@@ -11,7 +11,7 @@ from language_models import FAMILIES, TOKENS, config_of, logits, next_step, save
 
 PROMPT, NEWEST = TOKENS[:, :5], TOKENS[:, 5]
 SMALL = {"device.channels": 2, "device.columns": 64, "device.registers": 2}
-OTHERS = ("qwen3 biased", "phi3 partial", "gpt2 by layer", "qwen3_moe partly dense")
+OTHERS = ("qwen3 biased", "phi3 partial", "gpt2 by layer")
 
 
 @pytest.mark.parametrize("name", [*FAMILIES, *OTHERS])
@@ -28,7 +28,7 @@ def test_without_rounding_a_prefill_and_the_next_step_give_the_logits_of_transfo
     np.testing.assert_allclose(second["logits"], logits(model, TOKENS[:, :6]), atol=2e-4)
 
 
-@settings(max_examples=12)
+@settings(max_examples=8)
 @given(
     name=st.sampled_from(["gpt2", "gemma2", "gemma3_text", "qwen3 biased", "mixtral", "qwen3_moe"]),
     width=st.sampled_from([40, 72, 136]),

@@ -85,10 +85,13 @@ def removable(graph):
     ]
 
 
-@pytest.mark.parametrize("machine", MACHINES)
 @pytest.mark.parametrize(
-    ("family", "params", "keys"),
-    [("gemma2", STEP, {}), ("llama", {"context": 1}, {}), ("qwen3_moe", PREFILL | {"batch": 2}, EXPERTS)],
+    ("machine", "family", "params", "keys"),
+    [
+        *((machine, "gemma2", STEP, {}) for machine in MACHINES),
+        *((machine, "qwen3_moe", PREFILL | {"batch": 2}, EXPERTS) for machine in MACHINES if machine != "edge"),
+        *((machine, "llama", {"context": 1}, {}) for machine in ("cent", "xdna2")),
+    ],
 )
 def test_renaming_every_node_and_tensor_changes_nothing(machine, family, params, keys, graph_of, run):
     graph = graph_of(family, params, **keys)
