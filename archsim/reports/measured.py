@@ -304,8 +304,10 @@ class Measured:
         """Leakage, and instructions of no layer, are shared out by time."""
         if not self.totals["energy_by_part"]:
             return [None] * len(cycles)
-        own = [sum(part.get(index, 0) for part in self.timeline.energy.values()) for index in range(len(cycles))]
-        rest_per_cycle = (self.totals["energy_joules"] - sum(own)) / max(cycles.sum(), 1)
+        own = np.zeros(len(cycles))
+        for part in self.timeline.energy.values():
+            own += [part.get(index, 0) for index in range(len(cycles))]
+        rest_per_cycle = (self.totals["energy_joules"] - sum(own.tolist())) / max(cycles.sum(), 1)
         return (own + rest_per_cycle * cycles).tolist()
 
     def _layer_row(self, index: int, totals: LayerTotals, cycles: int, joules: float | None) -> Row:

@@ -1,5 +1,7 @@
 """Totals derived from spans, in ticks. docs/reports.md defines each."""
 
+from functools import cache
+
 import numpy as np
 
 from archsim.kernel.intervals import Intervals
@@ -16,6 +18,7 @@ def covered(*tables: np.ndarray) -> Intervals:
     return Intervals.union(starts, ends)
 
 
+@cache
 def unit_kinds(units: str | None) -> str:
     """NPU0+NPU1 is NPU."""
     return "+".join(dict.fromkeys(unit.rstrip(".0123456789") for unit in (units or "").split("+")))

@@ -153,7 +153,7 @@ class Graph:
     idle_weights: int = 0
     """How many weights belong to experts that no token goes to. No node reads them, but memory holds them."""
 
-    @property
+    @cached_property
     def caches(self) -> set[str]:
         """The inputs and outputs that hold keys and values."""
         filled = self.excerpt.caches if self.excerpt else ()
