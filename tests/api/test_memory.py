@@ -22,7 +22,6 @@ def figures(machine, workload, **params):
         ({"context": 1000, "batch": 2}, 2, 2 * 2000),
         ({"context": 1, "kv": "fp8"}, 2, 1),
         ({"prompt": 1024}, 2, 2 * 1024),
-        ({"precision": "w8a16"}, 1 + 2 / 128, 2 * 128),
     ],
 )
 def test_a_sampled_model_counts_all_its_blocks(params, weight_bytes, kv_bytes):

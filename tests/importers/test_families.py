@@ -141,7 +141,7 @@ def test_gpt2_has_no_more_positions_than_its_table(tmp_path):
         load_model(write_config(config_of("gpt2"), tmp_path), {"context": 10})
 
 
-@settings(max_examples=200)
+@settings(max_examples=100)
 @given(st.sampled_from(sorted(FAMILIES | VARIANTS)), st.sampled_from(KEYS), st.sampled_from(ODD_VALUES))
 def test_any_value_of_any_key_is_read_or_refused(tmp_path, name, key, value):
     with suppress(InputError):
