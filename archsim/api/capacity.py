@@ -1,8 +1,11 @@
-"""For a model that is too large for a machine's DRAM, finds the parameters with which it would fit."""
+"""For a model that is too large for a machine's DRAM, finds the parameters or the devices with which it would fit."""
 
 from bisect import bisect_left
 from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import suppress
 
+from archsim.config.loader import load_machine
+from archsim.config.machine import Machine
 from archsim.errors import InputError
 
 Changes = dict[str, object]
@@ -14,6 +17,7 @@ _NARROWER: dict[str, tuple[object, ...]] = {
 }
 """The values to try for each key of a back end, the most accurate first."""
 _SIZES = ("context", "prompt", "batch")
+_MOST_DOUBLINGS = 8
 
 
 def what_would_fit(
@@ -54,6 +58,16 @@ def what_would_fit(
         return "No narrower precision, shorter context or smaller batch was found to be enough." if may_shrink else ""
     flags = (" ".join(f"--param {key}={value}" for key, value in changes.items()) for changes in remedies)
     return f"It would fit with {', or with '.join(flags)}."
+
+
+def enough_devices(machine: Machine, require_fit: Callable[[Machine], None]) -> str:
+    """A sentence, for a machine that has the key `devices` and fits the model once that is doubled often enough."""
+    if devices := machine.model_dump().get("devices"):
+        for doublings in range(1, _MOST_DOUBLINGS + 1):
+            with suppress(InputError):
+                require_fit(load_machine(machine, {"devices": devices << doublings}))
+                return f"--set devices={devices << doublings} is enough."
+    return ""
 
 
 def _largest(key: str, size: int, beside: Changes, fits: Callable[[Changes], bool]) -> Changes | None:

@@ -1,12 +1,13 @@
 """From what a user names as the workload to a Plan."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from archsim import _registry
 from archsim.api import models, plan_files
-from archsim.api.capacity import what_would_fit
+from archsim.api.capacity import enough_devices, what_would_fit
 from archsim.api.compiling import Compilation
 from archsim.api.images import Preprocessing
 from archsim.api.runnable import Plan
@@ -106,7 +107,8 @@ def _compiled_model(
     except TooLargeError as error:
         may_shrink = not model.is_pytorch  # each size would take an export
         advice = what_would_fit(params, backend.params.model_fields, require_room, may_shrink)
-        raise TooLargeError(f"{error} {advice}".rstrip()) from None
+        devices = enough_devices(machine, lambda larger: replace(compilation, machine=larger).require_room())
+        raise TooLargeError(" ".join(filter(None, (str(error), devices, advice)))) from None
 
 
 def _for_backend(params: dict[str, object], machine: Machine) -> dict[str, object]:

@@ -107,3 +107,9 @@ def test_the_remedy_is_in_the_words_that_the_user_chose(params, remedy):
 def test_a_model_that_nothing_makes_fit_says_so():
     with pytest.raises(archsim.CompileError, match="No narrower precision, shorter context or smaller batch"):
         archsim.run("edge", "gemm", overrides={"dram.size": "1MiB"}, params={"k": 2048, "n": 2048})
+
+
+def test_cent_is_told_how_many_devices_are_enough():
+    """Two would hold the 24 GiB, but give each of the 40 blocks one channel of 0.5 GiB, and a block takes 0.6."""
+    with pytest.raises(archsim.CompileError, match="--set devices=4 is enough"):
+        archsim.run("cent", "llama2_13b", overrides={"devices": 1})
