@@ -10,7 +10,7 @@ from pydantic import Field
 from archsim.config.machine import Machine, Section
 from archsim.config.quantities import Whole
 from archsim.errors import CompileError
-from archsim.isa.program import Endpoint, Program
+from archsim.isa.program import Endpoint, LayerMapping, Program
 from archsim.workloads.footprint import Memory
 from archsim.workloads.graph import Graph, Tensor
 
@@ -91,6 +91,12 @@ class Compiled:
     def copies(self) -> int:
         """How many cores run each program, on equal parts of the first axis of the inputs."""
         return max((program.metadata.get("cores", 1) for program in self.programs), default=1)
+
+    @property
+    def _mappings(self) -> dict[int, LayerMapping]:
+        """By a layer's index."""
+        noted = (program.metadata.get("mappings", {}) for program in self.programs)
+        return {layer: LayerMapping(*mapping) for each in noted for layer, mapping in each.items()}
 
     @property
     def host_ops(self) -> list[str]:

@@ -142,6 +142,7 @@ def layer_pairs(count: int, seed: int, bases: Sequence[str] = BASES) -> Iterator
                     "doubled": key,
                     "cycles_less": before["cycles"],
                     "cycles_more": after["cycles"],
+                    "forecast": after["layers"][0]["forecast_cycles"],
                     "slowdown": (after["cycles"] - excused_cycles(layer, less, more)) / before["cycles"],
                 }
 
@@ -160,12 +161,24 @@ def network_pairs(networks: Sequence[str], bases: Sequence[str]) -> Iterator[dic
             yield row
 
 
+def forecast_errors(pairs: pd.DataFrame) -> "pd.Series[float]":
+    """On the larger machine of each pair. A machine with a general vector unit makes no forecast."""
+    return (pairs["forecast"].astype(float) / pairs["cycles_more"] - 1).abs().dropna()
+
+
 def verdict(pairs: pd.DataFrame) -> str:
-    slowdown = pairs["slowdown"]
-    return (
+    slowdown, error = pairs["slowdown"], forecast_errors(pairs)
+    lines = [
         f"Of {len(pairs)} pairs, {(slowdown <= 1.01).mean():.1%} are at most 1% slower, {(slowdown > 1.1).sum()} are "
-        f"over 10% slower, and the worst takes {slowdown.max():.3f} times as long."
-    )
+        f"over 10% slower, and the worst takes {slowdown.max():.3f} times as long. "
+        f"With nothing excused, {(pairs['cycles_more'] <= 1.01 * pairs['cycles_less']).mean():.1%} are within 1%."
+    ]
+    if len(error):
+        lines.append(
+            f"The cost model is within 10% of the simulator for {(error <= 0.1).mean():.1%} of {len(error)} layers. "
+            f"Its median error is {error.median():.1%}."
+        )
+    return "\n".join(lines)
 
 
 def main() -> None:

@@ -147,7 +147,7 @@ def of_program(program: Program, path: Path, machine: Machine) -> Compiled:
         layers = validated(_LayerTable, {"layers": program.metadata["layers"]}, str(path)).layers
     else:
         if "layer_runs" in program.metadata:  # one step of a plan, whose layer table is in the manifest
-            program = program.annotated(layer_runs=None)
+            program = program.annotated(layer_runs=None, mappings=None)
         layers = tuple(Layer(name, "", None) for name in program.region_names())
     precision = _registry.target(machine.kind).precision([program])
     compiled = Compiled(path.stem, machine, (program,), layers, program.inputs, program.outputs, precision=precision)

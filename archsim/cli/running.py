@@ -23,6 +23,8 @@ from archsim.reports.instructions import tensor_table
 from archsim.reports.records import Row
 from archsim.reports.result import Result, report_paths
 
+_Mappings = Annotated[bool, Option("--mappings", help="Also print each layer's tiles, order and floor.")]
+
 
 def run(
     machine: shared.MachineArg,
@@ -37,6 +39,7 @@ def run(
     report: Annotated[Path | None, Option(metavar="DIR", help="Write tables, plots and an HTML page here.")] = None,
     trace: Annotated[Path | None, Option(metavar="FILE.json", help="Write a timeline that Perfetto opens.")] = None,
     what_if: Annotated[bool, Option("--what-if", help="Run again with each main resource doubled.")] = False,
+    mappings: _Mappings = False,
     as_json: shared.AsJson = False,
     effort: shared.Effort = 1,
     fusion: shared.Fusion = True,
@@ -87,7 +90,7 @@ def run(
     if as_json:
         print(json.dumps(result.to_dict() | ({"what_if": gains} if what_if else {})))
     else:
-        print(result.summary())
+        print(result.summary(mappings))
         if gains:
             print(f"\n{exploring.gains(gains)}")
         if written:
@@ -120,11 +123,12 @@ def _write_outputs(
 def show(
     saved: Annotated[Path, Argument(metavar="FILE|DIR", help="What --report or --json saved.")],
     report: Annotated[Path | None, Option(metavar="DIR", help="Write its tables, plots and page again.")] = None,
+    mappings: _Mappings = False,
 ) -> None:
     """Print a saved result."""
     result = archsim.load(saved)
     if report:
         result.report(report)
-    print(result.summary())
+    print(result.summary(mappings))
     if report:
         print(f"\n{wrote([report])}")

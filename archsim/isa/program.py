@@ -1,7 +1,7 @@
 """What the rest of archsim knows about a program of any machine."""
 
 from dataclasses import dataclass
-from typing import Protocol, Self, TypedDict
+from typing import NamedTuple, Protocol, Self, TypedDict
 
 from archsim.workloads.dtypes import DType
 
@@ -15,6 +15,18 @@ class Endpoint:
     dtype: DType
     scale: float | None = None
     zero_point: int = 0
+
+
+class LayerMapping(NamedTuple):
+    """How a compiler laid a layer onto one core. reports/glossary.py defines each field."""
+
+    tiles: str
+    order: str
+    fused: str | None
+    on_chip: str
+    floor_cycles: int
+    floor_by: str
+    forecast_cycles: int | None = None
 
 
 class Metadata(TypedDict, total=False):
@@ -34,6 +46,8 @@ class Metadata(TypedDict, total=False):
     """The count of the model's parameters, and the bytes of each part of its memory."""
     layer_runs: list[tuple[int, int]]
     """In program order: a layer's index, and how many instructions in a row belong to it."""
+    mappings: dict[int, LayerMapping]
+    """By a layer's index. The first program of a segment has those of all its layers."""
     loop_pairs: list[float]
     """Only for a program whose long loops are shortened: how many pairs of laps each one's measured pair stands for."""
 

@@ -32,6 +32,18 @@ OF_A_RUN = {
     "energy_joules": ("J", "Of all parts for this run, leakage and host steps included."),
     "area_mm2": ("mm²", "Of the compute units and on-chip memories."),
 }
+OF_A_MAPPING = {
+    "tiles": ("text", "How many tiles its result is cut into, the shape of the largest, and the unit that makes them."),
+    "order": ("text", "The loops over those tiles, from the outside in."),
+    "fused": ("text", "Its place among the layers that take turns, band by band."),
+    "on_chip": ("text", "An input that an earlier layer left there, weights that load once, and an output that stays."),
+    "floor_cycles": (
+        "cycles",
+        "The least that its work takes on its units, or its tensors on the DRAM port.",
+    ),
+    "floor_by": ("name", "The unit, or DRAM, that sets this floor."),
+    "forecast_cycles": ("cycles", "What the compiler's cost model expected, for a layer that runs from DRAM to DRAM."),
+}
 OF_A_LAYER = {
     "name": ("name", "Of the layer's output, or of the region that a program marks."),
     "family": ("name", "The kind of layer."),
@@ -51,6 +63,7 @@ OF_A_LAYER = {
     "utilisation": ("share", "That rate over the peak of its units."),
     "low_use": ("text", "The reason, where utilisation is under 15%."),
     "energy_joules": ("J", "Of its instructions, and its share of leakage."),
+    **OF_A_MAPPING,
 }
 OF_A_PLOT = {
     "roofline": (

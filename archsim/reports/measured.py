@@ -6,11 +6,12 @@ from functools import cached_property
 
 import numpy as np
 
+from archsim.isa.program import LayerMapping
 from archsim.kernel.critical import walk_back
 from archsim.kernel.timeline import BUSY, DMC_BYTES, Release, Resource, Timeline, Tokens
 from archsim.plan import Compiled
 from archsim.reports import metrics
-from archsim.reports.glossary import OF_A_LAYER
+from archsim.reports.glossary import OF_A_LAYER, OF_A_MAPPING
 from archsim.reports.layers import LOW_USE, LayerTotals, layer_totals, why_low
 from archsim.reports.records import Row
 from archsim.reports.tracks import tracks
@@ -80,6 +81,10 @@ class Measured:
         programs = self.compiled.programs
         own = {"instructions": sum(map(len, programs)), "programs": len(programs), "host_ops": self.compiled.host_ops}
         return own | self._given_counts
+
+    @cached_property
+    def mappings(self) -> dict[int, LayerMapping]:
+        return self.compiled._mappings
 
     @property
     def traced(self) -> Timeline:
@@ -331,6 +336,7 @@ class Measured:
             "utilisation": macs_per_cycle / peak if peak else None,
             "low_use": None,
             "energy_joules": joules,
+            **(mapping._asdict() if (mapping := self.mappings.get(index)) else dict.fromkeys(OF_A_MAPPING)),
         }
         if row["utilisation"] and row["utilisation"] < LOW_USE:
             filled = totals.macs / max(totals.width_by_busy_ticks * self._cycles_per_tick, 1)

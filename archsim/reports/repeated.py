@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from archsim.isa.program import LayerMapping
 from archsim.kernel.laps import COUNTED_BY_BYTES
 from archsim.kernel.stretch import Stretch, clipped, untangled
 from archsim.kernel.timeline import BUSY, NO_LAYER, Release, Resource, Timeline, shifted
@@ -114,6 +115,11 @@ class RepeatedMeasured(Measured):
             energy[part] = dict(enumerate(own[self._source_of_layer].tolist())) | {NO_LAYER: by_layer.get(NO_LAYER, 0)}
         resources: dict[Resource, dict[str, np.ndarray]] = {resource: {} for resource in sample.spans}
         return replace(sample, ticks=ticks, spans=resources, counters=counters, energy=energy, critical={}, views=())
+
+    @cached_property
+    def mappings(self) -> dict[int, LayerMapping]:
+        simulated, sources = self._sample.mappings, self._source_of_layer.tolist()
+        return {layer: simulated[source] for layer, source in enumerate(sources) if source in simulated}
 
     @cached_property
     def layer_totals(self) -> list[LayerTotals]:

@@ -137,11 +137,13 @@ class Result(Product):
         return first | figures | outcome | {"machine_settings": settings}
 
     @public
-    def summary(self) -> str:
-        """What `archsim run` prints."""
-        from archsim.reports.summary import summary
+    def summary(self, mappings: bool = False) -> str:
+        """What `archsim run` prints. `mappings` adds a line for each layer, as `--mappings` does."""
+        from archsim.reports.summary import mapping_table, summary
 
-        return summary(self.to_dict(), self.machine, self._source.unit_states, self._source.headlines)
+        figures = self.to_dict()
+        text = summary(figures, self.machine, self._source.unit_states, self._source.headlines)
+        return f"{text}\n\n{mapping_table(figures)}" if mappings else text
 
     @public
     def plot_roofline(self, axes: Axes) -> None:

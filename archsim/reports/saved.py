@@ -8,11 +8,14 @@ from pydantic import BaseModel, ConfigDict, Field
 from archsim._files import read_json
 from archsim.config.validation import validated
 from archsim.errors import InputError
+from archsim.reports.glossary import OF_A_MAPPING
 from archsim.reports.measured import LAYER_COLUMNS
 from archsim.reports.records import Row
 
 FORMAT_VERSION = 1
 FILE_NAME = "result.json"
+_LATER_COLUMNS = tuple(OF_A_MAPPING)
+"""Of the layers, which a result from an earlier release lacks."""
 
 Status = Literal["ok", "deadlock", "race", "fault", "mismatch", "timeout"]
 
@@ -107,6 +110,8 @@ def read_saved(path: Path) -> Saved:
     if isinstance(data.get("version"), int) and data["version"] > FORMAT_VERSION:
         raise InputError(f"{path}: version {data['version']} needs a newer archsim. Upgrade it.")
     document = validated(_Document, data, str(path))
+    for row in data["layers"]:
+        row |= {key: None for key in _LATER_COLUMNS if key not in row}
     for name, columns in (("layers", LAYER_COLUMNS), ("critical_path", ("resource", "layer", "cycles"))):
         for at, row in enumerate(data[name]):
             if missing := [key for key in columns if key not in row]:

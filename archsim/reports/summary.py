@@ -35,6 +35,18 @@ def summary(
     return printable("\n\n".join("\n".join(block) for block in blocks if block))
 
 
+def mapping_table(result: Row) -> str:
+    """A line for each layer that a compiler has tiled, in the model's order."""
+    rows = [["layer", "fused", "tiles", "order", "on chip", "floor", "by", "active"]]
+    for layer in (layer for layer in result["layers"] if layer["tiles"]):
+        floor, active = (f"{layer[key]:,}" for key in ("floor_cycles", "active_cycles"))
+        texts = (layer[key] or "" for key in ("fused", "tiles", "order", "on_chip"))
+        rows.append([layer["name"][-_NAME_WIDTH:], *texts, floor, layer["floor_by"], active])
+    if len(rows) == 1:
+        return "No layer has a mapping. Only a model that is compiled for a machine of kind kea1 has them."
+    return "\n".join(table(rows, "<<<<<><>"))
+
+
 def _time(result: Row, machine: Machine) -> _Lines:
     cycles, path = result["cycles"], result["critical_path"]
     mark = " (an estimate)" if result["estimate_rests_on"] else ""

@@ -15,7 +15,7 @@ from archsim.isa.kea1.code import Code
 from archsim.isa.kea1.control import BEGIN, HALT, MARKER, TRACE
 from archsim.isa.kea1.memory_map import DramTensor, MemoryMap
 from archsim.isa.kea1.op import Unit
-from archsim.isa.program import Endpoint, Metadata
+from archsim.isa.program import Endpoint, LayerMapping, Metadata
 from archsim.kernel.timeline import NO_LAYER
 
 
@@ -31,6 +31,7 @@ class _Annotations(BaseModel):
     layers: list[object] | None = None
     model_size: dict[str, int] | None = None
     layer_runs: list[tuple[Annotated[int, Field(ge=NO_LAYER, lt=2**31)], NonNegativeInt]] | None = None
+    mappings: dict[int, LayerMapping] | None = None
     loop_pairs: list[Annotated[float, Field(ge=1)]] | None = None
 
 
@@ -112,7 +113,7 @@ class Kea1Program:
         current = notes.code_crc32 == self.code.checksum
         if current and notes.layer_runs and sum(length for _, length in notes.layer_runs) != len(self):
             raise InputError(f"{self.origin}: its layer_runs do not cover the code. Compile it again.")
-        lapsed = set() if current else {"layers", "layer_runs"}
+        lapsed = set() if current else {"layers", "layer_runs", "mappings"}
         return cast(Metadata, notes.model_dump(exclude_none=True, exclude=lapsed))
 
     def annotated(self, **metadata: object) -> "Kea1Program":

@@ -6,6 +6,7 @@ from archsim.isa.program import Program
 from archsim.plan import CompileOptions, HostStep, Progress
 from archsim.workloads.repeats import LEAST_KEPT
 from archsim_compiler.kea1 import refine, search, trials
+from archsim_compiler.kea1.describing import described
 from archsim_compiler.kea1.kernels import Kernel
 from archsim_compiler.kea1.ladder import Ladder, candidate_of, ladders_of
 from archsim_compiler.kea1.mapping import lone
@@ -20,7 +21,11 @@ from archsim_compiler.kea1.shortage import NoRoomError
 
 
 def steps_of(
-    parts: list[Fusion | HostStep], copies: int, options: CompileOptions, progress: Progress | None, is_long: bool
+    parts: list[Fusion | HostStep],
+    copies: int,
+    options: CompileOptions,
+    progress: Progress | None,
+    is_long: bool,
 ) -> list[Program | HostStep]:
     """Each segment becomes one program or more, which `copies` cores run."""
     fusions = [part for part in parts if isinstance(part, Fusion)]
@@ -36,7 +41,8 @@ def steps_of(
             continue
         best = chooser.best(ladders[part])
         with collector_paused():
-            steps += emit(best.candidate.mapped.segment, best.endpoints, best.schedules, part.machine)
+            first, *rest = emit(best.candidate.mapped.segment, best.endpoints, best.schedules, part.machine)
+        steps += [first.annotated(mappings=dict(described(part.segment, best))), *rest]
     return steps
 
 

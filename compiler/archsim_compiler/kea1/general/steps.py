@@ -10,6 +10,7 @@ from archsim.workloads.graph import Graph, Tensor
 from archsim_compiler.expansion import expand
 from archsim_compiler.kea1 import dram
 from archsim_compiler.kea1.general import search
+from archsim_compiler.kea1.general.describing import described
 from archsim_compiler.kea1.general.kernels import Segment
 from archsim_compiler.kea1.general.mapping.limits import require_formats
 from archsim_compiler.kea1.general.matching import staging
@@ -51,6 +52,7 @@ def compile_steps(
             part, divided = staging.staged(part, machine, copies, on_chip)
             best = search.best_of(part, divided, options, on_trial, partial(_simulated, part, machine), is_long)
             programs, pairs = emit(part, best.fitted.endpoints, best.fitted.schedules, machine), best.mapped.loop_pairs
+            programs[0] = programs[0].annotated(mappings=dict(described(best.mapped, best.fitted.schedules, layers)))
             steps += [each.annotated(loop_pairs=pairs) if pairs else each for each in programs]
     return steps, layers
 
