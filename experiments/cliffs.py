@@ -185,7 +185,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--base", action="append", help="a machine to vary; by default kea1 and a wider one like it")
     parser.add_argument("--pairs", type=int, default=501)
-    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--seed", type=int, default=2)
     parser.add_argument("--networks", nargs="*", default=NETWORKS, help="on each --base, or on kea1 and edge")
     parser.add_argument("--show", type=int, default=10, metavar="N", help="list the N worst pairs")
     parser.add_argument("--out", type=Path, help="write cliffs.csv and networks.csv here")

@@ -20,12 +20,14 @@ _MOST_TRIALS = {1: 12, 2: 40, 3: 400}
 """After the first."""
 _DOUBT = {1: 0.01, 2: 0.1, 3: 0.3}
 """By effort: how much faster than its forecast a way might turn out."""
-_DOUBT_OF_LPDDR = 0.04
-"""More, for how reads, writes and refreshes happen to meet in the controller."""
+_MOST_DOUBT, _DOUBT_OF_LPDDR = 0.06, 0.04
+"""The second comes on top, for how reads, writes and refreshes happen to meet in the controller."""
 _FREE_WORK, _WORK_FOR_A_PERCENT, _MOST_WORK = 12_000, 10_000, 300_000
 """At effort 1, trials go on while their work is within what the hoped-for gain is worth. An instruction counts 1."""
 _WORK_OF_A_JOB = 10
 _SHARING, _STORES_APART = Settings(), Settings(shares_engines=False, stores_apart=True)
+_RETRIED = 2
+"""So many of the fastest are also tried with an engine for loads and one for stores."""
 _CYCLES = attrgetter("cycles")
 
 
@@ -59,10 +61,12 @@ def fastest(
             left.clear()
         if options.effort > 1:
             on_trial()
+    spent = 0
+    for each in sorted(done, key=_CYCLES)[:_RETRIED]:
+        if (spent := spent + each.work) < _FREE_WORK or options.effort > 1:
+            with suppress(NoRoomError):
+                done.append(_timed(fusion, each.pick._replace(settings=_STORES_APART), options))
     best = min(done, key=_CYCLES)
-    if best.work < _FREE_WORK or options.effort > 1:
-        with suppress(NoRoomError):
-            best = min(best, _timed(fusion, best.pick._replace(settings=_STORES_APART), options), key=_CYCLES)
     return best.pick, best.trial
 
 
@@ -83,6 +87,9 @@ def _timed(fusion: Fusion, pick: Pick, options: CompileOptions) -> _Timed:
 
 
 def _is_worth_trying(way: Way, done: list[_Timed], doubt: float, effort: int) -> bool:
+    """The further off the forecasts have been, the more they are doubted."""
+    errors = [each.cycles / each.pick.way.cycles for each in done]
+    doubt = max(doubt, min(max(errors) - min(errors), _MOST_DOUBT))
     gain = min(each.cycles for each in done) / _expected(way, done) - 1 + doubt
     allowed = min(_FREE_WORK + 100 * max(gain - doubt, 0) * _WORK_FOR_A_PERCENT, _MOST_WORK)
     return gain > 0 and (effort > 1 or sum(each.work for each in done) + way.instructions < allowed)
@@ -102,4 +109,5 @@ def _likeness(one: Way, other: Way) -> float:
     same_form = (one.fold, one.method, a.strips) == (other.fold, other.method, b.strips)
     boxes = sorted((a.bands * a.columns, b.bands * b.columns))
     differences = (a.width != b.width) + (a.depth != b.depth) + (a.load_bytes != b.load_bytes)
+    differences += a.bands == b.bands and a.mxu_tile != b.mxu_tile
     return (1 if same_form else 0.3) * 0.7**differences * sqrt(boxes[0] / boxes[1])

@@ -8,7 +8,7 @@ from archsim.config.kea1 import Kea1
 from archsim.isa.kea1.arithmetic import ceil_div
 from archsim.isa.kea1.op import Unit
 from archsim.units import instruction_set as isa
-from archsim_compiler.kea1 import arrays
+from archsim_compiler.kea1 import arrays, geometry
 from archsim_compiler.kea1.geometry import round_up, tile_shape
 from archsim_compiler.kea1.kernels import Kernel, Kind
 from archsim_compiler.kea1.mapping import folds, unit_costs
@@ -17,6 +17,7 @@ from archsim_compiler.kea1.mapping.mappings import Method
 from archsim_compiler.kea1.mapping.settings import Settings, Tiling
 from archsim_compiler.kea1.mapping.unit_costs import GROUP, LARGE, SMALL
 
+_SAMPLED_TILES = 16
 _INSTRUCTIONS_A_TASK = 6
 """Besides its products: a VQUANT, a fill or copy, and two SIGNAL and WAIT pairs."""
 _ANY_LOAD = 2**40
@@ -212,17 +213,18 @@ def _add_mxu_work(cost: Estimate, fusion: Fusion, kernel: Kernel, tiling: Tiling
 def passes_a_tile(kernel: Kernel, machine: Kea1, width: int, depth: int, strips: bool) -> int:
     """Over all chunks of `width` outputs, with the inputs fetched `depth` at a time."""
     mxu, inputs, outputs = machine.mxu, kernel.source.channels, kernel.result.channels
+    slices: float
     if strips:
         slices = ceil_div(kernel.taps * inputs, mxu.rows)
-    elif kernel.groups > 1 and outputs > mxu.cols:  # a tile of weights may straddle groups, so take the worst of two
-        fan_in = max(len(kernel.fan_in(range(first, min(first + mxu.cols, outputs)))) for first in (0, mxu.cols))
-        slices = kernel.taps * ceil_div(fan_in, mxu.rows)
+    elif kernel.groups > 1 and outputs > mxu.cols:  # some tiles of weights straddle groups
+        sample = geometry.chunks(range(min(outputs, _SAMPLED_TILES * mxu.cols)), mxu.cols)
+        slices = kernel.taps * sum(ceil_div(len(kernel.fan_in(each)), mxu.rows) for each in sample) / len(sample)
     else:
         whole, rest = divmod(inputs, depth or inputs)
         slices = whole * unit_costs.fewest_passes(kernel, depth or inputs, machine)
         slices += unit_costs.fewest_passes(kernel, rest, machine) if rest else 0
     repeats = kernel.planes + sum(zero != 0 for zero in kernel.operand_zeros)
-    return repeats * slices * _chunked(outputs, width, mxu.cols)
+    return round(repeats * slices * _chunked(outputs, width, mxu.cols))
 
 
 def _add_dwu_work(cost: Estimate, fusion: Fusion, kernel: Kernel, tiling: Tiling, tiles: int) -> None:
@@ -238,6 +240,7 @@ def _add_dwu_work(cost: Estimate, fusion: Fusion, kernel: Kernel, tiling: Tiling
     elif method is Method.GLOBAL_POOL:
         count = ceil_div(source.height * source.width, LARGE**2)
         a_dwconv = unit_costs.dwconv_cycles(LARGE, 1, mean_width * lanes // chunks, machine)
+        cost.weights += 2 * LARGE**2 * min(tiling.width, padded)  # a window of zeros and one of ones
         cost.longest_task = count
     else:
         side = unit_costs.best_dwconv_side(kernel)

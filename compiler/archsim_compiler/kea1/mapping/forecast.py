@@ -181,6 +181,8 @@ class Forecaster:
         least = width * max(rows, QUANT_RECORD_BYTES)
         size = min(max(tiling.load_bytes, least), a_chunk)
         loads = chunks * ceil_div(a_chunk, size)
+        if method is Method.GLOBAL_POOL:  # the first task needs most of them
+            return _Stream(self._dma.transfer(cost.weights), 1, a_chunk)
         if method is Method.PRODUCT:
             traffic = self._dma.box(cost.weights / loads / width, 1, width, 1, kernel.result.channels)
             return _Stream(traffic, loads * kernel.result.batch, size)

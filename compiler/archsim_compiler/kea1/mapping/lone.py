@@ -11,11 +11,12 @@ from operator import attrgetter
 
 from archsim.isa.kea1.arithmetic import ceil_div
 from archsim.isa.kea1.op import Unit
+from archsim.units.instruction_set import QUANT_RECORD_BYTES
 from archsim_compiler.kea1 import arrays
 from archsim_compiler.kea1.folding import foldable_pixels, folded
 from archsim_compiler.kea1.geometry import round_up
 from archsim_compiler.kea1.kernels import Kernel, Kind
-from archsim_compiler.kea1.mapping import estimates, placement
+from archsim_compiler.kea1.mapping import estimates, placement, unit_costs
 from archsim_compiler.kea1.mapping.forecast import Forecaster
 from archsim_compiler.kea1.mapping.fusion import Fusion
 from archsim_compiler.kea1.mapping.mappings import Method
@@ -26,7 +27,7 @@ _INSTRUCTION_PRICE, _DOUBLING_PRICE = 0.2, 0.003
 _HOPELESS = 1.25
 """A way that starts this many times slower than the best is not worked on."""
 _POLISHED = 10
-_MOST_FOLDS, _WIDEST_FOLD = 3, 256
+_MOST_FOLDS, _WIDEST_FOLD = 4, 256
 _LEAST_FOLDED = 512
 """Outputs. Fewer are not worth the zero weights."""
 _USUAL_LOAD, _LEAST_LOAD = 2**13, 2**11
@@ -44,7 +45,8 @@ def ranked(fusion: Fusion, kernel: Kernel) -> list[Way]:
             best = min((_price(way) for way, _ in found), default=inf)
     found.sort(key=lambda each: _price(each[0]))
     polished = [grid.polished(way) for way, grid in found[:_POLISHED]]
-    every = dict.fromkeys([*polished, *(way for way, _ in found)])
+    in_halves = [grid.with_half_the_tile(way) for way, (_, grid) in zip(polished, found, strict=False)]
+    every = dict.fromkeys([*polished, *in_halves, *(way for way, _ in found)])
     return sorted((way for way in every if way.cycles < inf), key=_price)
 
 
@@ -81,14 +83,20 @@ def _forms(fusion: Fusion, kernel: Kernel) -> Iterator[tuple[int, Method]]:
     if is_full or kernel.result.pixels * outputs < _LEAST_FOLDED:
         return
 
-    def cycles_a_pixel(fold: int) -> float:
-        wide = folded(kernel, fold)
-        passes = estimates.passes_a_tile(wide, machine, fold * outputs, 0, False)
-        runs = machine.dma.cycles_per_run if fold * outputs % machine.granule else 0
-        return max(passes, round_up(fold * outputs, machine.granule) / machine.vpu.lanes, runs) / fold
+    def rough_cycles(fold: int) -> float:
+        """A wider fold fills the array better, and has more zero weights to load."""
+        wide, width = folded(kernel, fold), round_up(fold * outputs, machine.granule)
+        pixels, rate = wide.result.pixels, machine.roofs.dram_bytes_per_cycle
+        tile = min(pixels, max(machine.acc_words // 2 // machine.mxu.cols, 1))
+        passes = estimates.passes_a_tile(wide, machine, width, 0, False)
+        array = passes * pixels / tile * unit_costs.pass_cycles(tile, machine.mxu.rows, machine)
+        runs = pixels * machine.dma.cycles_per_run if width > fold * outputs else 0
+        weights = width * (wide.taps * wide.source.channels + QUANT_RECORD_BYTES)
+        moving = (kernel.source.nbytes + kernel.result.nbytes + weights) / rate
+        return max(array, pixels * width / machine.vpu.lanes, moving + runs / 2, runs) + weights / rate / 4
 
     folds = (fold for fold in range(2, _WIDEST_FOLD // outputs + 1) if foldable_pixels(kernel) % fold == 0)
-    yield from ((fold, Method.CONVOLUTION) for fold in sorted(folds, key=cycles_a_pixel)[:_MOST_FOLDS])
+    yield from ((fold, Method.CONVOLUTION) for fold in sorted(folds, key=rough_cycles)[:_MOST_FOLDS])
 
 
 def _part_counts(size: int, ratio: float) -> list[int]:
@@ -160,6 +168,11 @@ class _Grid:
             way = min(way, *map(self._way, tilings), key=_price)
             way = min(way, *(self._way(way.tiling._replace(load_bytes=load)) for load in self._loads), key=_price)
         return way
+
+    def with_half_the_tile(self, way: Way) -> Way:
+        """As a machine with less ACC would run it."""
+        tile = next((each for each in self._tiles if each < way.tiling.mxu_tile), way.tiling.mxu_tile)
+        return self._way(way.tiling._replace(mxu_tile=tile, dwu_tile=tile))
 
     @property
     def _may_use_strips(self) -> bool:
