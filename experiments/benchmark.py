@@ -64,6 +64,7 @@ def cases(data: Path, vela: str | None, scalesim: str | None) -> dict[str, list[
     tflite, kea = data / "models/tflite/tf2_mobilenet_v2_1.0_224_ptq.tflite", data / "kea1/mobilenetv2"
     if vela and tflite.exists():
         found[VELA] = [vela, str(tflite), "--accelerator-config", "ethos-u65-256"]
+        found["kea1: the same .tflite"] = run("run kea1", tflite)
     else:
         print("No ratios to Vela: they need the `benchmark` extra and --data.", file=sys.stderr)
     if kea.exists():
