@@ -53,7 +53,9 @@ def compiled(
         return Steps(*compile_steps(graph, machine, copies, options, progress, on_chip, is_long), [])
     graph = _rewritten(graph)
     parts, layers, notes = match(graph, machine)
-    fused = [Fusion(part, machine, options.fusion) if isinstance(part, Segment) else part for part in parts]
+    fused = [
+        Fusion(part, machine, options.fusion, options.overlap) if isinstance(part, Segment) else part for part in parts
+    ]
     dram.check_parts(graph, fused, copies, machine)
     return Steps(steps_of(fused, copies, options, progress, is_long), layers, notes)
 

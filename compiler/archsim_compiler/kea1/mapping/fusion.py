@@ -25,6 +25,8 @@ class Fusion:
     segment: Segment
     machine: Kea1
     enabled: bool
+    overlaps: bool = True
+    """Whether units may work at the same time."""
     ways: dict[str, Way] = field(default_factory=dict)
     """By name, for the lone kernels whose way is settled."""
 
@@ -160,7 +162,7 @@ class Fusion:
     def suits_diagonals(self, kernel: Kernel) -> bool:
         """Whether the DWU could take some chunks. It must read and write plain blocks, with an even pixel size."""
         source = kernel.inputs[0]
-        is_pointwise = kernel.is_plain_matrix and self.method[kernel] is Method.CONVOLUTION
+        is_pointwise = self.overlaps and kernel.is_plain_matrix and self.method[kernel] is Method.CONVOLUTION
         has_plain_blocks = self.on_chip(kernel, source) and kernel.output not in self.frame_reader
         return is_pointwise and has_plain_blocks and source not in self.packed and self.machine.granule % 2 == 0
 
