@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from math import prod
 
 from archsim.config.kea1 import Kea1
+from archsim.config.sparsity import DENSE, Pattern
 from archsim.isa.kea1.arithmetic import ceil_div
 from archsim.workloads.dtypes import DType
 from archsim.workloads.graph import Graph, Node, Shape
@@ -14,6 +15,7 @@ from archsim.workloads.operators.layout import Concat, Gather, Pad, Reshape, Sli
 from archsim.workloads.operators.pools import AvgPool2d, GlobalAvgPool, MaxPool2d
 from archsim.workloads.operators.products import Conv2d, DepthwiseConv2d, FullyConnected, Matmul
 from archsim.workloads.operators.reductions import PixelSum, RowReduction
+from archsim_compiler.kea1 import arrays
 from archsim_compiler.kea1.cores.parts import Part, size_of
 from archsim_compiler.kea1.general.views import Box, sizes_of
 
@@ -94,9 +96,9 @@ class Costs:
         match operator:
             case Conv2d() | FullyConnected():
                 terms = size_of(part.reads[1][1][1:])
-                return Work(array=self._array_cycles(prod(pixels), terms, channels, dtype))
+                return Work(array=self._array_cycles(prod(pixels), terms, channels, dtype, operator.pattern))
             case Matmul():
-                return Work(array=pixels[0] * self._array_cycles(pixels[1], len(source[2]), channels, dtype))
+                return Work(array=pixels[0] * self._array_cycles(pixels[1], len(source[2]), channels, dtype, DENSE))
             case DepthwiseConv2d():
                 return Work(
                     depthwise=self._depthwise_cycles(prod(pixels) * size_of(part.reads[1][1][:2]), channels) / rate
@@ -111,9 +113,11 @@ class Costs:
         lanes = machine.vpu.special_lanes if isinstance(operator, Function) else machine.vpu.lanes
         return Work(vector=machine.vpu.setup_cycles + size_of(part.box) / lanes)
 
-    def _array_cycles(self, rows: int, terms: int, outputs: int, dtype: DType) -> float:
-        """Each tile of weights takes the longer of its load and its rows."""
+    def _array_cycles(self, rows: int, terms: int, outputs: int, dtype: DType, pattern: Pattern) -> float:
+        """On a dense weight-stationary array, each tile of weights takes the longer of its load and its rows."""
         mxu = self._machine.mxu
+        if arrays.is_folded(self._machine, pattern):
+            return arrays.Formats(dtype, dtype, pattern).cycles(self._machine, rows, pattern.kept_of(terms), outputs)
         tiles = ceil_div(terms, mxu.rows) * ceil_div(outputs, mxu.cols)
         load = mxu.load_setup_cycles + dtype.nbytes(terms * outputs) / tiles / mxu.load_bytes_per_cycle
         return tiles * max(load, mxu.setup_cycles + rows / mxu.rates.get(dtype, 1)) / mxu.arrays

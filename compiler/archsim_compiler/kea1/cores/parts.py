@@ -29,10 +29,23 @@ class Part(NamedTuple):
     reads: tuple[tuple[str, Box], ...]
 
 
-def hull(boxes: Iterable[Box]) -> Box:
-    return tuple(
-        range(min(part.start for part in parts), max(part.stop for part in parts)) for parts in zip(*boxes, strict=True)
-    )
+def merged(boxes: Iterable[Box]) -> list[Box]:
+    """Boxes that hold all of these. Two become one where that is no more to compute than both."""
+    found: list[Box] = []
+    for box in sorted(boxes, key=size_of, reverse=True):
+        while near := [other for other in found if size_of(_hull(box, other)) <= size_of(box) + size_of(other)]:
+            found.remove(near[0])
+            box = _hull(box, near[0])
+        found.append(box)
+    return found
+
+
+def _hull(one: Box, other: Box) -> Box:
+    return tuple(range(min(a.start, b.start), max(a.stop, b.stop)) for a, b in zip(one, other, strict=True))
+
+
+def holds(outer: Box, inner: Box) -> bool:
+    return _hull(outer, inner) == outer
 
 
 def size_of(box: Box) -> int:

@@ -6,7 +6,7 @@ repeats the edges that it shares with its neighbours. Between phases they exchan
 
 from collections.abc import Iterator
 from functools import cache
-from itertools import pairwise
+from itertools import islice, pairwise
 from math import inf
 from typing import NamedTuple
 
@@ -16,7 +16,7 @@ from archsim.workloads.graph import Graph, Node
 from archsim.workloads.operators.elementwise import Clamp, Table
 from archsim_compiler.kea1.cores.axes import Axes, Split, busiest_core, cores_of
 from archsim_compiler.kea1.cores.costs import Costs, Work
-from archsim_compiler.kea1.cores.parts import Part, hull, part_of
+from archsim_compiler.kea1.cores.parts import Part, merged, part_of
 from archsim_compiler.kea1.general.matching.passes import SUMMING
 from archsim_compiler.kea1.general.views import Box
 
@@ -40,6 +40,8 @@ class _Reached(NamedTuple):
     start: int
     work: Work
     loads: Work
+    is_uneven: bool
+    """Whether other cores may have more to do, as when each needs another input of a concatenation."""
 
 
 class Planner:
@@ -65,7 +67,7 @@ class Planner:
 
     def unsplit_cycles(self, copies: int) -> float:
         """For so many cores that each run all of the graph."""
-        *_, (_, work, loads) = self._walk(len(self.nodes), (), {0})
+        [(_, work, loads, _)] = self._walk(len(self.nodes), (), 0, {0})
         return self._costs.cycles(work.plus(loads), copies, shares_constants=True)
 
     def plan_phases(self) -> list[Phase]:
@@ -74,54 +76,67 @@ class Planner:
             total[stop] = inf
             for cores in _core_counts(self._machine.cores):
                 for split in self.axes.splits(self.nodes[stop - 1].output, cores):
-                    for passed, (start, work, loads) in enumerate(self._walk(stop, split, cuts)):
+                    walk = self._walk(stop, split, busiest_core(split), cuts)
+                    for start, work, loads, is_uneven in islice(walk, _MOST_CUTS_PASSED):
                         cycles = self._costs.cycles(work.plus(loads), cores)
+                        if is_uneven and total[start] + cycles < total[stop]:
+                            cycles = self._slowest_core(start, stop, split, enough=total[stop] - total[start])
                         if total[start] + cycles < total[stop]:
                             total[stop], last[stop] = total[start] + cycles, Phase(start, stop, split, cycles)
                         # Going on can save no more than the stores and the loads at this cut.
                         least = total[start] + self._costs.cycles(work, cores) - self._costs.cycles(loads, cores)
-                        if least > total[stop] or passed == _MOST_CUTS_PASSED:
+                        if least > total[stop]:
                             break
         phases = [last[len(self.nodes)]]
         while start := phases[-1].start:
             phases[-1:] = self._joined(last[start], phases[-1])
         return phases[::-1]
 
+    def _slowest_core(self, start: int, stop: int, split: Split, enough: float) -> float:
+        """Its cycles, or those of the first core that takes over `enough`."""
+        slowest = 0.0
+        for core in reversed(range(cores_of(split))):
+            reached = next(self._walk(stop, split, core, {start}), None)
+            cycles = self._costs.cycles(reached.work.plus(reached.loads), cores_of(split)) if reached else inf
+            if (slowest := max(slowest, cycles)) > enough:
+                break
+        return slowest
+
     def _joined(self, earlier: Phase, later: Phase) -> list[Phase]:
         """As one phase if that is no slower, and otherwise both, the later first."""
         if cores_of(earlier.split) == cores_of(later.split):
-            for start, work, loads in self._walk(later.stop, later.split, {earlier.start}):
-                cycles = self._costs.cycles(work.plus(loads), cores_of(later.split))
-                if cycles <= earlier.cycles + later.cycles or not later.split:
-                    return [Phase(start, later.stop, later.split, cycles)]
+            apart = earlier.cycles + later.cycles if later.split else inf
+            if (cycles := self._slowest_core(earlier.start, later.stop, later.split, enough=apart)) < apart:
+                return [Phase(earlier.start, later.stop, later.split, cycles)]
         return [later, earlier]
 
-    def _walk(self, stop: int, split: Split, starts: set[int]) -> Iterator[_Reached]:
-        """Follows what the busiest core needs. It ends early where that takes a slice, and the machine has none."""
-        core, work = busiest_core(split), Work()
-        wanted: dict[str, set[Box]] = {}
+    def _walk(self, stop: int, split: Split, core: int, starts: set[int]) -> Iterator[_Reached]:
+        """Follows what a core needs. It ends early where that takes a slice, and the machine has none."""
+        work, is_uneven = Work(), False
+        wanted: dict[str, dict[Box, None]] = {}
         for index in reversed(range(min(starts), stop)):
             node = self.nodes[index]
-            boxes = wanted.pop(node.output, set())
+            boxes = wanted.pop(node.output, {})
             if self._is_read_from(node, stop):
-                owned = self.axes.owned(node.output, split, core) or self.axes.owned(node.output, split, 0)
-                assert owned, "the first core has a part of every tensor"
-                boxes.add(owned)
-                work = work.plus(self._costs.of_exchange(node.output, owned))
-            if boxes:
-                part, own_work = self._part(index, hull(boxes) if len(boxes) > 1 else next(iter(boxes)))
-                if not self._machine.vpu.general and boxes != {part.box}:
-                    return
+                if owned := self.axes.owned(node.output, split, core):
+                    boxes[owned] = None
+                    work = work.plus(self._costs.of_exchange(node.output, owned))
+                is_uneven |= not owned
+            parts = [self._part(index, box) for box in (merged(boxes) if len(boxes) > 1 else boxes)]
+            if not self._machine.vpu.general and boxes.keys() != {part.box for part, _ in parts}:
+                return
+            for part, own_work in parts:
                 work = work.plus(own_work)
+                is_uneven |= len(part.reads) < len(node.inputs)
                 for name, box in part.reads:
                     if name not in self._costs.stored_bytes:
-                        wanted.setdefault(name, set()).add(box)
+                        wanted.setdefault(name, {})[box] = None
             if index in starts:
                 loads = Work()
                 for name, boxes in wanted.items():
                     for box in boxes:
                         loads = loads.plus(self._costs.of_exchange(name, box))
-                yield _Reached(index, work, loads)
+                yield _Reached(index, work, loads, is_uneven)
 
     def _costed_part(self, index: int, box: Box) -> tuple[Part, Work]:
         part = part_of(self.graph, self.nodes[index], box)

@@ -10,7 +10,7 @@ import numpy as np
 from archsim.workloads.graph import Graph, Node, Tensor
 from archsim.workloads.operators.layout import Slice
 from archsim_compiler.conversions import Converted
-from archsim_compiler.kea1.cores.parts import Part, hull, part_of
+from archsim_compiler.kea1.cores.parts import Part, holds, merged, part_of
 from archsim_compiler.kea1.general.views import Box, sizes_of, whole_box
 
 
@@ -34,8 +34,8 @@ def piece_of(graph: Graph, nodes: list[Node], owned: dict[str, Box]) -> Piece:
     wanted = {name: [box] for name, box in owned.items()}
     parts: list[tuple[Node, Part]] = []
     for node in reversed(nodes):
-        if node.output in wanted:
-            parts.append((node, part := part_of(graph, node, hull(wanted[node.output]))))
+        for part in dict.fromkeys(part_of(graph, node, box) for box in merged(wanted.get(node.output, ()))):
+            parts.append((node, part))
             for name, box in part.reads:
                 wanted.setdefault(name, []).append(box)
     builder = _Builder(graph)
@@ -50,14 +50,15 @@ class _Builder:
         self._tensors: dict[str, Tensor] = {}
         self._nodes: list[Node] = []
         self._names: dict[tuple[str, Box], str] = {}
-        self._made: dict[str, Box] = {}
+        self._made: dict[str, list[Box]] = {}
         self._inputs: dict[str, Window] = {}
         self._constants: list[tuple[str, Box]] = []
 
     def add(self, node: Node, part: Part) -> None:
         inputs = tuple(self._name_of(name, box) for name, box in part.reads)
-        self._made[node.output] = part.box
-        self._nodes.append(Node(part.operator, node.name, inputs, self._new(node.output, part.box)))
+        own = self._new(node.output, part.box)
+        self._made.setdefault(node.output, []).append(part.box)
+        self._nodes.append(Node(part.operator, node.name + own.removeprefix(node.output), inputs, own))
 
     def finish(self, owned: dict[str, Box]) -> Piece:
         outputs = {self._name_of(name, box): Window(self._graph.tensors[name], box) for name, box in owned.items()}
@@ -72,7 +73,8 @@ class _Builder:
         if (name, box) in self._names:
             return self._names[name, box]
         own, whole = self._new(name, box), self._graph.tensors[name]
-        if made := self._made.get(name):
+        if name in self._made:
+            made = next(each for each in self._made[name] if holds(each, box))
             ranges = ((part.start - at.start, part.stop - at.start, 1) for part, at in zip(box, made, strict=True))
             self._nodes.append(Node(Slice(tuple(ranges)), own, (self._names[name, made],), own))
         elif whole.is_constant:

@@ -1,5 +1,6 @@
 """Compiles a model so that the cores work on each item together."""
 
+import re
 from collections import Counter
 from collections.abc import Callable
 from itertools import zip_longest
@@ -17,6 +18,8 @@ from archsim_compiler.kea1.cores.pieces import Piece, piece_of
 from archsim_compiler.kea1.general.views import whole_box
 from archsim_compiler.kea1.progress import trial_counter
 
+_FURTHER_BOX = re.compile(r"#\d+$")
+"""How a piece names its second box of a tensor, and any after that."""
 _LEAST_GB_S = 0.001
 _IMEM_FOR_A_PIECE = 0.8
 """The rest is for the signals, and for the transfers that linking cuts up."""
@@ -138,7 +141,9 @@ def _row_finder(unsplit: list[Layer], layers: list[Layer]) -> Callable[[list[Lay
 
     def rows_of(own: list[Layer]) -> list[int]:
         for key, layer in zip(_keys(own), own, strict=True):
-            if key not in rows:
+            if key not in rows and (first := (_FURTHER_BOX.sub("", layer.name), 0)) in rows:
+                rows[key] = rows[first]
+            elif key not in rows:
                 rows[key] = len(layers)
                 layers.append(layer._replace(macs=0))
         return [rows[key] for key in _keys(own)]
