@@ -21,7 +21,7 @@ function sortBy(head) {
 
 // Lists only the layers of the kind or block that `button` names, or all of them if there is no button.
 function listLayers(button) {
-  for (const row of all("#layers tbody tr")) row.hidden = Boolean(button) && row.dataset[button.dataset.fold] !== button.value;
+  for (const row of all(".of-layers tbody tr")) row.hidden = Boolean(button) && row.dataset[button.dataset.fold] !== button.value;
   one("#chosen").hidden = !button;
   one("#chosen b").textContent = button?.textContent ?? "";
   one("#every-layer").open = true;

@@ -34,6 +34,7 @@ const used = frame => {
   return {
     title: page.title, names: listed(page), down: sorted(), up: sorted(), scripts: page.scripts.length,
     pictures: [...page.images].map(each => each.naturalWidth), width: page.documentElement.scrollWidth,
+    mapped: all(page, "#mappings tbody tr").map(row => row.textContent),
     blocks: all(page, "#machine .box").map(each => each.querySelector("tspan").textContent),
     points: all(page, "#roofline circle").map(each => tipAt(each, 0.5, 0.5)),
     slices: [...Array(40).keys()].map(step => tipAt(page.getElementById("timeline"), step / 40, 0.1)),
@@ -79,6 +80,7 @@ def test_the_page_works_offline_in_a_browser(folder):
         assert {"DRAM", "MXU", "ACC"} < set(found["blocks"])
         assert found["points"] == [*NAMES, "the whole run"]
         assert NAMES[1] in found["slices"]
+        assert ["on MXU" in row for row in found["mapped"]] == [True] * 3
         thirds = f"cycles {round(cycles / 3):,} to {round(2 * cycles / 3):,}"
         assert found["views"] == [thirds, f"cycles 0 to {cycles:,}"]
     assert dict(folds)["layers.*.down"] == [f"layers.{block}.down" for block in range(7)]
