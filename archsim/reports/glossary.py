@@ -22,7 +22,7 @@ OF_A_RUN = {
     "precision": ("name", "The number formats of the weights and the activations."),
     "parameters": ("values", "That the model has learned. Tied weights count once, and every expert counts."),
     "instructions": ("instructions", "In all programs; ops or calls on a machine that has no instruction stream."),
-    "macs": ("MACs", "Multiply-accumulates that the machine did, padding included."),
+    "macs": ("MACs", "Multiply-accumulates that the machine did, with padding and what several cores repeat."),
     "dram_read_bytes": ("bytes", "Read from DRAM."),
     "dram_write_bytes": ("bytes", "Written to DRAM."),
     "dram_busy": ("cycles", "In which any data moved through the DRAM port."),
@@ -34,7 +34,7 @@ OF_A_RUN = {
 }
 OF_A_MAPPING = {
     "tiles": ("text", "How many tiles its result is cut into, the shape of the largest, and the unit that makes them."),
-    "order": ("text", "The loops over those tiles, from the outside in."),
+    "order": ("text", "The loops over those tiles, from the outside in. Cores that share the layer come first."),
     "fused": ("text", "Its place among the layers that take turns, band by band."),
     "on_chip": ("text", "An input that an earlier layer left there, weights that load once, and an output that stays."),
     "floor_cycles": (

@@ -119,12 +119,17 @@ def run(machine, model, cores, overrides=AMPLE, verify=False, **params):
     return archsim.run(machine, model, overrides=overrides | {"cores": cores}, params=params, verify=verify)
 
 
+def splits(result):
+    return {row["order"].partition(" > ")[0] for row in result.to_dict()["layers"] if row["order"]}
+
+
 @slow
 def test_resnet50_at_batch_1_is_exact_on_four_cores_and_over_three_times_as_fast():
     one, four = run("edge", "resnet50", 1), run("edge", "resnet50", 4, verify=True)
 
     assert (four.verified, four.warnings) == (True, ())
     assert 3 < one.cycles / four.cycles < 4
+    assert {"4 cores by rows", "4 cores by channels"} <= splits(four)
 
 
 @pytest.mark.parametrize("machine", ["edge", "kea1"])
@@ -144,6 +149,7 @@ def test_a_token_is_split_by_heads_and_channels_and_waits_for_its_signals():
     distant = run("edge", "smollm2_135m", 3, AMPLE | {"dispatch.core_signal_cycles": 532}, **params)
 
     assert three.verified
+    assert splits(three) == {"3 cores by heads", "3 cores by channels"}
     assert 2.3 < one.cycles / three.cycles < 3
     exchanges = 3  # before o_proj, the MLP and down_proj
     assert distant.to_dict()["breakdown"]["core signal"] == pytest.approx(exchanges * 533e-9)
@@ -186,6 +192,7 @@ def test_a_split_plan_runs_as_it_did_after_saving(tmp_path, suffix, imem):
     before, after = plan.run(x, verify=True), archsim.run("edge", saved, overrides=overrides, inputs=x)
 
     assert (before.verified, after.status, after.cycles) == (True, "ok", before.cycles)
+    assert splits(after) == {"3 cores by channels"}
     assert (after.to_dict()["programs"] > 1) == (imem == "2KiB")
     np.testing.assert_array_equal(*(next(iter(each.outputs.values())) for each in (before, after)))
     with pytest.raises(archsim.InputError, match="compiled for 3 cores"):
@@ -200,3 +207,27 @@ def test_without_its_waits_a_split_plan_races():
     edited = Plan(replace(plan._compiled, steps=(replace(program, code=careless),)), Preprocessing())
 
     assert (plan.check().status, edited.check().status) == ("ok", "race")
+
+
+def test_a_fused_gate_and_up_is_split_with_no_work_done_twice():
+    result = run("edge", "mlp", 4, verify=True, tokens=2, hidden=126, intermediate=510).to_dict()
+
+    assert (result["verified"], result["macs"]) == (True, 3 * 2 * 126 * 510)
+    assert {"MXU.0", "MXU.3"} < set(result["units"])
+
+
+@slow
+def test_the_branches_of_a_concatenation_do_not_go_to_one_core_each():
+    one, four = (run("edge", "yolov8n", cores, resolution=256) for cores in (1, 4))
+
+    assert one.cycles / four.cycles > 2.8
+
+
+@slow
+def test_the_sampled_blocks_of_a_split_model_stand_for_all():
+    settings = {"overrides": AMPLE | {"cores": 4}, "params": {"prompt": 128}}
+
+    sampled, whole = (archsim.run("edge", "smollm2_135m", **settings, unroll=each) for each in (False, True))
+
+    assert any("identical blocks" in note for note in sampled.to_dict()["notes"])
+    assert sampled.cycles == pytest.approx(whole.cycles, rel=0.01)

@@ -40,6 +40,8 @@ class Turn(NamedTuple):
     windows: Mapping[str, Window]
     rows: Sequence[int]
     """For each of the program's layers, its row in the model's table."""
+    split: str
+    """How the cores share its phase, for the reports."""
 
 
 class _Line(NamedTuple):
@@ -79,7 +81,7 @@ class _Layout:
         used_in: dict[str, list[int]] = {}
         spilled: dict[int, int] = {}
         for number, turns in enumerate(rounds):
-            for core, program, windows, _ in turns:
+            for core, program, windows, *_ in turns:
                 spilled[core] = max(spilled.get(core, 0), program.map.dram.scratch_bytes)
                 for tensor, _ in windows.values():
                     if tensor.name not in self.addresses:
@@ -131,7 +133,7 @@ class _Linker:
         if any(len(self._streams[core]) + len(own) >= self._machine.imem_instructions for core, own in lines.items()):
             return False
         self._constants, self._end = constants, end
-        for core, program, windows, rows in turns:
+        for core, program, windows, rows, _ in turns:
             self._streams[core] += lines[core]
             self._signals[core] += 1
             self._regions |= {rows[tag]: name for tag, name in program.regions.items()}

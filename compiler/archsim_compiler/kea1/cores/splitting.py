@@ -3,11 +3,12 @@
 import re
 from collections import Counter
 from collections.abc import Callable
-from itertools import zip_longest
+from itertools import chain, zip_longest
 
 from archsim.config.kea1 import INSTRUCTION_BYTES, Kea1
 from archsim.errors import CompileError
 from archsim.isa.kea1.program import Kea1Program
+from archsim.isa.program import LayerMapping
 from archsim.plan import Compiled, CompileOptions, HostStep, Layer, Progress
 from archsim.workloads.graph import Graph, Node
 from archsim_compiler.kea1 import one_core
@@ -64,7 +65,8 @@ class Splitting:
                 rounds += self._rounds(planner, phase, for_whole_programs(options), made.layers)
                 if options.effort > 1:
                     on_phase()
-            made.steps.extend(link(part, rounds, self.cores, self._machine))
+            first, *others = link(part, rounds, self.cores, self._machine)
+            made.steps.extend([first.annotated(mappings=_mappings(rounds)), *others])
         made.notes.append(self._note())
         return made.as_plan(self._graph, self._machine)
 
@@ -93,7 +95,7 @@ class Splitting:
 
     def _note(self) -> str:
         memory = "the shared memory" if self._machine.shared_memory else "DRAM"
-        return f"{self.cores} cores work on each item together, and exchange their results through {memory}"
+        return f"{self.cores} cores split the layers and exchange results through {memory}; --mappings shows how"
 
 
 def _rounds(
@@ -104,7 +106,7 @@ def _rounds(
     whole = piece_of(graph, nodes, {name: whole_box(graph.tensors[name].shape) for name in results})
     row_of = _row_finder(one_core.outline(whole.graph, machine).layers, layers)
     known: dict[object, one_core.Steps] = {}
-    by_core = []
+    by_core, split = [], planner.axes.described(phase.split)
     for core in range(cores_of(phase.split)):
         owned = {name: box for name in results if (box := planner.axes.owned(name, phase.split, core))}
         piece = piece_of(graph, nodes, owned)
@@ -112,8 +114,20 @@ def _rounds(
             known[piece.likeness] = _compiled(piece, machine, options)
         programs, own_layers, _ = known[piece.likeness]
         rows = row_of(own_layers)
-        by_core.append([Turn(core, each, piece.windows, rows) for each in programs if isinstance(each, Kea1Program)])
+        by_core.append(
+            [Turn(core, each, piece.windows, rows, split) for each in programs if isinstance(each, Kea1Program)]
+        )
     return [[turn for turn in turns if turn] for turns in zip_longest(*by_core)]
+
+
+def _mappings(rounds: list[list[Turn]]) -> dict[int, LayerMapping]:
+    """Of the first core that works on each layer. The split is the outermost of its loops."""
+    found: dict[int, LayerMapping] = {}
+    for turn in chain.from_iterable(rounds):
+        for layer, fields in turn.program.metadata.get("mappings", {}).items():
+            mapping = LayerMapping(*fields)
+            found.setdefault(turn.rows[layer], mapping._replace(order=f"{turn.split} > {mapping.order}"))
+    return found
 
 
 def _nodes_of(planner: Planner, phase: Phase) -> list[Node]:
