@@ -3,6 +3,7 @@
 import json
 from collections.abc import Mapping
 from pathlib import Path
+from statistics import fmean
 from typing import Annotated
 
 from typer import Argument, Option
@@ -60,11 +61,21 @@ def fit(
     if as_json:
         print(json.dumps(found))
         return
-    rows = [["case", "quantity", "simulated", "measured", "unit", "role"]]
+    rows = [["case", "quantity", "simulated", "measured", "unit", "error", "role"]]
+    errors_by_role: dict[str, list[float]] = {}
     for row in found["rows"]:
         figures = f"{row['simulated']:.4g}", f"{row['measured']:g}"
-        rows.append([_case(row), row["quantity"], *figures, row.get("unit", ""), row.get("role", "")])
-    print(*table(rows, "<<>><<"), *(f"fitted {key}={value:.12g}" for key, value in found["fitted"].items()), sep="\n")
+        role, shown_error = row.get("role", ""), ""
+        if row["measured"]:
+            error = row["simulated"] / row["measured"] - 1
+            errors_by_role.setdefault(role.lower(), []).append(abs(error))
+            shown_error = f"{error:+z.1%}"
+        rows.append([_case(row), row["quantity"], *figures, row.get("unit", ""), shown_error, role])
+    print(*table(rows, "<<>><><"), sep="\n")
+    for role, errors in errors_by_role.items():
+        print(f"{role or 'without a role'}: mean error {fmean(errors):.1%}, worst {max(errors):.1%}")
+    for key, value in found["fitted"].items():
+        print(f"fitted {key}={value:.12g}")
     if target:
         print(wrote([target]))
 

@@ -97,3 +97,17 @@ def test_a_whole_key_is_fitted_to_a_whole_value(tmp_path):
 def test_a_workload_that_cannot_be_heeded_is_refused(lines, message, tmp_path):
     with pytest.raises(InputError, match=message):
         fit_workloads(tmp_path, *lines)
+
+
+def test_the_command_prints_each_rows_error_and_those_of_each_role(cli, tmp_path):
+    took = 1e9 * archsim.run("kea1", "gemm", params={"m": 2, "k": 16, "n": 16}).seconds
+    rows = [(took / 1.25, "calibration"), (took * 2, "prediction"), (took, "Prediction"), (0, "prediction")]
+    lines = [f"gemm,2,16,16,{measured:.6f},{role}\n" for measured, role in rows]
+    (tmp_path / "m.csv").write_text("workload,m,k,n,measured_ns,role\n" + "".join(lines))
+
+    status, printed, _ = cli("fit", "kea1", str(tmp_path / "m.csv"))
+
+    _, *table, calibration, prediction = printed.splitlines()
+    assert (status, [line.split()[-2] for line in table]) == (0, ["+25.0%", "-50.0%", "+0.0%", "ns"])
+    assert calibration == "calibration: mean error 25.0%, worst 25.0%"
+    assert prediction == "prediction: mean error 25.0%, worst 50.0%"
