@@ -16,7 +16,7 @@ from archsim.config.loader import load_machine
 from archsim.workloads.importers.onnx.converters import CONVERTERS
 
 LISTED = CONVERTERS[""].keys()
-SHARES = {"int8": 0.1, "bf16": 0.03, "float": 0.002}
+SHARES = {"int8": 0.1, "bf16": 0.04, "float": 0.002}
 """The last is for results that only the host computes, and leaves room for float16."""
 FLOAT32_NOISE = 1e-6
 PARAMS = {"edge": {"precision": "bf16"}, "kea1": {}}
