@@ -97,6 +97,7 @@ def _served(engine: Engine, offer: Offer, limits: Sequence[Limit]) -> Serving:
     at_limit = figures.rate_at_limit(runs, capacity, meets_at) if limits and has_rates else None
     grid = [shape._asdict() | _step_figures(result) for shape, result in sorted(engine.programs.results.items())]
     error = _interpolation_error(list(engine.checks(time_by_shape)))
+    found_rates = [rate for rate in (shown[1]["rate"], at_limit) if has_rates and rate and rate < capacity]
     found = {
         "version": _FORMAT_VERSION,
         "archsim_version": version(),
@@ -117,7 +118,7 @@ def _served(engine: Engine, offer: Offer, limits: Sequence[Limit]) -> Serving:
         "rates": runs,
         "interpolation_error": error,
         "steps": grid,
-        **_remarks(engine, offer, shown[1], error),
+        **_remarks(engine, offer, error, load=max(found_rates, default=0) / capacity),
     }
     return Serving(machine, found, shown[0], limits)
 
@@ -132,21 +133,20 @@ def _interpolation_error(checks: list[Row]) -> Row:
     return {"mean": sum(errors) / len(errors), "max": max(errors), "checks": checks}
 
 
-def _remarks(engine: Engine, offer: Offer, run: Row, error: Row) -> Row:
+def _remarks(engine: Engine, offer: Offer, error: Row, load: float) -> Row:
+    """`load` is the highest of which the result says that it can be served."""
     warnings, steps = [*offer.warnings, *engine.warnings], (engine.longest_decode, engine.longest_prefill)
     if error["mean"] > _LARGE_ERROR:
         warnings.append(f"interpolated steps are off by {error['mean']:.0%}. Lower --grid-ratio to simulate more")
-    if run["status"] == "ok" and (run["load"] or 0) > _NEAR_CAPACITY and offer.times is None:
+    if load > _NEAR_CAPACITY:
         warnings.append(
-            "so near capacity the queue is slow to settle, and a longer run may wait more. Raise --requests"
+            f"at a load of {load:.0%} the queue is slow to settle, so a run with more --requests may wait longer"
         )
     # What a step says of its own sample of blocks is true of that step alone.
     notes = [note for step in steps for note in step["notes"] if "--unroll" not in note]
-    if engine.limits.batch < engine.asked_batch and not engine.warnings:
-        notes.insert(0, f"memory holds the caches of {engine.limits.batch} requests at most, not {engine.asked_batch}")
     return {
         "warnings": warnings,
-        "notes": list(dict.fromkeys(notes)),
+        "notes": list(dict.fromkeys([*engine.notes, *notes])),
         "estimate_rests_on": list(dict.fromkeys(each for step in steps for each in step["estimate_rests_on"])),
         "not_modelled": [*_NOT_MODELLED, *engine.longest_decode["not_modelled"]],
     }

@@ -27,6 +27,8 @@ _SECONDS = {"ms": Decimal("1e-3"), "us": Decimal("1e-6")}
 _NUMBER = re.compile(r"\+?(\d{1,20}[.,]?\d{0,30}|[.,]\d{1,30})([eE][+-]?\d{1,2})?", re.ASCII)
 _CLOCK = re.compile(r"(\d{1,4}):([0-5]\d):([0-5]\d([.,]\d{1,9})?)", re.ASCII)
 _GROUPED = re.compile(r"[1-9]\d{0,2}[.,]\d{3}", re.ASCII)
+_COMMENT = re.compile(r'\s*"?#(?!N/A|[A-Z/0]+[!?])')
+"""A spreadsheet's error, such as #REF!, starts a faulty row and no comment."""
 _REMEDY = "Head its columns time, prompt and output."
 
 _Cell = tuple[str, str]
@@ -43,7 +45,7 @@ class Arrivals(NamedTuple):
 
 
 def read_arrivals(path: Path) -> Arrivals:
-    columns, unit, rows = _headed(path, read_table(path))
+    columns, unit, rows = _headed(path, read_table(path, lambda line: bool(_COMMENT.match(line))))
     if not 1 <= len(rows) <= MOST_REQUESTS:
         raise InputError(f"{path}: has {len(rows):,} requests. Give from 1 to {MOST_REQUESTS:,}, a row for each.")
     cells = {

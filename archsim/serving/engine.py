@@ -14,7 +14,7 @@ from archsim.serving.server import Limits
 from archsim.serving.traffic import Lengths
 from archsim.workloads.footprint import shown_bytes
 
-USUAL_BATCH = 32
+_USUAL_BATCH = 32
 _SHORTEST_RUNG = 16
 """Of prompts. Below it a prefill's time is nearly a straight line."""
 _CHECKS = {"decode": 3, "prefill": 2}
@@ -26,6 +26,7 @@ class Engine:
     ) -> None:
         self.programs, self._ratio = programs, ratio
         self.warnings: list[str] = []
+        self.notes: list[str] = []
         prompts, longest = {each.prompt for each in requests}, max(each.context for each in requests)
         self._contexts = spread(min(min(prompts) + 1, longest), longest, ratio**2)
         self._prompts = _prompt_lengths(min(prompts), max(prompts), chunk, ratio)
@@ -36,8 +37,13 @@ class Engine:
         prompts_at_once = (
             self.longest_prefill["prefill_tokens_per_second"] * self.longest_prefill["seconds"] / max(prompts)
         )
-        self.asked_batch = max_batch or max(USUAL_BATCH // lanes, 1) * lanes
-        batch, kv_capacity = self._room(max(prompts), chunk)
+        # A pipeline overlaps single requests already, so a batch within one stage would gain nothing.
+        wanted = min(max_batch or lanes, lanes) if lanes > 1 else max_batch or _USUAL_BATCH
+        batch, kv_capacity = self._room(wanted, max(prompts), chunk)
+        if batch < wanted:
+            self.notes.append(f"memory holds the caches of {batch} requests at most, not {wanted}")
+        elif max_batch and wanted < max_batch:
+            self.notes.append(f"the pipeline holds {lanes} requests at most, not {max_batch}")
         self.limits = Limits(
             batch=batch,
             prefill_batch=min(ceil(batch / lanes), max(chunk // min(prompts), 1)),
@@ -79,7 +85,7 @@ class Engine:
             trial = (runs + refused) // 2
         self.limits = self.limits._replace(prefill_batch=min(self.limits.prefill_batch, runs))
         if shape.phase == "decode":
-            self.limits = self.limits._replace(batch=runs * self.limits.lanes)
+            self.limits = self.limits._replace(batch=runs)
         self.warnings.append(f"the batch is held to {runs}, since {shape} is refused: {refusal.reason}")
         self._lay_grids()
 
@@ -114,7 +120,7 @@ class Engine:
         result = self.programs.result(Shape("decode", 1, self._contexts[index]))
         return self._contexts[index], max(ceil(result["memory"]["kv_bytes"] / result["requests_in_flight"]), 1)
 
-    def _room(self, longest_prompt: int, chunk: int) -> tuple[int, int]:
+    def _room(self, wanted: int, longest_prompt: int, chunk: int) -> tuple[int, int]:
         """The most requests that memory could ever hold at once, and the bytes that are left for their caches."""
         decode, prefill = self.longest_decode["memory"], self.longest_prefill["memory"]
         least, most = self.kv_bytes(self._contexts[0]), self.kv_bytes(self._contexts[-1])
@@ -127,7 +133,7 @@ class Engine:
             prefilling = prefill["weights_bytes"] + prompts * prefill["activation_bytes"]
             return int(decode["capacity_bytes"] - max(decoding, prefilling))
 
-        batch = bisect_left(range(1, self.asked_batch + 1), True, key=lambda n: max(n * least, most) > left_beside(n))
+        batch = bisect_left(range(1, wanted + 1), True, key=lambda n: max(n * least, most) > left_beside(n))
         if not batch:
             raise CompileError(
                 f"The longest request needs {shown_bytes(most)} of KV cache, and {self.programs.machine.name} has "

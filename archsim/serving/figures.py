@@ -58,6 +58,11 @@ def capacity(requests: Sequence[Lengths], steps: Steps) -> float:
     batch = steps.limits.batch
     skipped, measured = _WARM_UP_BATCHES * batch, ceil(_MEASURED_BATCHES * batch / len(cycle)) * len(cycle)
     lengths = [cycle[index % len(cycle)] for index in range(skipped + measured + batch)]
+    # The first batch ends one by one, as after random arrivals. In step, its successors would share their prefills.
+    lengths[:batch] = [
+        Lengths(prompt, ceil(generate * (index + 1) / batch))
+        for index, (prompt, generate) in enumerate(lengths[:batch])
+    ]
     admitted = np.array([job.admitted for job in Server(Traffic(lengths, [0.0] * len(lengths), None), steps).jobs])
     # Requests enter in waves, so the span is the mean over a batch of starting places.
     return float(measured / np.mean(admitted[skipped + measured :] - admitted[skipped : skipped + batch]))

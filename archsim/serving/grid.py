@@ -10,7 +10,7 @@ from archsim.serving.programs import Cost, Phase, Shape
 
 
 class Grid:
-    """A point is simulated when a step first needs it, so a lightly loaded server never pays for large batches."""
+    """A point is simulated when a step first needs it."""
 
     def __init__(
         self,

@@ -65,6 +65,9 @@ def offered(
         for flag, (given, column) in outranked.items()
         if given is not None and column
     ]
+    for flag, usual in (("--prompt", _USUAL_PROMPT), ("--generate", _USUAL_GENERATE)):
+        if path and outranked[flag] == (None, None):
+            warnings.append(f"{path} has no column for {flag}, so it is {usual} for every request")
     if requests and requests > count:
         warnings.append(f"--requests is {requests:,}, but {path} has only {count:,}")
     prompt, generate = _USUAL_PROMPT if prompt is None else prompt, _USUAL_GENERATE if generate is None else generate

@@ -10,7 +10,7 @@ from archsim.serving.figures import Limit
 from archsim.serving.summary import seconds
 
 _DEFINITIONS = (
-    ("wait in the queue", "From a request's arrival until the machine starts on its prompt."),
+    ("wait for prefill", "From a request's arrival until the machine starts on its prompt."),
     ("time to first token (ttft)", "From its arrival until its prompt has been read."),
     ("time for each token (tpot)", "From its first token to its last, over the tokens after the first."),
     ("gap between tokens", "Between one token and the next. It is long when another's prompt comes between."),
@@ -27,7 +27,7 @@ def page(found: Row, requests: Sequence[Row], limits: Sequence[Limit], pictures:
         ("first token, p99", seconds(found["ttft_seconds"]["p99"])),
         ("each token, p99", seconds(found["tpot_seconds"]["p99"])),
         ("tokens a second", number(found["tokens_per_second"])),
-        ("capacity, requests a second", number(found["capacity_requests_per_second"])),
+        ("capacity, requests/s", number(found["capacity_requests_per_second"])),
         ("load", f"{found['load']:.0%}" if found["load"] else ""),
         ("energy for each token", scaled(found["joules_per_token"], "J") if has_energy else ""),
         ("power", scaled(found["watts"], "W") if has_energy else ""),

@@ -19,6 +19,8 @@ from archsim.serving.summary import TIME_NAMES
 _PLOTTED = ("ttft", "tpot", "latency")
 _LINE_STYLES = {"mean": "-.", "p50": "--", "p90": ":", "p99": "-", "max": ":"}
 _MOST_STEPS = 4000
+_FARTHEST_LIMIT = 3
+"""Times the longest delay. A limit beyond it would squeeze the curve flat."""
 
 
 def pictures(found: Row, requests: pd.DataFrame, levels: Sequence[Level], limits: Sequence[Limit]) -> dict[str, bytes]:
@@ -47,6 +49,7 @@ def _latency(title: str, requests: pd.DataFrame, limits: Sequence[Limit]) -> Fig
         values = requests[f"{time}_seconds"].dropna()
         axes.ecdf(values, color=BLUE)
         bounds = [limit.condition for limit in limits if limit.time == time]
+        bounds = [condition for condition in bounds if condition.bound < _FARTHEST_LIMIT * values.max()]
         for condition in bounds:
             axes.axvline(condition.bound, color=RED, linestyle=":", label=f"limit on {condition.name}")
         if bounds:

@@ -108,6 +108,10 @@ class Server:
         in_use = self.limits.kv_bytes - int(self._free_memory.level)
         self.levels.append(Level(self.env.now, self._queued, sum(lane.held for lane in self._lanes), in_use))
 
+    @property
+    def is_decoding(self) -> bool:
+        return any(lane.decoding for lane in self._lanes)
+
     def step(self, shape: Shape, cost: Cost, starting: list[Job]) -> Process:
         lanes = self.limits.prefill_lanes if shape.phase == "prefill" else 1
         can_contend = self.limits.prefill_lanes > 1
@@ -126,10 +130,10 @@ class _Lane:
     """Takes turns: a chunk of the waiting prompts, and then one token for every request that is past its prompt."""
 
     def __init__(self, server: Server) -> None:
-        self.held = 0
+        self.held = self.decoding = 0
         self._server, self._env, self._limits = server, server.env, server.limits
         self._prompts: deque[Job] = deque()
-        self._decoding = self._context_sum = self._decode_steps = 0
+        self._context_sum = self._decode_steps = 0
         self._ending: defaultdict[int, list[Job]] = defaultdict(list)
         """By the decode step that is their last."""
         self._last_tokens_at = 0.0
@@ -151,11 +155,11 @@ class _Lane:
             if was_idle or self._has_freed_room:
                 self._has_freed_room = False
                 yield Ranked(self._env, 0).fire(now(self._env))  # lets in all who can enter at this instant
-            decoding_before = self._decoding
+            decoding_before = self.decoding
             if self._prompts:
                 yield from self._prefill()
-            if self._decoding:
-                yield from self._decode(joined=self._decoding - decoding_before)
+            if self.decoding:
+                yield from self._decode(joined=self.decoding - decoding_before)
 
     def _prefill(self) -> Process:
         jobs, tokens = self._next_prompts()
@@ -174,7 +178,7 @@ class _Lane:
         left = first.lengths.prompt - first.prefilled
         if first.prefilled or left > chunk:
             # Chunks are there to keep answers flowing, so with none under way the prompt goes in one piece.
-            return [first], [min(left, chunk) if self._decoding else left]
+            return [first], [min(left, chunk) if self._server.is_decoding else left]
         jobs: list[Job] = []
         for job in self._prompts:
             chunk -= job.lengths.prompt
@@ -188,12 +192,12 @@ class _Lane:
         if job.lengths.generate == 1:
             self._finish(job)
             return
-        self._decoding += 1
+        self.decoding += 1
         self._context_sum += job.lengths.prompt + 1
         self._ending[self._decode_steps + job.lengths.generate - 1].append(job)
 
     def _decode(self, joined: int) -> Process:
-        batch, began = self._decoding, self._env.now
+        batch, began = self.decoding, self._env.now
         context = round(self._context_sum / batch)
         yield from self._server.step(Shape("decode", batch, context), self._server.steps.decode(batch, context), [])
         for since, requests in ((began, joined), (self._last_tokens_at, batch - joined)):
@@ -203,7 +207,7 @@ class _Lane:
         self._decode_steps += 1
         self._context_sum += batch
         for job in self._ending.pop(self._decode_steps, ()):
-            self._decoding -= 1
+            self.decoding -= 1
             self._context_sum -= job.lengths.context + 1
             self._finish(job)
 

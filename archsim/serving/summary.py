@@ -8,12 +8,13 @@ from archsim.serving.figures import Limit
 from archsim.workloads.footprint import shown_bytes
 
 TIME_NAMES = {
-    "wait": "wait in the queue",
+    "wait": "wait for prefill",
     "ttft": "time to first token",
     "tpot": "time for each token",
     "token_gap": "gap between tokens",
     "latency": "whole request",
 }
+_CLEARLY_MORE = 1.02
 _Lines = Iterator[tuple[str, str]]
 
 
@@ -83,8 +84,10 @@ def rate_cells(found: Row, limits: Sequence[Limit]) -> list[list[str]]:
 
 def verdicts(found: Row, limits: Sequence[Limit]) -> _Lines:
     if found["status"] == "overloaded":
-        cause = f"the server can finish only {number(found['capacity_requests_per_second'])} requests a second"
+        cause = f"requests arrive faster than the capacity of {number(found['capacity_requests_per_second'])} a second"
         yield "overload", f"{cause}. The queue grows while more arrive, so a longer run would have longer waits"
+    if found["requests_per_second"] > _CLEARLY_MORE * found["capacity_requests_per_second"]:
+        yield "note", "this run finished more than the capacity, since requests that queued together shared their steps"
     if not limits:
         return
     wanted = " and ".join(f"{name} {sign} {seconds(bound)}" for _, _, (name, sign, bound) in limits)
@@ -94,11 +97,11 @@ def verdicts(found: Row, limits: Sequence[Limit]) -> _Lines:
         text = f"{number(found['rate'])} requests/s is the highest given rate that meets {wanted}"
     else:
         text = f"no given rate meets {wanted}"
-    if found["rate_at_limit"]:
-        text += f". The limits hold up to about {number(found['rate_at_limit'])} requests/s"
-    elif not found["is_trace"]:
-        text += ". Even an idle server is too slow"
     yield "limits", text
+    if found["rate_at_limit"]:
+        yield "most", f"the limits hold up to about {number(found['rate_at_limit'])} requests/s"
+    elif not found["is_trace"]:
+        yield "most", "the limits hold at no rate, since even an idle server is too slow"
 
 
 def remarks(found: Row) -> _Lines:

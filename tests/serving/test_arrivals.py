@@ -51,6 +51,7 @@ def test_a_column_may_be_left_out(read):
         ("time,prompt,reply\n1,2,3", "'reply' is unknown"),
         ("time,prompt,input,output\n1,2,3,4", "both prompt and input"),
         ("time,prompt,output\n0,2,3\n-1,2,3", "a.csv:3: the time is '-1'"),
+        ("# a comment\ntime,prompt,output\n#DIV/0!,2,3", "a.csv:3: the time is '#DIV/0!'"),
         ("time,prompt,output\nnan,2,3", "the time is 'nan'"),
         ("time,prompt,output\n01/02/2024,2,3", "the time is"),
         ("time,prompt,output\n0,2,3\n2024-01-02,2,3", "mix numbers and dates"),

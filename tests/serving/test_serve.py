@@ -16,7 +16,7 @@ def step(machine, model, **params):
     return archsim.run(machine, model, params=params).to_dict()
 
 
-@pytest.mark.parametrize("machine", ["kea1", "edge"])
+@pytest.mark.parametrize("machine", ["kea1", "edge", "cent", "xdna2", "rk3588"])
 def test_a_lone_request_takes_what_its_programs_take(machine, tiny):
     programs = [step(machine, tiny, prompt=8), step(machine, tiny, context=9), step(machine, tiny, context=10)]
     prefill, *decodes = [each["seconds"] for each in programs]
@@ -30,6 +30,18 @@ def test_a_lone_request_takes_what_its_programs_take(machine, tiny):
     energies = [each["energy_joules"] for each in programs]
     assert found["joules_per_token"] == (pytest.approx(sum(energies) / 3) if energies[0] else None)
     assert found["interpolation_error"] == {"mean": 0, "max": 0, "checks": []}
+
+
+def test_a_pipeline_serves_a_request_in_each_stage_and_no_more(tiny, tmp_path):
+    model = tmp_path / "config.json"
+    model.write_text(json.dumps(json.loads(tiny.read_text()) | {"num_hidden_layers": 3}))
+    one = step("cent", model, context=2)
+
+    found = archsim.serve("cent", model, rate=1e9, requests=9, prompt=1, generate=50, max_batch=64).to_dict()
+
+    assert found["peak_admitted"] == found["max_batch"] == one["requests_in_flight"]
+    assert 0.9 * one["tokens_per_second"] < found["tokens_per_second"] <= 1.001 * one["tokens_per_second"]
+    assert "the pipeline holds" in found["notes"][0]
 
 
 def test_an_idle_chip_still_leaks(tiny):

@@ -105,6 +105,18 @@ def test_capacity_is_that_of_full_batches(limits, at_once):
     assert figures.capacity([Lengths(4, 6)] * 7, steps(**limits)) == pytest.approx(at_once / seconds_for_a_batch, 0.01)
 
 
+def test_capacity_is_what_an_overloaded_server_finishes_though_prefills_could_be_shared():
+    class SharedPrefill(Formula):
+        def prefill(self, batch, tokens, done=0):
+            return Cost(200, 0)
+
+    shared, requests = SharedPrefill(steps(batch=4).limits), [Lengths(4, 60)] * 200
+    capacity = figures.capacity(requests, shared)
+
+    overloaded = Server(poisson(requests, 1.2 * capacity, seed=0), shared)
+    assert 200 / overloaded.jobs[-1].finished == pytest.approx(capacity, rel=0.03)
+
+
 @pytest.mark.parametrize(("load", "status"), [(0.97, "ok"), (1.03, "overloaded")])
 def test_a_rate_above_capacity_is_overload_however_short_the_run(load, status):
     server = Server(poisson([Lengths(4, 2)] * 5, load / 15, seed=0), steps(batch=1))
