@@ -1,6 +1,7 @@
 """Checks `archsim serve`: its waits against queueing theory, and its grid's error and cost on Llama 3 8B."""
 
 import argparse
+import gc
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -59,6 +60,7 @@ def main() -> None:
     parser.add_argument("--out", type=Path, help="write serving.csv, serving_llama.csv and the plot here")
     out = parser.parse_args().out
 
+    gc.set_threshold(1_000_000, 10, 10)  # as the command does
     waits = pd.DataFrame(against_theory())
     print(waits.to_string(index=False), end="\n\n", flush=True)
     costs = pd.DataFrame(llama())

@@ -16,6 +16,13 @@ def blocks(language):
     return [block for page in PAGES for block in re.findall(f"```{language}\n(.*?)```", page.read_text(), re.S)]
 
 
+def scripts():
+    """Each shell block runs alone, except that those of a tutorial build on each other."""
+    for page in PAGES:
+        own = re.findall("```sh\n(.*?)```", page.read_text(), re.S)
+        yield from ["".join(own)] if own and page.parent.name == "tutorials" else own
+
+
 def test_links_lead_somewhere():
     links = [
         (page, *link) for page in PAGES for link in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text())
@@ -59,7 +66,7 @@ def test_the_yaml_examples_run(example, cli):
 # The README's two commands make an environment; CI runs those itself.
 @pytest.mark.commands
 @needs_full_data
-@pytest.mark.parametrize("script", [each for each in blocks("sh") if "-m venv" not in each], ids=lambda text: text[:50])
+@pytest.mark.parametrize("script", [each for each in scripts() if "-m venv" not in each], ids=lambda text: text[:50])
 def test_the_shell_commands_run(script, tmp_path):
     (tmp_path / "experiments").symlink_to(ROOT / "experiments")
     shutil.copy(FULL / "models/photos/cat.jpg", tmp_path)

@@ -80,7 +80,8 @@ def choice_cells(decision: Row) -> list[list[str]]:
         return []
     chosen, best, objective = list(roles.values()), decision["best"], decision["objective"]
     cells = [["", *roles]] + [[key, *(str(each["settings"][key]) for each in chosen)] for key in best["settings"]]
-    cells.append([_objective_name(decision), *(shown(objective, each["objective"]) for each in chosen)])
+    if len(best["workloads"]) > 1 or objective != "seconds":
+        cells.append([_objective_name(decision), *(shown(objective, each["objective"]) for each in chosen)])
     if best["area_mm2"] and objective != "area_mm2":
         cells.append(["area", *(shown("area_mm2", each["area_mm2"]) for each in chosen)])
     for name in best["workloads"]:
@@ -113,7 +114,7 @@ def verdicts(decision: Row) -> Iterator[tuple[str, str]]:
         ruled_out = [f"{condition} rules out {count}" for condition, count in decision["ruled_out"].items()]
         gain = f"The nearest would gain {_gap(nearest, best):.1%}: {_breach(nearest)}"
         yield "limits", f"of the designs that would be better, {', and '.join(ruled_out)}. {gain}"
-    elif decision["where"]:
+    elif decision["where"] and decision["designs"] == decision["designs_in_grid"]:
         yield "limits", "no condition rules out a better design"
 
 

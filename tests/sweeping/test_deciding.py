@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import archsim
-from archsim.config.loader import load_machine
+from archsim.config.loader import builtin_machines, load_machine, machine_yaml
 from archsim.sweeping import job
 from archsim.sweeping.deciding import pareto_front
 
@@ -96,6 +96,15 @@ def test_a_design_that_cannot_run_one_workload_or_breaks_a_condition_is_never_ch
     assert (status, table["feasible"].any(), Path("a.best.yaml").exists()) == (0, False, False)
     assert "no design is feasible. The nearest is wide:n=8" in out
     assert "a.best.yaml: is not written" in err
+
+
+@pytest.mark.parametrize("name", builtin_machines())
+def test_a_saved_machine_of_any_kind_opens_as_it_was(name, tmp_path):
+    machine = load_machine(name)
+
+    (tmp_path / "m.yaml").write_bytes(machine_yaml(machine, name, ["a comment\nkind: broken"]))
+
+    assert load_machine(tmp_path / "m.yaml").model_dump() == machine.model_dump()
 
 
 def test_tied_keys_change_together(cli):
