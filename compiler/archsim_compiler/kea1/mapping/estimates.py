@@ -58,7 +58,7 @@ class Estimate:
 class Tiles(NamedTuple):
     """Of one chunk of a kernel's output: how many, and the size of the largest."""
 
-    count: int
+    number: int
     rows: int
     cols: int
 

@@ -68,7 +68,7 @@ class Forecaster:
         machine, result, dma = self._machine, self._kernel.result, self._dma
         cost, tiles = estimates.work_of(self._fusion, self._kernel, tiling)
         boxes, chunks = result.batch * tiling.bands * tiling.columns, ceil_div(result.channels, tiling.width)
-        tasks, acc_words = tiles.count * chunks, self._acc_words(tiling, tiles)
+        tasks, acc_words = tiles.number * chunks, self._acc_words(tiling, tiles)
         inputs, outputs = self._inputs(tiling, tiles, boxes, chunks), self._outputs(tiling, tiles, chunks)
         weights = self._weights(tiling, cost, chunks)
         room = _USABLE * machine.spm_a.size
@@ -95,7 +95,7 @@ class Forecaster:
         steps = max(inputs.transfers / inputs.parts, 1)
         after_last_load = max(work / max(steps, weights.transfers if boxes == 1 else 1), cost.vpu / tasks)
         # The first box needs all the weights. Only its work up to the last chunk's first tile can hide them.
-        meanwhile = work / boxes * (chunks - 1 + boxes / tiles.count) / chunks
+        meanwhile = work / boxes * (chunks - 1 + boxes / tiles.number) / chunks
         all_weights = dma.cycles(weights.total.plus(inputs.traffic, inputs.parts))
         computing = max(fill + work, all_weights + work - meanwhile * (1 - 1 / max(weights.transfers, 1)))
         in_turns = max(
@@ -113,7 +113,7 @@ class Forecaster:
         instructions = cost.instructions + round(3 * (inputs.transfers + outputs.transfers + weights.transfers))
         cycles = max(cycles, instructions) + instructions // machine.imem_instructions * (fill + empty)
         spm_a = inputs.held(AMPLE) + outputs.held(AMPLE)
-        spm_w = cost.weights + weights.held(AMPLE) if tiles.count > 1 else weights.held(2 * AMPLE)
+        spm_w = cost.weights + weights.held(AMPLE) if tiles.number > 1 else weights.held(2 * AMPLE)
         if self._method is Method.VECTOR:
             spm_a, spm_w = spm_a + weights.held(AMPLE), machine.spm_w.size
         elif self._method is Method.GLOBAL_POOL:
@@ -139,9 +139,9 @@ class Forecaster:
         rows, cols = result.height / tiling.bands, ceil_div(result.width, tiling.columns)
         if tiling.strips:
             size = kernel.down.extent(tiles.rows) * tiles.cols * kernel.across.taps * source.pixel_bytes
-            a_box = tiles.count // boxes
+            a_box = tiles.number // boxes
             mean_rows = rows * ceil_div(cols, tiles.cols) / a_box
-            return _Stream(self._dma.strips(kernel, mean_rows, tiles.cols), tiles.count, size * a_box, a_box)
+            return _Stream(self._dma.strips(kernel, mean_rows, tiles.cols), tiles.number, size * a_box, a_box)
         if method is Method.GLOBAL_POOL:
             run, pixels = nbytes(min(tiling.width, source.channels)), source.height * source.width
             loads = ceil_div(pixels * run, max(tiling.load_bytes, run))
@@ -155,13 +155,13 @@ class Forecaster:
         size = kernel.down.extent(ceil_div(result.height, tiling.bands)) * kernel.across.extent(cols) * nbytes(depth)
         if method is Method.ADD:
             return _Stream(traffic, 2 * boxes * parts, 2 * size, 2)
-        if method.keeps_channels or tiles.count * chunks == boxes:  # each window is used once
+        if method.keeps_channels or tiles.number * chunks == boxes:  # each window is used once
             return _Stream(traffic, boxes * parts, size)
         return _Stream(traffic, boxes * parts, size * parts, parts)
 
     def _outputs(self, tiling: Tiling, tiles: Tiles, chunks: int) -> _Stream:
         result = self._kernel.result
-        width, pixels = min(tiling.width, result.channels), result.pixels / tiles.count
+        width, pixels = min(tiling.width, result.channels), result.pixels / tiles.number
         padded, run = round_up(width, self._fusion.alignment(self._kernel)), result.dtype.nbytes(width)
         if padded > width or chunks > 1:
             run = result.dtype.nbytes(ceil_div(result.channels, chunks))
@@ -169,8 +169,8 @@ class Forecaster:
         else:
             traffic = self._dma.box(pixels / tiles.cols, tiles.cols, run, result.width, run, writes=True)
         block = ceil_div(result.height, tiling.bands) * ceil_div(result.width, tiling.columns)
-        a_block = tiles.count // (result.batch * tiling.bands * tiling.columns)
-        return _Stream(traffic, tiles.count * chunks, result.dtype.nbytes(block * padded), a_block)
+        a_block = tiles.number // (result.batch * tiling.bands * tiling.columns)
+        return _Stream(traffic, tiles.number * chunks, result.dtype.nbytes(block * padded), a_block)
 
     def _weights(self, tiling: Tiling, cost: Estimate, chunks: int) -> _Stream:
         kernel, method, machine = self._kernel, self._method, self._machine
@@ -199,7 +199,7 @@ class Forecaster:
         size = weights.size * weights.transfers / images
         if size <= room:
             return 0
-        passes = (boxes if size / chunks + 2 * weights.size <= room else tiles.count) // images
+        passes = (boxes if size / chunks + 2 * weights.size <= room else tiles.number) // images
         return (passes - 1) * (1 - max(room - AMPLE * weights.size, 0) / size / 2)
 
 
@@ -210,6 +210,6 @@ def strips_pay(fusion: Fusion, kernel: Kernel, tiling: Tiling, beside: float) ->
     gathered, tiles = estimates.work_of(fusion, kernel, tiling._replace(strips=True))
     rows, cols = result.height / tiling.bands, ceil_div(result.width, tiling.columns)
     window = dma.window(kernel, rows, cols, kernel.source.channels, machine.mxu.rows)
-    strip = dma.strips(kernel, result.pixels / tiles.count / tiles.cols, tiles.cols)
+    strip = dma.strips(kernel, result.pixels / tiles.number / tiles.cols, tiles.cols)
     without = max(plain.mxu + beside, result.batch * tiling.bands * tiling.columns * window.alone)
-    return max(gathered.mxu + beside, tiles.count * strip.alone) < without and gathered.mxu < plain.mxu
+    return max(gathered.mxu + beside, tiles.number * strip.alone) < without and gathered.mxu < plain.mxu
