@@ -120,7 +120,7 @@ def array_cycles(layer: Layer, machine: Kea1) -> tuple[int, int]:
 
 
 def excused_cycles(layer: Layer, less: Kea1, more: Kea1) -> int:
-    """What a larger array's own loading adds."""
+    """What a larger array's own loading adds to the layer's floor."""
     pairs = zip(array_cycles(layer, less), array_cycles(layer, more), strict=True)
     return sum(max(after - before, 0) for before, after in pairs)
 
@@ -136,6 +136,12 @@ def layer_pairs(count: int, seed: int, bases: Sequence[str] = BASES) -> Iterator
             for key in random.sample(RESOURCES, _DOUBLINGS_A_LAYER):
                 more = loaded(base, overrides | {key: 2 * size_of(less, key)})
                 after = archsim.run(more, workload, params=params).to_dict()
+                excused = excused_cycles(layer, less, more)
+                if key == "mxu.cols" and after["cycles"] > 1.01 * before["cycles"]:
+                    # Twice the columns take twice as long to load, as the smaller array would with half its port.
+                    halved = overrides | {"mxu.load_bytes_per_cycle": max(less.mxu.load_bytes_per_cycle // 2, 1)}
+                    slowed = archsim.run(loaded(base, halved), workload, params=params).to_dict()
+                    excused = max(excused, slowed["cycles"] - before["cycles"])
                 yield {
                     "layer": " ".join(map(str, layer)),
                     "machine": " ".join([less.name, *(f"{name}={size}" for name, size in overrides.items())]),
@@ -143,7 +149,7 @@ def layer_pairs(count: int, seed: int, bases: Sequence[str] = BASES) -> Iterator
                     "cycles_less": before["cycles"],
                     "cycles_more": after["cycles"],
                     "forecast": after["layers"][0]["forecast_cycles"],
-                    "slowdown": (after["cycles"] - excused_cycles(layer, less, more)) / before["cycles"],
+                    "slowdown": (after["cycles"] - excused) / before["cycles"],
                 }
 
 

@@ -109,6 +109,7 @@ class Forecaster:
         stages = (computing + empty, moving, in_turns)
         slowest = max(stages)
         cycles = slowest * sum((stage / slowest) ** _SHARPNESS for stage in stages) ** (1 / _SHARPNESS / 2)
+        cycles -= dma.spared_refresh(loads.port + outputs.total.port, cycles)
 
         instructions = cost.instructions + round(3 * (inputs.transfers + outputs.transfers + weights.transfers))
         cycles = max(cycles, instructions) + instructions // machine.imem_instructions * (fill + empty)

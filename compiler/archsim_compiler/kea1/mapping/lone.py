@@ -28,7 +28,7 @@ _HOPELESS = 1.25
 """A way that starts this many times slower than the best is not worked on."""
 _POLISHED = 10
 _MOST_FOLDS, _WIDEST_FOLD = 4, 256
-_LEAST_FOLDED = 512
+_LEAST_FOLDED = 320
 """Outputs. Fewer are not worth the zero weights."""
 _USUAL_LOAD, _LEAST_LOAD = 2**13, 2**11
 _ANY_SIZE = 2**30

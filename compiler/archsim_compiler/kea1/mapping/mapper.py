@@ -97,7 +97,7 @@ class _Mapper:
                 pixels = unit_costs.dwu_tile_pixels(width, tiling.dwu_tile, machine)
                 side = unit_costs.best_dwconv_side(kernel)
             case Method.GLOBAL_POOL:  # its weights are a window of zeros and a window of ones
-                pixels = (tiling.load_bytes or self._piece_bytes) // kernel.source.dtype.nbytes(width)
+                pixels = (tiling.load_bytes or self._piece_bytes) // kernel.source.dtype.nbytes(len(channels))
                 side = LARGE if 2 * LARGE**2 * width <= self._load_bytes else SMALL
             case Method.MAX_POOL:  # short instructions, so that one never keeps an ACC tile waiting for long
                 pixels = 2 * tiling.dwu_tile // (kernel.taps * width)

@@ -43,6 +43,11 @@ class Dma:
         both_wait = traffic.waiting**2 / (2 * (traffic.waiting + traffic.port))
         return max(traffic.alone / 2, traffic.port + both_wait)
 
+    def spared_refresh(self, port_cycles: float, cycles: float) -> float:
+        """Transfers are priced with their share of refresh, but a run meets none in its first interval."""
+        interval = self._timing.trefi_ns * self._cycles_a_ns if self._timing else 0
+        return (1 - self._available) * port_cycles * min(interval / cycles, 1)
+
     def transfer(self, run: int, runs: float = 1, stride: int = 0, writes: bool = False) -> Traffic:
         """One instruction, whose runs start `stride` bytes apart in DRAM."""
         machine, timing, rate = self._machine, self._timing, self._machine.sustained_bytes_per_cycle
