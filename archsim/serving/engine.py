@@ -16,7 +16,7 @@ from archsim.workloads.footprint import shown_bytes
 
 _USUAL_BATCH = 32
 _SHORTEST_RUNG = 16
-"""Of prompts. Below it a prefill's time is nearly a straight line."""
+"""Of prompts. From two tokens up to it, a prefill's time is nearly a straight line."""
 _CHECKS = {"decode": 3, "prefill": 2}
 
 
@@ -148,7 +148,8 @@ def _prompt_lengths(shortest: int, longest: int, chunk: int, ratio: float) -> Se
     if ratio == 1:
         return range(1, longest + 1)
     common = {min(chunk, longest), longest % chunk or longest} if shortest == longest else {min(chunk, longest)}
-    return sorted({1, *common, *ladder(_SHORTEST_RUNG, longest, ratio)})
+    # Two tokens, since a machine may treat a single one quite differently, as a vector.
+    return sorted({1, min(2, longest), *common, *ladder(_SHORTEST_RUNG, longest, ratio)})
 
 
 def _on_line(first: tuple[int, int], second: tuple[int, int], x: int) -> int:

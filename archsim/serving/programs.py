@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 from archsim.api.loading import Request, check_names, load_plan
 from archsim.api.watching import Watch
 from archsim.config.machine import Machine
-from archsim.errors import CompileError, InputError, UnknownNameError
+from archsim.errors import CompileError, InputError, UnavailableError, UnknownNameError
 from archsim.reports.records import Row
 
 Phase = Literal["prefill", "decode"]
@@ -42,8 +42,11 @@ class Cost(NamedTuple):
 
 class RefusedError(CompileError):
     def __init__(self, shape: Shape, reason: str) -> None:
-        super().__init__(f"Serving needs {shape}, which is refused: {reason}")
+        super().__init__(shape, reason)  # SimPy makes a copy from these when the error leaves a process
         self.shape, self.reason = shape, reason
+
+    def __str__(self) -> str:
+        return f"Serving needs {self.shape}, which is refused: {self.reason}"
 
 
 class Programs:
@@ -53,14 +56,16 @@ class Programs:
         self.machine, self._request = machine, Request(model, params)
         self.results: dict[Shape, Row] = {}
         self._check_is_language_model()
-        self._watch = Watch.of(machine, self._request_for(Shape("decode", 1, 2)))
+        self._watch = Watch.of(machine, self._request_for(Shape("decode", 1, 1)))
 
     def result(self, shape: Shape) -> Row:
         if shape not in self.results:
             with self._watch.unchanged():
                 try:
                     found = load_plan(self.machine, self._request_for(shape), needs_values=False).run().to_dict()
-                except CompileError as error:
+                except UnavailableError:
+                    raise
+                except InputError as error:
                     raise RefusedError(shape, str(error)) from None
             if found["status"] != "ok":
                 raise RefusedError(shape, f"it ends in a {found['status']}. {' '.join(found['errors'][:1])}")
@@ -86,11 +91,11 @@ class Programs:
         return self._request._replace(params={**self._request.params, **own})
 
     def _check_is_language_model(self) -> None:
-        check_names(self.machine, self._request)
         try:
-            check_names(self.machine, self._request_for(Shape("prefill", 1, 2)))
-            check_names(self.machine, self._request_for(Shape("decode", 1, 2)))
+            for shape in (Shape("prefill", 1, 1), Shape("decode", 1, 1)):
+                check_names(self.machine, self._request_for(shape))
         except UnknownNameError:
+            check_names(self.machine, self._request)  # the fault may be in a name that the user gave
             raise InputError(
                 f"{self._request.workload}: only a language model that takes --param prompt and --param context can "
                 "be served. Name one, such as smollm2_135m or a config.json."

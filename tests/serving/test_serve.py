@@ -1,13 +1,20 @@
 """The whole of `serve`, on simulated programs of a tiny model."""
 
 import json
+import os
 from pathlib import Path
 
 import pandas as pd
 import pytest
 
 import archsim
+from archsim.config.loader import load_machine
+from archsim.serving import programs
+from archsim.serving.engine import Engine
+from archsim.serving.programs import Programs
+from archsim.serving.traffic import Lengths
 
+SLOW = pytest.mark.skipif("ARCHSIM_SLOW" not in os.environ, reason="takes seconds; set ARCHSIM_SLOW=1")
 CACHE_OF_A_TOKEN = 2 * 32 * 2
 """A key and a value of one head, in BF16."""
 
@@ -16,10 +23,10 @@ def step(machine, model, **params):
     return archsim.run(machine, model, params=params).to_dict()
 
 
-@pytest.mark.parametrize("machine", ["kea1", "edge", "cent", "xdna2", "rk3588"])
+@pytest.mark.parametrize("machine", [pytest.param("kea1", marks=SLOW), "edge", "cent", "xdna2", "rk3588"])
 def test_a_lone_request_takes_what_its_programs_take(machine, tiny):
-    programs = [step(machine, tiny, prompt=8), step(machine, tiny, context=9), step(machine, tiny, context=10)]
-    prefill, *decodes = [each["seconds"] for each in programs]
+    steps = [step(machine, tiny, prompt=8), step(machine, tiny, context=9), step(machine, tiny, context=10)]
+    prefill, *decodes = [each["seconds"] for each in steps]
 
     found = archsim.serve(machine, tiny, rate=1, requests=1, prompt=8, generate=3, max_batch=1).to_dict()
 
@@ -27,7 +34,7 @@ def test_a_lone_request_takes_what_its_programs_take(machine, tiny):
     assert found["tpot_seconds"]["p99"] == pytest.approx(sum(decodes) / 2)
     assert found["tokens_per_second"] == pytest.approx(3 / (prefill + sum(decodes)))
     assert found["capacity_requests_per_second"] == pytest.approx(1 / (prefill + sum(decodes)))
-    energies = [each["energy_joules"] for each in programs]
+    energies = [each["energy_joules"] for each in steps]
     assert found["joules_per_token"] == (pytest.approx(sum(energies) / 3) if energies[0] else None)
     assert found["interpolation_error"] == {"mean": 0, "max": 0, "checks": []}
 
@@ -42,6 +49,25 @@ def test_a_pipeline_serves_a_request_in_each_stage_and_no_more(tiny, tmp_path):
     assert found["peak_admitted"] == found["max_batch"] == one["requests_in_flight"]
     assert 0.9 * one["tokens_per_second"] < found["tokens_per_second"] <= 1.001 * one["tokens_per_second"]
     assert "the pipeline holds" in found["notes"][0]
+
+
+def test_a_model_is_served_up_to_its_last_position(tmp_path):
+    model = tmp_path / "config.json"
+    model.write_text('{"model_type": "gpt2", "n_embd": 32, "n_layer": 1, "n_head": 2, "n_positions": 9}')
+    traffic = {"rate": 1, "requests": 2, "prompt": 8, "max_batch": 1}
+
+    assert archsim.serve("xdna2", model, generate=2, **traffic).status == "ok"
+    with pytest.raises(archsim.InputError, match=r"Serving needs a decode step .* has 9 positions"):
+        archsim.serve("xdna2", model, generate=3, **traffic)
+
+
+def test_a_cache_with_a_sliding_window_is_never_reserved_too_small(tiny, tmp_path):
+    model = tmp_path / "config.json"
+    model.write_text(json.dumps(json.loads(tiny.read_text()) | {"model_type": "mistral", "sliding_window": 20}))
+    engine = Engine(Programs(load_machine("xdna2"), model, {}), [Lengths(2, 1), Lengths(2, 120)], 1, 512, ratio=2)
+
+    for context in range(3, 122):
+        assert min(context, 20) <= engine.kv_bytes(context) / CACHE_OF_A_TOKEN <= min(context, 20) + 1
 
 
 def test_an_idle_chip_still_leaks(tiny):
@@ -82,6 +108,19 @@ def test_memory_limits_the_batch(tiny):
     assert found["peak_kv_bytes"] == found["peak_admitted"] * 1007 * CACHE_OF_A_TOKEN <= 600_000
     with pytest.raises(archsim.CompileError, match="KV cache"):
         archsim.serve("tpu_v6e", tiny, rate=1, prompt=8, generate=9000, overrides={"dram.size": room})
+
+
+def test_a_batch_that_the_machine_refuses_is_lowered_with_a_warning(tiny, monkeypatch):
+    def load_plan(machine, request, needs_values, original=programs.load_plan):
+        if request.params["batch"] > 5:
+            raise archsim.CompileError("too wide")
+        return original(machine, request, needs_values)
+
+    monkeypatch.setattr(programs, "load_plan", load_plan)
+
+    found = archsim.serve("xdna2", tiny, rate=1e6, requests=20, prompt=2, generate=2, max_batch=16).to_dict()
+
+    assert (found["max_batch"], found["peak_admitted"], "too wide" in found["warnings"][-1]) == (5, 5, True)
 
 
 def test_several_rates_name_the_highest_that_meets_the_limit(cli, tiny):
@@ -130,6 +169,7 @@ def test_a_trace_is_replayed_and_the_command_gives_what_python_does(cli, tiny):
         (["smollm2_135m", "--rate", 1, "--limit", "ttft < 1kg"], "kg is no unit"),
         (["smollm2_135m", "--rate", 1, "--limit", "ttft > 1"], "Write <="),
         (["smollm2_135m", "--arrivals", "none.csv"], "cannot be read"),
+        (["smollm2_135m", "--rate", 1, "--param", "precison=bf16"], "Did you mean precision?"),
         (["gemm", "--rate", 1], "only a language model"),
         (["smollm", "--rate", 1], "Did you mean smollm2_135m?"),
     ],
