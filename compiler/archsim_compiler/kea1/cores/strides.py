@@ -60,7 +60,7 @@ def _within_rows(operands: dict[str, int], row_bytes: int) -> tuple[np.ndarray, 
 def _looped(patterns: np.ndarray, most: int) -> np.ndarray:
     """Joins neighbours that differ only in their two addresses, by even steps. Each gains a count and two strides."""
     steps = np.diff(patterns, axis=0)
-    is_alike = ~steps[:, 2:].any(axis=1)
+    is_alike = np.count_nonzero(steps[:, 2:], axis=1) == 0
     # Where a run of equal steps ends, among those from each pattern to the next.
     changes = np.flatnonzero(np.r_[(steps[1:] != steps[:-1]).any(axis=1), True])
     joined, at = [], 0
