@@ -67,12 +67,23 @@ class Sampler(NamedTuple):
             plan = self._fitting_whole(sample, left_out)
             if plan._timeline.status != "ok":
                 break
-            rows = _Rows(self.whole, sample, [layer.name for layer in plan._compiled.layers])
-            pieces = Pieces(plan._measured, rows.pieces, rows.phases, kept)
-            if pieces.is_steady:
-                plan._measured = _measured(self.whole, sample, rows, pieces, self.repeats, left_out)
+            if steady := self._steady(sample, plan._measured):
+                plan._measured = _measured(self.whole, sample, *steady, self.repeats, left_out)
                 return plan
         return None
+
+    def _steady(self, sample: Repeat, run: Measured) -> "tuple[_Rows, Pieces] | None":
+        names = [layer.name for layer in run.compiled.layers]
+        rows = _Rows(self.whole, sample, names)
+        pieces = Pieces(run, rows.pieces, rows.phases, sample.count)
+        if pieces.is_steady:
+            return rows, pieces
+        if sample.count > LEAST_KEPT:
+            return None
+        # A first block that is unlike the rest upsets the start of the second, so try a period that begins later.
+        rows = _Rows(self.whole, sample, names, later=sample.length // 2)
+        from_the_middle = Pieces(run, rows.pieces, rows.phases, sample.count)
+        return (rows, from_the_middle) if from_the_middle.is_typical_of(pieces) else None
 
     def require_room(self, sample: Repeat) -> Footprint:
         """Refuses a whole model that DRAM cannot hold, before any compiling. Gives what the sample leaves out."""
@@ -115,11 +126,13 @@ def _copies_in_order(pieces: np.ndarray, sources: np.ndarray) -> tuple[np.ndarra
 class _Rows:
     """Names from a sample, such as those of its layers, and their copies in the whole model."""
 
-    def __init__(self, whole: Repeat, sample: Repeat, names: Sequence[str], of_nodes: bool = False) -> None:
+    def __init__(
+        self, whole: Repeat, sample: Repeat, names: Sequence[str], of_nodes: bool = False, later: int = 0
+    ) -> None:
         origins = [sample.origin(name, of_nodes) for name in names]
         pieces = [0]
         for origin in origins:  # one of unknown origin stays with the one before
-            pieces.append(sample.piece_of(origin[0].node) if origin else pieces[-1])
+            pieces.append(sample.piece_of(origin[0].node, later) if origin else pieces[-1])
         self.pieces = np.array(pieces[1:], np.int64)
         self.phases = np.array([(origin[0].node - whole.start) % whole.length if origin else 0 for origin in origins])
         self.sources = _sources(whole.count, sample.count)

@@ -44,28 +44,42 @@ class Pieces:
     def is_steady(self) -> bool:
         """Whether the blocks between the first and the last can stand for any number of others."""
         inner = self.ticks[2:-2]
-        if not inner.all() or self._port_ticks[2:-2].sum() > (1 + _TOLERANCE) * inner.sum():
+        if not self._pays_its_way:
             return False
         return self._halves_agree(inner) if len(inner) > 1 else self._neighbours_agree()
+
+    def is_typical_of(self, blocks: "Pieces") -> bool:
+        """Whether the lone inner piece is as long as a block whose layers each take the median of their three times."""
+        typical = np.median(blocks._blocks_by_phase, axis=0).sum()
+        return self._pays_its_way and bool(abs(self.ticks[2] / typical - 1) <= _TOLERANCE)
+
+    @property
+    def _pays_its_way(self) -> bool:
+        inner = self.ticks[2:-2]
+        return bool(inner.all() and self._port_ticks[2:-2].sum() <= (1 + _TOLERANCE) * inner.sum())
 
     @staticmethod
     def _halves_agree(inner: np.ndarray) -> bool:
         """They do even where blocks alternate. A wide scatter is no steady period, even if it happens to cancel."""
         earlier, later = np.split(inner / inner.mean(), 2)
         error_of_the_mean = np.sqrt(np.mean((later - earlier) ** 2) / (2 * len(inner)))
-        return bool(abs(np.mean(later - earlier)) <= _TOLERANCE and error_of_the_mean <= _TOLERANCE / 2)
+        return bool(abs(np.mean(later - earlier)) <= 2 * _TOLERANCE and error_of_the_mean <= _TOLERANCE)
 
     def _neighbours_agree(self) -> bool:
         """Whether a lone inner block keeps pace with the last up to some layer, and with the first from there on.
 
         The first block may begin in another way than the rest, and the last may end in another.
         """
-        by_phase = np.zeros((self._count, self._phases.max() + 2))
-        np.add.at(by_phase, (self.of_layer, self._phases + 1), [each.ticks for each in self.run.layer_totals])
-        first, middle, last = by_phase[1:-1].cumsum(axis=1) / self.ticks[2]
+        first, middle, last = self._blocks_by_phase.cumsum(axis=1) / self.ticks[2]
         gap_before, gap_after = abs(last - middle), abs((first[-1] - first) - (middle[-1] - middle))
         widest_gap = np.maximum(np.maximum.accumulate(gap_before), np.maximum.accumulate(gap_after[::-1])[::-1])
         return bool(((gap_before + gap_after <= _TOLERANCE) & (widest_gap <= 2 * _TOLERANCE)).any())
+
+    @cached_property
+    def _blocks_by_phase(self) -> np.ndarray:
+        by_phase = np.zeros((self._count, self._phases.max() + 2))
+        np.add.at(by_phase, (self.of_layer, self._phases + 1), [each.ticks for each in self.run.layer_totals])
+        return by_phase[1:-1]
 
     @property
     def _port_ticks(self) -> np.ndarray:

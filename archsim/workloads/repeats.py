@@ -83,8 +83,11 @@ class Repeat:
     def stop(self) -> int:
         return self.start + self.count * self.length
 
-    def piece_of(self, node: int) -> int:
-        return min(max((node - self.start) // self.length + 1, 0), self.count + 1)
+    def piece_of(self, node: int, later: int = 0) -> int:
+        """With `later`, the cuts between blocks fall so many nodes later."""
+        if not self.start <= node < self.stop:
+            return 0 if node < self.start else self.count + 1
+        return max((node - later - self.start) // self.length + 1, 1)
 
     def origin(self, name: str, of_a_node: bool = False) -> tuple[Place, str] | None:
         """Compilers name what they add after a tensor or a node, with a suffix. Gives that one, and the suffix."""

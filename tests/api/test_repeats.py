@@ -165,3 +165,14 @@ def test_a_period_is_steady_only_if_it_recurs(kea1, ticks, expected):
     pieces = Pieces(run, np.arange(1, blocks + 1).repeat(2), np.tile([0, 1], blocks), blocks)
 
     assert pieces.is_steady is expected
+
+
+def test_a_real_prefill_is_steady_in_the_smallest_sample():
+    """Its first block is unlike the rest, which moves time between neighbours. All blocks take ten times as long."""
+    result = archsim.run("tpu_v6e", "llama3_8b", params={"prompt": 2048})
+
+    assert any(note.startswith("3 of the 32 identical blocks") for note in result.to_dict()["notes"])
+    assert result.layers["cycles"].sum() == result.cycles
+    for suffix in ("q_proj", "down_proj"):
+        names = [name for name in result.layers["name"] if name.endswith(suffix)]
+        assert [int(name.split(".")[1]) for name in names] == list(range(32))

@@ -88,7 +88,9 @@ def best_of(
         sum(len(each.jobs) for each in best.fitted.schedules),
         len(segment.kernels) <= _KERNELS_OF_A_LAYER,
     )
-    spare = min(_SPARE_JOBS // jobs, _TRIALS_FOR_A_LAYER if is_a_layer else _TRIALS_FOR_A_NETWORK)
+    spare = min(
+        _SPARE_JOBS // jobs, _TRIALS_FOR_A_LAYER if is_a_layer or best.spilled_scores else _TRIALS_FOR_A_NETWORK
+    )
     is_good = not is_a_layer and not best.spilled_scores and best.fitted.cycles <= _DISAPPOINTING * best.fitted.busiest
     left = TRIALS[options.effort] + (0 if is_long or is_good or best.mapped.loop_pairs else spare)
 
@@ -96,9 +98,10 @@ def best_of(
     def cost(trial: Trial) -> tuple[int, float]:
         return trial.spilled_scores, trial.fitted.cost - trial.fitted.cycles + simulated(trial.fitted)
 
-    tried, lowered = {best.settings}, {best.mapped.essence if left else None}
+    moved, tried, lowered = 0, {best.settings}, {best.mapped.essence if left else None}
     while left and (untried := [each for each in best.settings.neighbours(machine) if each not in tried]):
-        settings = untried[0]
+        # A layer has the trials to follow one direction to its end. A network tries each in turn.
+        settings = untried[0 if is_a_layer else moved % len(untried)]
         tried.add(settings)
         with suppress(NoRoomError, CompileError):
             mapped = map_segment(segment, machine, settings, options.fusion)
@@ -109,6 +112,7 @@ def best_of(
                 trial = _scheduled(mapped, options, settings)
                 if (trial.spilled_scores, trial.fitted.cost / _MODEL_ERROR) < cost(best):
                     best = min(best, trial, key=cost)
+                    moved = len(tried) - 1 if best is trial else moved
         left -= 1
         if left < TRIALS[options.effort]:
             on_trial()

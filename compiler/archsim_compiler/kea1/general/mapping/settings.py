@@ -10,7 +10,7 @@ from archsim.isa.kea1.arithmetic import ceil_div
 _LARGER = ({"band": 2}, {"band": 2, "block": 2}, {"block": 2}, {"working_set": 2}, {"load": 2})
 _OTHERS = (
     {"band": 4, "block": 4}, {"band": 4},
-    {"band": 1 / 2}, {"block": 1 / 2}, {"load": 1 / 2}, {"band": 1 / 2, "block": 1 / 2}, {"working_set": 1 / 2},
+    {"band": 1 / 2}, {"block": 1 / 2}, {"load": 1 / 2}, {"band": 1 / 2, "block": 1 / 2},
     {"band": 1 / 4}, {"block": 1 / 4}, {"load": 1 / 4}, {"band": 1 / 8}, {"block": 1 / 8}, {"load": 1 / 8},
 )  # fmt: skip
 """Factors on the shares. A machine that names its `compiler.step_size` is given only the first group."""
@@ -37,7 +37,9 @@ class Settings(NamedTuple):
 
     def neighbours(self, machine: Kea1) -> Iterator["Settings"]:
         """The most promising first. Halving a share gives what a machine with half of that memory would start from."""
-        for factors in _LARGER if machine.compiler.step_size else (*_LARGER, *_OTHERS):
+        for factors in (
+            _LARGER if machine.compiler.step_size else (_LARGER[0], {"working_set": 1 / 2}, *_LARGER[1:], *_OTHERS)
+        ):
             changed = {name: getattr(self, name) * factor for name, factor in factors.items()}
             if all(share <= _MOST[name] for name, share in changed.items()):
                 yield self._replace(**changed)
