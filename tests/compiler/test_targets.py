@@ -88,6 +88,7 @@ def array(rows, cols):
         ({"dram.bytes_per_cycle": 2}, {}, 1.4),
         ({"dram.bytes_per_cycle": 3}, {}, 1.4),
         ({"dram.bytes_per_cycle": 64}, {}, 1.4),
+        ({"bank_conflicts.enabled": True}, {}, 1.1),
         ({}, {"resolution": 96}, 1.4),
         ({}, {"resolution": 225}, 1.4),
         ({}, {"batch": 4}, 1.4),

@@ -161,8 +161,10 @@ class Fusion:
 
     def suits_diagonals(self, kernel: Kernel) -> bool:
         """Whether the DWU could take some chunks. It must read and write plain blocks, with an even pixel size."""
+        if not self.overlaps or self.machine.has_bank_conflicts:  # then it would only hold up the MXU
+            return False
         source = kernel.inputs[0]
-        is_pointwise = self.overlaps and kernel.is_plain_matrix and self.method[kernel] is Method.CONVOLUTION
+        is_pointwise = kernel.is_plain_matrix and self.method[kernel] is Method.CONVOLUTION
         has_plain_blocks = self.on_chip(kernel, source) and kernel.output not in self.frame_reader
         return is_pointwise and has_plain_blocks and source not in self.packed and self.machine.granule % 2 == 0
 
