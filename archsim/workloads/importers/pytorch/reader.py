@@ -103,8 +103,8 @@ class _Reader:
                 if isinstance(tensor, Traced) and tensor.meta.numel():
                     outputs[name] = self._compose.output(self._tracer.value(tensor))
             except LostError:
-                _, place = self._missing[0]
-                raise refusal(program.origin, (each for each, _ in self._missing), f"node {place}") from None
+                missing = self._missing or [("a result that is meant for training", name)]
+                raise refusal(program.origin, (each for each, _ in missing), f"node {missing[0][1]}") from None
         graph = recognised(self._compose.finish(outputs, [*program.notes, *self._tracer.notes]))
         learned = {each[:2] for each in program.arguments if isinstance(each, Stored) and each.is_parameter}
         return replace(self._names.tidied(graph), parameters=sum(math.prod(spec.shape) for _, spec in learned))
@@ -136,6 +136,7 @@ class _Reader:
         for step in experts.recognised(routine.steps):
             args, kwargs = self._looked_up([step.args, dict(step.kwargs)], known)
             made = self._results(step._replace(args=args, kwargs=kwargs))
+            known.update(dict.fromkeys(step.results, Lost()))  # results that only a gradient needs may be left out
             known.update(zip(step.results, made if isinstance(made, list | tuple) else [made], strict=False))
         return known
 

@@ -6,10 +6,12 @@ Each takes the operator's own arguments, and returns NotImplemented for a form t
 from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import accumulate
-from math import prod
+from math import inf, prod
 
 import torch
 from torch import Tensor
+
+from archsim.workloads.importers.pytorch import complex_numbers
 
 aten = torch.ops.aten
 _Dims = Sequence[int] | None
@@ -18,6 +20,8 @@ _Dims = Sequence[int] | None
 def scaled_addmm(bias: Tensor, a: Tensor, b: Tensor, *, beta: float = 1, alpha: float = 1) -> Tensor:
     if beta == alpha == 1:
         return NotImplemented
+    if not a.is_floating_point():
+        beta, alpha = int(beta), int(alpha)
     made = a @ b if alpha == 1 else (a @ b) * alpha
     return made if beta == 0 else made + (bias if beta == 1 else bias * beta)
 
@@ -118,16 +122,104 @@ def cumprod(x: Tensor, dim: int, dtype: torch.dtype | None = None) -> Tensor:
     return x
 
 
-def multiply(a: Tensor, b: Tensor) -> Tensor:
-    """Of complex numbers, with which some models write RoPE."""
-    if not all(isinstance(each, Tensor) and each.is_complex() for each in (a, b)):
+def cummax(x: Tensor, dim: int) -> tuple[Tensor, Tensor]:
+    """In rounds, as `cumprod`. Of equal values the last counts."""
+    size, reach = x.shape[dim], 1
+    places = torch.arange(size).reshape([size] + [1] * (x.ndim - 1 - dim % x.ndim)).expand(x.shape)
+
+    def merged(each: Tensor, is_earlier: Tensor) -> Tensor:
+        later = torch.where(is_earlier, each.narrow(dim, 0, size - reach), each.narrow(dim, reach, size - reach))
+        return torch.cat([each.narrow(dim, 0, reach), later], dim)
+
+    while reach < size:
+        is_earlier = x.narrow(dim, 0, size - reach) > x.narrow(dim, reach, size - reach)
+        x, places, reach = merged(x, is_earlier), merged(places, is_earlier), 2 * reach
+    return x, places
+
+
+def cummin(x: Tensor, dim: int) -> tuple[Tensor, Tensor]:
+    places = cummax(-x if x.is_floating_point() else -x.long(), dim)[1]
+    return x.gather(dim, places), places
+
+
+def scatter_reduce(
+    x: Tensor, dim: int, index: Tensor, src: Tensor, reduce: str, *, include_self: bool = True
+) -> Tensor:
+    if include_self and reduce != "mean":
         return NotImplemented
-    (p, q), (r, s) = torch.view_as_real(a).unbind(-1), torch.view_as_real(b).unbind(-1)
-    return torch.view_as_complex(torch.stack([p * r - q * s, p * s + q * r], -1))
+    if not include_self:
+        least, most = (-inf, inf) if x.is_floating_point() else (src.min(), src.max())
+        neutral = {"prod": 1, "amax": least, "amin": most}.get(reduce, 0)
+        x = torch.where(torch.zeros_like(x).scatter(dim, index, 1) != 0, neutral, x).to(x.dtype)
+    if reduce != "mean":
+        return x.scatter_reduce(dim, index, src, reduce)
+    counts = torch.full_like(x, include_self).scatter_add(dim, index, torch.ones_like(src)).clamp(min=1)
+    return x.scatter_add(dim, index, src).div(counts, rounding_mode=None if x.is_floating_point() else "floor")
 
 
-def polar(size: Tensor, angle: Tensor) -> Tensor:
-    return torch.view_as_complex(torch.stack([size * angle.cos(), size * angle.sin()], -1))
+def embedding_bag(
+    weight: Tensor,
+    indices: Tensor,
+    offsets: Tensor,
+    scale_grad_by_freq: bool = False,
+    mode: int = 0,
+    sparse: bool = False,
+    per_sample_weights: Tensor | None = None,
+    include_last_offset: bool = False,
+    padding_idx: int | None = None,
+) -> tuple[Tensor]:
+    """Its other results are for the gradient. The modes are sum, mean and max."""
+    ends = offsets[1:] if include_last_offset else torch.cat([offsets[1:], offsets.new_full([1], len(indices))])
+    places = torch.arange(len(indices))
+    is_in_bag = (offsets[: len(ends), None] <= places) & (places < ends[:, None])
+    if padding_idx is not None and padding_idx >= 0:
+        is_in_bag = is_in_bag & (indices != padding_idx)
+    rows = weight[indices] if per_sample_weights is None else weight[indices] * per_sample_weights[:, None]
+    if mode == 2:
+        largest = torch.where(is_in_bag[..., None], rows, -inf).amax(1)
+        return (torch.where(is_in_bag.any(1, keepdim=True), largest, 0),)
+    sums = is_in_bag.to(rows.dtype) @ rows
+    return (sums / is_in_bag.sum(1, keepdim=True).clamp(min=1) if mode == 1 else sums,)
+
+
+def cdist(a: Tensor, b: Tensor, p: float = 2, compute_mode: int | None = None) -> Tensor:
+    return torch.linalg.vector_norm(a.unsqueeze(-2) - b.unsqueeze(-3), p, -1)
+
+
+def batch_norm(
+    x: Tensor,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    mean: Tensor | None,
+    variance: Tensor | None,
+    *settings: float,
+) -> Tensor:
+    """A layer that keeps no running statistics takes those of its batch."""
+    if mean is not None:
+        return NotImplemented
+    _, _, eps, _ = settings
+    by_channel = x.transpose(0, 1)
+    return (
+        torch.group_norm(by_channel.reshape(1, x.shape[1], -1), x.shape[1], weight, bias, eps)
+        .reshape(by_channel.shape)
+        .transpose(0, 1)
+    )
+
+
+def _bitwise(combine: Callable[[Tensor, Tensor], Tensor], a: Tensor, b: Tensor | int) -> Tensor:
+    """The vector unit has no such instruction for integers, so each of the 32 bits becomes an element."""
+    dtype = torch.result_type(a, b)
+    if dtype is torch.bool:
+        return NotImplemented
+    if combine is torch.logical_and and isinstance(b, int) and b >= 0 and not b & (b + 1):  # the lowest bits
+        return a % (b + 1)
+    worths = torch.tensor([2**bit for bit in range(31)] + [-(2**31)])
+
+    def bits(x: Tensor | int) -> Tensor:
+        column = (x if isinstance(x, Tensor) else torch.tensor(x)).long().unsqueeze(-1)
+        return torch.cat([column // worths[:-1] % 2 == 1, column < 0], -1)
+
+    return (combine(bits(a), bits(b)) * worths).sum(-1).to(dtype)
 
 
 def atan2(y: Tensor, x: Tensor) -> Tensor:
@@ -163,8 +255,24 @@ REWRITES: dict[str, Callable[..., object]] = {
     "bucketize": bucketize,
     "one_hot": one_hot,
     "cumprod": cumprod,
-    "mul": multiply,
-    "polar": polar,
+    "cummax": cummax,
+    "cummin": cummin,
+    "scatter_reduce": scatter_reduce,
+    **dict.fromkeys(("embedding_bag", "_embedding_bag", "_embedding_bag_forward_only"), embedding_bag),
+    **dict.fromkeys(("cdist", "_cdist_forward"), cdist),
+    "batch_norm": batch_norm,
+    "bitwise_and": partial(_bitwise, torch.logical_and),
+    "bitwise_or": partial(_bitwise, torch.logical_or),
+    "bitwise_xor": partial(_bitwise, torch.logical_xor),
+    **dict.fromkeys(("bitwise_left_shift", "__lshift__"), lambda x, bits: x * 2**bits),
+    **dict.fromkeys(("bitwise_right_shift", "__rshift__"), lambda x, bits: x // 2**bits),
+    "take": lambda x, index: x.flatten()[index],
+    "hypot": lambda a, b: (a * a + b * b).sqrt(),
+    "fmax": lambda a, b: torch.where((a > b) | b.isnan(), a, b),
+    "fmin": lambda a, b: torch.where((a < b) | b.isnan(), a, b),
+    "signbit": lambda x: (x < 0) | (1 / x < 0),
+    "copysign": lambda x, sign: torch.where(torch.as_tensor(sign).signbit(), -x.abs(), x.abs()),
+    **complex_numbers.REWRITES,
     "native_dropout": native_dropout,
     "atan2": atan2,
     "log2": lambda x: x.log() * (1 / torch.tensor(2.0).log()),

@@ -146,7 +146,8 @@ class Tracer(TorchDispatchMode):  # type: ignore[misc]
         base = call.args[0]
         if call.name == "as_strided":  # its strides are those of the memory, which the root owns
             base, offset = base.root, by_name(call).get("storage_offset")
-            call = Origin(call.operator, [base, *call.args[1:3], offset or call.args[0].meta.storage_offset()], {})
+            offset = call.args[0].meta.storage_offset() if offset is None else offset
+            call = Origin(call.operator, [base, *call.args[1:3], offset], {})
         view = self._folded(call) if self._is_constant(call) else self._converted(call)
         view.base, view.writes = base, base.root.writes
         return view

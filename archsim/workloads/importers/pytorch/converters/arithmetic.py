@@ -44,8 +44,6 @@ def _compare(relation: str, at: Site, x: Operand, other: Operand) -> Value:
 
 
 def _logical(name: str, at: Site, x: Operand, other: Operand) -> Value:
-    if at.dtype != "bool":
-        raise UnsupportedError("works on the bits of integers")
     return elementwise.logical(at.compose, name, at.typed(x), at.typed(other))
 
 

@@ -6,8 +6,8 @@ from functools import partial
 import numpy as np
 
 from archsim.workloads.importers.common import UnsupportedError
-from archsim.workloads.importers.composing import attention, convolutions, norms, pools, products, resizing
-from archsim.workloads.importers.composing.values import Value
+from archsim.workloads.importers.composing import attention, convolutions, norms, pools, products, reductions, resizing
+from archsim.workloads.importers.composing.values import Constant, Value
 from archsim.workloads.importers.composing.windows import Slide, rounded_up
 from archsim.workloads.importers.pytorch.site import Converter, Site
 
@@ -40,6 +40,8 @@ def _per_axis(sizes: _Sizes | int, rank: int) -> list[int]:
 
 def _batched(at: Site, x: Value, rank: int) -> Value:
     """An image of `rank` dimensions may come without the axis of the batch."""
+    if x.dtype != "float32":
+        raise UnsupportedError(f"has an image of {x.dtype}")
     return at.compose.reshape(x, (1, *x.shape)[-rank - 2 :])
 
 
@@ -112,10 +114,15 @@ def adaptive_average_pool(rank: int, at: Site, x: Value, output_size: _Sizes) ->
 def adaptive_max_pool(rank: int, at: Site, x: Value, output_size: _Sizes) -> Value:
     x = _batched(at, x, rank)
     pairs = list(zip(x.shape[2:], at.shape[-rank:], strict=True))
-    if any(old % new for old, new in pairs):
-        raise UnsupportedError("has windows of different sizes")
-    window = [Slide(old, old // new, old // new) for old, new in pairs]
-    return at.compose.reshape(pools.max_pool(at.compose, x, window), at.shape)
+    if not any(old % new for old, new in pairs):
+        window = [Slide(old, old // new, old // new) for old, new in pairs]
+        return at.compose.reshape(pools.max_pool(at.compose, x, window), at.shape)
+    for axis, (old, new) in enumerate(pairs, start=2):
+        outputs = np.arange(new)[:, None]
+        firsts, lasts = outputs * old // new, ((outputs + 1) * old - 1) // new
+        cells = np.minimum(firsts + np.arange((lasts - firsts).max() + 1), lasts)  # a short window repeats its last
+        x = reductions.largest(at.compose, at.compose.gather(x, axis, Constant(cells)), [axis + 1], keeps_axes=False)
+    return at.compose.reshape(x, at.shape)
 
 
 def upsample(kind: str, at: Site, x: Value, align_corners: bool = False, **_: object) -> Value:
@@ -126,6 +133,8 @@ def upsample(kind: str, at: Site, x: Value, align_corners: bool = False, **_: ob
     for old, new, scale in zip(x.shape[2:], at.shape[2:], scales, strict=False):
         stretches.append(resizing.Stretch(old, new, scale if scale and not align_corners and new != old else new / old))
     is_smoothed = at.call.name.endswith("_aa")
+    if is_smoothed and align_corners:
+        raise UnsupportedError("has align_corners=True")
     if kind == "nearest":
         grid = "tf_half_pixel_for_nn" if "exact" in at.call.name else "asymmetric"
     else:

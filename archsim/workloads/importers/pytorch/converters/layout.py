@@ -120,18 +120,22 @@ def gather(at: Site, x: Value, dim: int, index: Value, sparse_grad: bool) -> Val
     return indexing.gather_elements(at.compose, x, axis_of(x, dim), index)
 
 
+def _combination(at: Site, reduce: str | None) -> str | None:
+    if reduce not in _COMBINATIONS:
+        raise UnsupportedError(f"has reduce={reduce}")
+    return "max" if at.dtype == "bool" and _COMBINATIONS[reduce] == "add" else _COMBINATIONS[reduce]
+
+
 def index_put(at: Site, x: Value, indices: Sequence[Value | None], values: Value, accumulate: bool) -> Value:
     rank = len(x.shape)
     values = at.compose.reshape(values, values.shape[-rank:]) if len(values.shape) > rank + len(indices) else values
-    return indexing.index_put(at.compose, x, indices, at.typed(values), "add" if accumulate else None)
+    return indexing.index_put(at.compose, x, indices, at.typed(values), _combination(at, "add" if accumulate else None))
 
 
 def scatter(
     at: Site, x: Value, dim: int, index: Value, src: Value | None = None, value: float = 0, reduce: str | None = None
 ) -> Value:
-    if reduce not in _COMBINATIONS:
-        raise UnsupportedError(f"has reduce={reduce}")
-    combination = "add" if at.call.name == "scatter_add" else _COMBINATIONS[reduce]
+    combination = _combination(at, "add" if at.call.name == "scatter_add" else reduce)
     return indexing.scatter_elements(at.compose, x, axis_of(x, dim), index, at.typed(src or value), combination)
 
 

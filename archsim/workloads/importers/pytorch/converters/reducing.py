@@ -36,7 +36,8 @@ def cumsum(at: Site, x: Value, dim: int) -> Value:
 
 
 def _softmax(is_log: bool, at: Site, x: Value, dim: int, half_to_float: bool = False) -> Value:
-    return norms.softmax(at.compose, at.typed(x), axis_of(x, dim), is_log)
+    rows = at.compose.reshape(at.typed(x), x.shape or (1,))
+    return at.compose.reshape(norms.softmax(at.compose, rows, axis_of(x, dim), is_log), at.shape)
 
 
 CONVERTERS: dict[str, Converter] = {
