@@ -95,7 +95,7 @@ def _for_transformers(
 
 def takes_cache(model: torch.nn.Module) -> bool:
     parameters = inspect.signature(model.forward).parameters
-    return "use_cache" in parameters or ("past_key_values" in parameters and "kwargs" in parameters)
+    return "use_cache" in parameters or ("cache" in parameters and "kwargs" in parameters)
 
 
 def export(

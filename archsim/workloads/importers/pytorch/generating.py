@@ -9,15 +9,15 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 from torch._subclasses import FakeTensorMode
+from transformers import Cache
 
 from archsim.errors import InputError
 from archsim.workloads.builtin.blocks import CACHE_QUANT
 from archsim.workloads.graph import Excerpt, Graph
-from archsim.workloads.importers.pytorch.exporting import export, first_line, from_exported, quiet, takes_cache
+from archsim.workloads.importers.pytorch.exporting import export, first_line, from_exported, quiet
 from archsim.workloads.importers.pytorch.program import Input, Routine
 from archsim.workloads.importers.pytorch.reader import read
 
-_CACHE_ARGUMENTS = ("past_key_values", "cache_params")
 
 
 class _Slot(NamedTuple):
@@ -48,12 +48,8 @@ def _slots(cache: object) -> Iterator[_Slot]:
 
 
 def is_language_model(model: torch.nn.Module) -> bool:
-    takes_text = model.main_input_name == "input_ids" and _cache_argument(model) is not None
-    return takes_text and model.can_generate() and takes_cache(model) and not model.config.is_encoder_decoder
-
-
-def _cache_argument(model: torch.nn.Module) -> str | None:
-    return next((key for key in _CACHE_ARGUMENTS if key in inspect.signature(model.forward).parameters), None)
+    takes_text = model.main_input_name == "input_ids" and "cache" in inspect.signature(model.forward).parameters
+    return takes_text and model.can_generate() and not model.config.is_encoder_decoder
 
 
 class _Step(torch.nn.Module):  # type: ignore[misc]
@@ -83,12 +79,11 @@ class _Step(torch.nn.Module):  # type: ignore[misc]
         return outputs
 
     def _pass(self, tokens: Tensor, cache: object) -> tuple[Tensor, object]:
-        key = _cache_argument(self.model)
         last_only = (
             {"logits_to_keep": 1} if "logits_to_keep" in inspect.signature(self.model.forward).parameters else {}
         )
-        result = self.model(input_ids=tokens, use_cache=True, **{key: cache}, **last_only)
-        return result.logits, result.get(key)
+        result = self.model(input_ids=tokens, use_cache=True, cache=cache, **last_only)
+        return result.logits, next((each for each in result.values() if isinstance(each, Cache)), None)
 
 
 def read_step(model: torch.nn.Module, name: str, batch: int, tokens: int, is_prefill: bool, has_weights: bool) -> Graph:
