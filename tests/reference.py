@@ -19,6 +19,7 @@ needs_full_data = pytest.mark.skipif(
     not FULL.is_dir() and "ARCHSIM_REFERENCE_DATA" not in os.environ,
     reason="needs the full reference data, which is not distributed; see docs/validation.md",
 )
+slow = pytest.mark.skipif("ARCHSIM_SLOW" not in os.environ, reason="takes long; set ARCHSIM_SLOW=1")
 
 
 def expected_rows(folder):

@@ -1,9 +1,19 @@
 """Sixteen common architectures as PyTorch modules, tiny and seeded, each with example inputs."""
 
+from pathlib import Path
+
+import numpy as np
 import torch
 import transformers as hf
 from torch import nn
 
+from archsim.api.models import load_model
+from archsim.api.modules import given
+from archsim.workloads.expanding import expanded
+from archsim.workloads.interpreter import evaluate
+
+TOLERANCE = 0.02
+"""The relative L2 error that an output in BF16 may have against PyTorch's float32."""
 _TEXT = {"vocab_size": 96, "hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 2, "num_attention_heads": 4}
 _DECODER = _TEXT | {"num_key_value_heads": 2, "use_cache": False}
 _PAIR = {"d_model": 32, "encoder_layers": 1, "decoder_layers": 1, "encoder_ffn_dim": 64, "decoder_ffn_dim": 64}
@@ -152,3 +162,26 @@ def answers(module, inputs):
     """PyTorch's own outputs, in order, as arrays."""
     with torch.no_grad():
         return [each.numpy() for each in torch.utils._pytree.tree_leaves(module(**inputs))]
+
+
+def errors(result, expected):
+    """The relative L2 error of each of a run's outputs."""
+    pairs = zip(result.outputs.values(), expected, strict=True)
+    return [np.linalg.norm(ours - exact) / np.linalg.norm(exact) for ours, exact in pairs]
+
+
+class Formula(nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, *operands):
+        return self.function(*operands)
+
+
+def imported(module, *operands):
+    """The Graph of a module or a function, and its outputs by the float32 reference."""
+    name, arrays, program = given(module if isinstance(module, nn.Module) else Formula(module), operands)
+    graph = load_model(Path(name), {}, module=program).graph
+    held = {key: arrays[key].astype(graph.tensors[key].dtype.numpy) for key in graph.inputs}
+    return graph, evaluate(expanded(graph), held)

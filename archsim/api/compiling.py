@@ -13,11 +13,12 @@ from archsim.api.repeating import Sampler, timing_plan
 from archsim.api.runnable import Plan
 from archsim.api.tensors import Inputs
 from archsim.config.machine import Machine, Section
-from archsim.plan import Compiled, CompileOptions, Progress
+from archsim.plan import Compiled, CompileOptions, Layer, Progress
 from archsim.target import Backend, Observe
 from archsim.workloads.expanding import expanded
 from archsim.workloads.footprint import Footprint, footprint
 from archsim.workloads.graph import Graph
+from archsim.workloads.operators.elementwise import Clamp
 from archsim.workloads.parameters import parameter_count
 from archsim.workloads.pruning import sparse_for
 from archsim.workloads.repeats import LEAST_KEPT, Repeat, long_repeat
@@ -130,7 +131,14 @@ class Compilation:
 
 
 def _with_module_paths(compiled: Compiled, graph: Graph) -> Compiled:
-    """Compilers name a layer after its result, which may be an output, or that of a batch norm that is folded in."""
-    paths = {node.output: node.name for node in quantising.folded(graph).nodes}
-    layers = [layer._replace(name=paths.get(layer.name, layer.name)) for layer in compiled.layers]
+    """Compilers name a layer after its result, which may be an output, or that of a batch norm or a ReLU after it."""
+    writers = quantising.folded(graph).writer
+
+    def path(layer: Layer) -> str:
+        node = writers.get(layer.name.removesuffix(".inner"))
+        while layer.macs and node and isinstance(node.operator, Clamp):
+            node = writers.get(node.inputs[0])
+        return node.name if node else layer.name
+
+    layers = [layer._replace(name=path(layer)) for layer in compiled.layers]
     return replace(compiled, layers=tuple(layers))

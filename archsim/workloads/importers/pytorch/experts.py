@@ -50,8 +50,9 @@ _BOUND = (
 
 
 def _kind(step: Step) -> str:
-    kind = step.operator.split(".")[1]
-    return "grouped" if step.operator in _GROUPED else "activation" if kind in ("silu", "gelu", "relu") else kind
+    if step.operator in _GROUPED:
+        return "grouped"
+    return "activation" if step.kind in ("silu", "gelu", "relu") else step.kind
 
 
 def recognised(steps: Sequence[Step]) -> list[Step]:
@@ -72,7 +73,7 @@ def _replaced(block: Sequence[Step], writers: dict[str, Step]) -> list[Step] | N
     shares, chosen, _, _, tokens, _, _, gate_up, _, halves, activation, _, down, *_, total = steps
     if activation.args[0] != Ref(halves.results[0]):
         return None
-    name = activation.operator.split(".")[1] + ("_tanh" if "tanh" in activation.kwargs.values() else "")
+    name = activation.kind + ("_tanh" if "tanh" in activation.kwargs.values() else "")
     common = tokens.args[0], gate_up.args[0], down.args[0], name
     if router := _softmax_router(shares.args[0], chosen.args[0], writers):
         whole = total._replace(operator=_EXPERTS, args=[*common, *router], kwargs={})

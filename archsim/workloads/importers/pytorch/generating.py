@@ -19,7 +19,6 @@ from archsim.workloads.importers.pytorch.program import Input, Routine
 from archsim.workloads.importers.pytorch.reader import read
 
 
-
 class _Slot(NamedTuple):
     """A tensor within a cache."""
 

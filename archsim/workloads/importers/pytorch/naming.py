@@ -18,7 +18,7 @@ class Names:
         self._leaves = modules - parents - {""}
 
     def of_step(self, step: Step) -> str:
-        kind = step.operator.split(".")[1].strip("_")
+        kind = step.kind.strip("_")
         return step.module if step.module in self._leaves else f"{step.module}.{kind}".lstrip(".")
 
     def tidied(self, graph: Graph) -> Graph:

@@ -32,6 +32,11 @@ class Step(NamedTuple):
     module: str
     """The path of the module whose `forward` made this step."""
 
+    @property
+    def kind(self) -> str:
+        """Such as add."""
+        return self.operator.split(".")[:2][-1]
+
 
 @dataclass(frozen=True)
 class Routine:

@@ -211,7 +211,7 @@ class _Reader:
 
     def _written(self, step: Step, results: Sequence[Traced | Lost]) -> Sequence[Traced | Lost]:
         """A step that could not be traced still changes whatever it writes in place."""
-        kind = step.operator.split(".")[1]
+        kind = step.kind
         writes_first = kind.startswith("__i") or (kind.endswith("_") and not kind.endswith("__"))
         if writes_first and step.args and isinstance(target := step.args[0], Traced):
             if results and isinstance(results[0], Traced):

@@ -238,7 +238,7 @@ def native_dropout(x: Tensor, p: float, train: bool | None) -> tuple[Tensor, Ten
 
 REWRITES: dict[str, Callable[..., object]] = {
     **dict.fromkeys(("addmm", "baddbmm"), scaled_addmm),
-    **dict.fromkeys(("lift_fresh", "lift", "resolve_conj", "resolve_neg", "requires_grad"), unchanged),
+    **dict.fromkeys(("lift_fresh", "lift", "resolve_conj", "resolve_neg"), unchanged),
     "split_with_sizes": split_with_sizes,
     "unbind": unbind,
     "stack": stack,

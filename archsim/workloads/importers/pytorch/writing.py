@@ -17,6 +17,8 @@ aten = torch.ops.aten
 
 def in_place(tracer: "Tracer", call: Origin, is_outermost: bool) -> Traced:
     name, kwargs = call.name, dict(call.kwargs)
+    if name in ("detach_", "requires_grad_"):
+        return call.args[0]
     target = kwargs.pop("out") if "out" in kwargs else call.args[0]
     if "out" not in call.kwargs:
         name = f"__{name[3:]}" if name.startswith("__i") else name.removesuffix("_")
