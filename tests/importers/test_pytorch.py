@@ -65,7 +65,7 @@ def test_arguments_go_by_place_or_by_name_and_outputs_keep_their_keys(net, image
     shift = torch.arange(4.0)
     plan = archsim.compile("edge", net, inputs={"image": image.numpy(), "shift": shift, "gain": 3.0}, params=BF16)
 
-    outputs, expected = plan.run((-image, shift)).outputs, net(-image, shift, 3.0)
+    outputs, expected = pickle.loads(pickle.dumps(plan)).run((-image, shift)).outputs, net(-image, shift, 3.0)
 
     assert list(plan.inputs) == ["image", "shift"]
     assert np.allclose(outputs["shifted"], expected["shifted"].detach(), atol=0.05)

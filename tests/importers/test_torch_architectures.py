@@ -31,6 +31,7 @@ OTHERS = {
 
 def check(result, expected):
     figures = result.to_dict()
+    print(f"{figures['workload']}: largest error {max(errors(result, expected)):.2%}, host {figures['host_ops']}")
     assert result.status == "ok"
     assert max(errors(result, expected)) < TOLERANCE
     assert figures["device_seconds"] >= 0.95 * figures["seconds"]

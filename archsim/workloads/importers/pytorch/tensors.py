@@ -37,6 +37,16 @@ class Known:
     def __init__(self, meta: torch.Tensor, make: Callable[[], torch.Tensor], name: str = "constant") -> None:
         self.meta, self._make, self.name = meta, make, name
 
+    @staticmethod
+    def of(tensor: torch.Tensor) -> "Known":
+        known = Known(tensor.to("meta"), lambda: tensor)
+        known.tensor = tensor
+        return known
+
+    def __reduce__(self) -> tuple[object, ...]:
+        """A pickled Plan holds the values, and not the way to them."""
+        return Known.of, (self.tensor,)
+
     @cached_property
     def tensor(self) -> torch.Tensor:
         with torch.no_grad():

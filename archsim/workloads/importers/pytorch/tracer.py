@@ -263,13 +263,10 @@ def _as_traced(tensor: torch.Tensor) -> Traced:
     """A real tensor is a constant."""
     if isinstance(tensor, Traced):
         return tensor
-    known = Known(tensor.to(_META), lambda: tensor)
-    _ = known.tensor
+    known = Known.of(tensor)
     return Traced.of(known.meta, known)
 
 
 def _blank(meta: torch.Tensor) -> Traced:
     """Zeros of this shape and type, which take no memory."""
-    known = Known(meta, lambda: torch.zeros((), dtype=meta.dtype).expand(meta.shape))
-    _ = known.tensor
-    return Traced.of(meta, known)
+    return Traced.of(meta, Known.of(torch.zeros((), dtype=meta.dtype).expand(meta.shape)))
