@@ -19,6 +19,7 @@ from archsim.workloads.expanding import expanded
 from archsim.workloads.footprint import Footprint, footprint
 from archsim.workloads.graph import Graph
 from archsim.workloads.operators.elementwise import Clamp
+from archsim.workloads.operators.layout import Reshape, Transpose
 from archsim.workloads.parameters import parameter_count
 from archsim.workloads.pruning import sparse_for
 from archsim.workloads.repeats import LEAST_KEPT, Repeat, long_repeat
@@ -138,7 +139,10 @@ def _with_module_paths(compiled: Compiled, graph: Graph) -> Compiled:
         node = writers.get(layer.name.removesuffix(".inner"))
         while layer.macs and node and isinstance(node.operator, Clamp):
             node = writers.get(node.inputs[0])
-        return node.name if node else layer.name
+        is_copy_out = (
+            layer.name in graph.outputs and not layer.macs and node and isinstance(node.operator, Reshape | Transpose)
+        )
+        return node.name if node and not is_copy_out else layer.name
 
     layers = [layer._replace(name=path(layer)) for layer in compiled.layers]
     return replace(compiled, layers=tuple(layers))

@@ -186,8 +186,6 @@ def _read(path: Path, params: Mapping[str, object], shared: tuple[type[Section],
 
         new = only_params(params, _Resizing, *shared)
         return _resized(read_kgraph(path), new)
-        graph = read_tosa(path) if suffix == ".mlir" else read_kgraph(path)
-        return resized(graph, new.batch, new.resolution) if new.batch or new.resolution else graph
     if suffix in (".pt", ".pth", ".ckpt"):
         raise InputError(
             f"{path}: this is a pickle, which can run any code, so archsim does not open it. "

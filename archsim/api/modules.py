@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple, TypeAlias, Union
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias, Union, cast
 
 from archsim._calls import plain_inputs
 from archsim.api.tensors import Inputs
@@ -37,8 +37,8 @@ def given(workload: Workload, inputs: Example | None, takes_values: bool = False
     from archsim.workloads.importers.pytorch import exporting
 
     if isinstance(workload, torch.export.ExportedProgram):
-        return Given(
-            "exported", None if inputs is None else plain_inputs(inputs), exporting.from_exported(workload, "exported")
-        )
+        is_on_meta = any(getattr(each, "is_meta", False) for each in torch.utils._pytree.tree_leaves(inputs))
+        values = None if inputs is None or is_on_meta else cast(Inputs, plain_inputs(inputs))
+        return Given("exported", values, exporting.from_exported(workload, "exported"))
     program, arrays = exporting.from_module(workload, inputs)
     return Given(program.name, arrays, program)

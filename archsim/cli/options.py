@@ -22,7 +22,8 @@ MachineArg = Annotated[
     str, Argument(metavar="MACHINE", help="A machine's YAML, a SCALE-Sim .cfg, or a built-in such as kea1.")
 ]
 WorkloadArg = Annotated[
-    str, Argument(metavar="WORKLOAD", help="A built-in, a model file (.tflite, .onnx, ...) or a program.")
+    str,
+    Argument(metavar="WORKLOAD", help="A built-in, a Hugging Face id, a model file (.onnx, .pt2, ...) or a program."),
 ]
 Sets = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Override a machine key.")]
 Params = Annotated[list[str] | None, Option("--param", metavar="KEY=VALUE", help="Set a workload's parameter.")]

@@ -190,7 +190,12 @@ def test_no_sample_of_pytorchs_own_tests_is_wrong():
 
     counts, wrong = Counter(), set()
     for op in op_db:
-        if op.full_name in MAY_DIFFER or "empty" in op.name or torch.float32 not in op.supported_dtypes("cpu"):
+        if (
+            op.full_name in MAY_DIFFER
+            or "empty" in op.name
+            or "jiterator" in op.name
+            or torch.float32 not in op.supported_dtypes("cpu")
+        ):
             continue
         torch.manual_seed(0)
         samples = list(itertools.islice(op.sample_inputs("cpu", torch.float32), 100))

@@ -11,6 +11,8 @@ import transformers as hf
 from PIL import Image
 
 import archsim
+from archsim.api.models import load_model
+from archsim.workloads.repeats import repeats
 from reference import FULL, needs_full_data, slow
 from torch_models import TOLERANCE, randomised, tiny
 
@@ -123,7 +125,7 @@ def test_a_prefill_gives_the_cache_that_a_decode_step_takes(kind, settings, tmp_
         exact = model(tokens).logits
     assert close(prefill_logits, exact[:, 5])
     assert close(step.outputs["logits"], exact[:, 6])
-    assert step.to_dict()["tokens_per_second"] == pytest.approx(2 / step.seconds)
+    assert step.to_dict()["tokens_per_second"] == (None if kind == "mamba" else pytest.approx(2 / step.seconds))
 
 
 @pytest.mark.parametrize("phase", [{"context": 128}, pytest.param({"prompt": 64}, marks=slow)])
@@ -136,6 +138,15 @@ def test_an_imported_llama_takes_the_cycles_of_the_built_in(phase, tmp_path):
     assert "model.layers.0.self_attn.q_proj" in list(imported.layers.name)
     assert imported.cycles == pytest.approx(own.cycles, rel=0.05)
     assert imported.to_dict()["memory"]["kv_bytes"] == own.to_dict()["memory"]["kv_bytes"]
+
+
+@pytest.mark.parametrize("phase", [{"prompt": 4}, pytest.param({"context": 4}, marks=slow)])
+def test_the_blocks_of_an_imported_model_are_found_alike(phase, tmp_path):
+    hf.LlamaConfig(**SIZES | {"num_hidden_layers": 4}, num_key_value_heads=2).save_pretrained(tmp_path)
+
+    graph = load_model(tmp_path, phase | THROUGH_TORCH, needs_values=False).graph
+
+    assert [each.count for each in repeats(graph)] == [4]
 
 
 def test_a_size_that_the_model_has_no_use_for_is_refused(classifier):

@@ -93,6 +93,12 @@ def test_a_formula_that_only_looks_alike_stays(name):
     assert not any(isinstance(node.operator, kind) for node in graph_of(function).nodes)
 
 
+def test_rows_that_are_dropped_get_no_norm():
+    graph = graph_of(lambda x: f.rms_norm(x, [8], GAIN)[:, :, -1:] + f.rms_norm(x + 1, [8])[..., :1])
+
+    assert [graph.tensors[node.output].shape[2] for node in graph.nodes if node.op == "norm"] == [1, 6]
+
+
 def test_a_gate_of_another_slope_is_no_silu():
     assert [node.op for node in graph_of(lambda x: x * (1.702 * x).sigmoid()).nodes] == ["mul", "function", "mul"]
 

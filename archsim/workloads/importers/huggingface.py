@@ -73,6 +73,8 @@ def read_huggingface(path: Path, settings: Settings) -> Graph:
 
 def is_foreign(config: object) -> bool:
     """Whether it is a well-formed config of a family, or with a head, that archsim does not build itself."""
+    if isinstance(config, dict) and "pretrained_cfg" in config:  # one of timm's, which names no model_type
+        return True
     if not (isinstance(config, dict) and config.get("model_type")):
         return False
     identity = validated(_Identity, part(config, _Identity), "config.json")

@@ -13,6 +13,7 @@ _RULES = (
     activations.activation,
     norms.unit_norm,
     norms.norm,
+    moves.slice_before_norm,
     rope.rope,
     attention.attention,
     heads.plainest_attention,
@@ -28,4 +29,4 @@ def recognised(graph: Graph) -> Graph:
     graph = without_repeats(graph)
     for rule in _RULES:
         graph = rewritten(graph, rule)
-    return without_repeats(graph)
+    return moves.with_outputs_early(without_repeats(graph))

@@ -1,8 +1,11 @@
 """Moves that undo one another."""
 
-from archsim.workloads.graph import Node
+from dataclasses import replace
+
+from archsim.workloads.graph import Graph, Node
 from archsim.workloads.importers.common import sliced, transposed
-from archsim.workloads.operators.layout import Concat, Slice, Transpose
+from archsim.workloads.operators.layout import Concat, Reshape, Slice, Transpose
+from archsim.workloads.operators.norm import Norm
 from archsim.workloads.recognition.rewriting import Rewrite
 
 
@@ -36,6 +39,34 @@ def slice_of_part(into: Rewrite, node: Node) -> str | None:
             return sliced(into, part, dict(enumerate(map(_as_slice, kept))), node.name)
         start += size
     return None
+
+
+def slice_before_norm(into: Rewrite, node: Node) -> str | None:
+    """Rows that are dropped need no norm, as when only the last token's logits are wanted."""
+    norm = into.made_by(node.inputs[0], Norm)
+    if not (isinstance(node.operator, Slice) and norm and into.graph.sole_reader(norm.output)):
+        return None
+    if range(*node.operator.ranges[-1]) != range(into.shape(norm.output)[-1]):
+        return None
+    rows = into.derive(node.operator, node.name, norm.inputs[:1])
+    made = into.derive(norm.operator, norm.name, [rows, *norm.inputs[1:]])
+    return into.derive(Reshape(into.shape(made)), node.name, [made])  # so that the norm keeps its name
+
+
+def with_outputs_early(graph: Graph) -> Graph:
+    """Moves that only shape an output go straight after their source.
+
+    A model hands over each block's cache at its very end, and its blocks would then not be alike.
+    """
+    shaping: set[str] = set()
+    for node in reversed(graph.nodes):
+        is_for_outputs = all(reader.output in shaping for reader in graph.readers[node.output])
+        if is_for_outputs and isinstance(node.operator, Reshape | Transpose | Slice):
+            shaping.add(node.output)
+    places: dict[str, int] = {}
+    for place, node in enumerate(graph.nodes):
+        places[node.output] = places.get(node.inputs[0], place) if node.output in shaping else place
+    return replace(graph, nodes=tuple(sorted(graph.nodes, key=lambda node: places[node.output])))
 
 
 def _as_slice(kept: range) -> slice:

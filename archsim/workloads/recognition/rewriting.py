@@ -97,8 +97,10 @@ def without_repeats(graph: Graph) -> Graph:
     for node in graph.nodes:
         node = node._replace(inputs=tuple(renamed.get(name, name) for name in node.inputs))
         earlier = first.setdefault((node.operator, node.inputs), node.output)
-        if earlier == node.output or node.output in graph.outputs or isinstance(node.operator, Unknown):
+        if earlier == node.output or isinstance(node.operator, Unknown):
             nodes.append(node)
+        elif node.output in graph.outputs:  # it needs a node to write it
+            nodes.append(node._replace(operator=Reshape(graph.tensors[earlier].shape), inputs=(earlier,)))
         else:
             renamed[node.output] = earlier
     return _tidied(replace(graph, nodes=tuple(nodes)))

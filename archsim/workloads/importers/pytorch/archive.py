@@ -174,7 +174,7 @@ class _Archive:
             for axis, size in enumerate(meta["sizes"])
             if "as_expr" in size
         ]
-        keys, chosen = set(), {}
+        keys, chosen = set[str](), dict[str, int]()
         for name, axis, size in dynamic:
             own_keys = [f"{name}.{axis}".lower(), *_usual_name(axis, len(metas[name]["sizes"]))]
             keys.update(own_keys)

@@ -41,6 +41,7 @@ def fourier(
         b = None if imaginary is None else imaginary.movedim(dim, -1)
         parts = (a @ cos, a @ sin) if b is None else (a @ cos - b @ sin, a @ sin + b @ cos)
         real, imaginary = (each.movedim(-1, dim) for each in parts)
+    assert imaginary is not None
     factor = prod(x.shape[dim] for dim in dims) ** (-normalization / 2)
     return joined(real * factor, imaginary * factor) if normalization else joined(real, imaginary)
 

@@ -9,6 +9,7 @@ from itertools import groupby
 
 import torch
 from torch import Tensor
+from torch.fx.node import Argument
 
 from archsim.workloads.importers.common import UnsupportedError
 from archsim.workloads.importers.pytorch.program import Ref, Step
@@ -152,7 +153,7 @@ def _grouped(tracer: Tracer, x: Tensor, weights: Tensor, offs: Tensor | None = N
     return tracer.run(product)
 
 
-OPERATORS: dict[str, Callable[..., object]] = {
+OPERATORS: dict[str, Callable[..., Argument]] = {
     **dict.fromkeys(_GROUPED, _grouped),
     _EXPERTS: _experts,
     _ROUTED: _routed_experts,

@@ -12,6 +12,7 @@ from io import StringIO
 import numpy as np
 import torch
 from torch.export.graph_signature import InputKind, OutputKind
+from torch.fx.node import Argument
 from torch.utils import _pytree as pytree
 
 from archsim.errors import InputError
@@ -31,7 +32,7 @@ from archsim.workloads.importers.pytorch.tensors import as_array, mapped
 _STORED = (InputKind.PARAMETER, InputKind.BUFFER, InputKind.CONSTANT_TENSOR)
 
 
-def from_module(module: torch.nn.Module, example: object) -> tuple[Program, dict[str, np.ndarray] | None]:
+def from_module(module: torch.nn.Module, example: Argument) -> tuple[Program, dict[str, np.ndarray] | None]:
     """Also gives the example by the program's names, unless it or the weights are on the meta device.
 
     `example` is one argument, a tuple of them, or a dict of them by name.
@@ -53,14 +54,15 @@ def from_module(module: torch.nn.Module, example: object) -> tuple[Program, dict
             return torch.empty(tensor.shape, dtype=dtype, device=weight.device)
         return tensor.detach().to(weight.device, dtype, copy=True)
 
-    program = from_exported(export(module, *pytree.tree_map_only(torch.Tensor, fitted, (args, kwargs)), name), name)
+    args, kwargs = pytree.tree_map_only(torch.Tensor, fitted, (args, kwargs))
+    program = from_exported(export(module, args, kwargs, name), name)
     if any(each.is_meta for each in given) or (weight is not None and weight.is_meta):
         return program, None
     names = [each.name for each in program.arguments if isinstance(each, Input)]
     return program, dict(zip(names, map(as_array, given), strict=True))
 
 
-def _arguments(example: object, name: str) -> tuple[tuple[object, ...], dict[str, object]]:
+def _arguments(example: Argument, name: str) -> tuple[tuple[object, ...], dict[str, Argument]]:
     if example is None:
         raise InputError(f"{name}: a module needs an example of its inputs. Add one, as in inputs=torch.randn(1, 8).")
     if isinstance(example, Mapping):
@@ -77,8 +79,8 @@ def _arguments(example: object, name: str) -> tuple[tuple[object, ...], dict[str
 
 
 def _for_transformers(
-    module: torch.nn.Module, args: tuple[object, ...], kwargs: dict[str, object]
-) -> dict[str, object]:
+    module: torch.nn.Module, args: tuple[object, ...], kwargs: dict[str, Argument]
+) -> dict[str, Argument]:
     """Their models make a cache by default. Here they do so only if the example asks for it, or brings one."""
     transformers = sys.modules.get("transformers")
     if not transformers or not any(isinstance(each, transformers.PreTrainedModel) for each in module.modules()):
@@ -99,7 +101,7 @@ def takes_cache(model: torch.nn.Module) -> bool:
 
 
 def export(
-    module: torch.nn.Module, args: tuple[object, ...], kwargs: Mapping[str, object], origin: str
+    module: torch.nn.Module, args: tuple[object, ...], kwargs: Mapping[str, Argument], origin: str
 ) -> torch.export.ExportedProgram:
     """For inference, whichever mode the module is in."""
     modes = {each: each.training for each in module.modules()}
@@ -151,8 +153,8 @@ def from_exported(exported: torch.export.ExportedProgram, name: str, has_weights
             arguments.append(
                 Stored(tied_name, Spec(tuple(tensor.shape), tensor.dtype), load, spec.kind is InputKind.PARAMETER)
             )
-        elif spec.kind is InputKind.USER_INPUT and isinstance(example, torch.Tensor):
-            arguments.append(Input(own_name, _spec(example)))
+        elif spec.kind is InputKind.USER_INPUT and (given := _spec(example)):
+            arguments.append(Input(own_name, given))
         else:
             arguments.append(_hint(example))
     kinds = [spec.kind for spec in signature.output_specs]
@@ -160,12 +162,12 @@ def from_exported(exported: torch.export.ExportedProgram, name: str, has_weights
     return Program(name, name, routine, arguments, named_outputs(_paths(exported.call_spec.out_spec), outputs))
 
 
-def _hint(size: object) -> object:
+def _hint(size: Argument) -> Argument:
     """A dynamic size is that of the example. One that depends on the data has none."""
     return size.node.hint if isinstance(size, torch.SymInt) else size
 
 
-def _spec(example: object) -> Spec | None:
+def _spec(example: Argument) -> Spec | None:
     if not isinstance(example, torch.Tensor):
         return None
     shape = tuple(map(_hint, example.shape))
@@ -173,10 +175,10 @@ def _spec(example: object) -> Spec | None:
 
 
 def _routine(module: torch.fx.GraphModule) -> Routine:
-    known: dict[torch.fx.Node, object] = {}
-    inputs, steps, outputs = [], [], []
+    known: dict[torch.fx.Node, Argument] = {}
+    inputs, steps, outputs = [], [], list[Argument]()
 
-    def plain(given: object) -> object:
+    def plain(given: object) -> Argument:
         return mapped(mapped(given, torch.device, lambda _: torch.device("cpu")), torch.fx.Node, known.__getitem__)
 
     for node in module.graph.nodes:
@@ -202,7 +204,7 @@ def _routine(module: torch.fx.GraphModule) -> Routine:
     return Routine(inputs, steps, outputs)
 
 
-def _name(target: object) -> str:
+def _name(target: Argument) -> str:
     """As a .pt2 file has it."""
     if isinstance(target, torch._ops.OpOverload):
         return str(target)

@@ -1,14 +1,14 @@
 """A language model of transformers as archsim runs its own: one decode step over a cache, or a prefill."""
 
 import inspect
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch._subclasses import FakeTensorMode
+from torch._subclasses import FakeTensor, FakeTensorMode
 from transformers import Cache
 
 from archsim.errors import InputError
@@ -36,8 +36,12 @@ class _Slot(NamedTuple):
         return tensor.transpose(-1, -2) if self.name.endswith(".keys") else tensor
 
 
+def _layers(cache: object) -> Sequence[object]:
+    return getattr(getattr(cache, "self_attention_cache", cache), "layers", ())
+
+
 def _slots(cache: object) -> Iterator[_Slot]:
-    for number, layer in enumerate(getattr(getattr(cache, "self_attention_cache", cache), "layers", ())):
+    for number, layer in enumerate(_layers(cache)):
         for key, held in vars(layer).items():
             parts = held.items() if isinstance(held, dict) else ()
             places = [(f"{key}.{at}", part, partial(held.__setitem__, at)) for at, part in parts]
@@ -63,6 +67,9 @@ class _Step(torch.nn.Module):  # type: ignore[misc]
         """Goes on from so many tokens. A pass without values shows what the cache then holds."""
         with quiet(), torch.no_grad(), FakeTensorMode(allow_non_fake_inputs=True):
             _, cache = self._pass(torch.ones(batch, tokens, dtype=torch.int64), None)
+        for layer in _layers(cache):
+            counters = {key: each.constant for key, each in vars(layer).items() if isinstance(each, FakeTensor)}
+            vars(layer).update({key: each for key, each in counters.items() if each is not None})
         self._make_cache = lambda: cache  # a function hides it from the export, which would take it for weights
         return list(_slots(cache))
 
@@ -98,7 +105,7 @@ def read_step(model: torch.nn.Module, name: str, batch: int, tokens: int, is_pre
         if not slots:
             raise InputError(f"{name}: keeps a kind of cache that archsim cannot take as inputs. Give --param prompt.")
     given = torch.ones((batch, tokens) if is_prefill else (batch,), dtype=torch.int64)
-    past = {slot.name: slot.as_stored(torch.zeros(()).expand(slot.tensor.shape)) for slot in slots}
+    past = {slot.name: slot.as_stored(torch.empty(slot.tensor.shape)) for slot in slots}
     program = from_exported(export(step, (given, past), {}, name), name, has_weights)
 
     names = iter(["tokens" if is_prefill else "token", *past])
@@ -108,10 +115,12 @@ def read_step(model: torch.nn.Module, name: str, batch: int, tokens: int, is_pre
         each for each in (*graph.inputs, *graph.outputs) if each.removesuffix(".new").endswith((".keys", ".values"))
     ]
     tensors = {**graph.tensors, **{each: replace(graph.tensors[each], quantisation=CACHE_QUANT) for each in caches}}
+    # A recurrent state has no fixed scale, so only as floats can it go from one run to the next.
+    graph = replace(graph, tensors=tensors, keeps_types=not set(graph.outputs[1:]) <= set(caches))
     if is_prefill:
-        return replace(graph, tensors=tensors, excerpt=Excerpt(tokens, is_block=False, caches=tuple(caches)))
+        return replace(graph, excerpt=Excerpt(tokens, is_block=False, caches=tuple(caches)))
     state = {each: f"{each}.new" for each in caches if each in graph.inputs}
-    return replace(graph, tensors=tensors, state=state, lone_caches=() if state else tuple(caches))
+    return replace(graph, state=state, lone_caches=() if state else tuple(caches))
 
 
 def _unwrapped(routine: Routine) -> Routine:

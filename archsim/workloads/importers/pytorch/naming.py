@@ -45,9 +45,11 @@ class Names:
 
     def _stem(self, node: Node) -> str:
         stem = ".".join(part.partition("#")[0] for part in node.name.split("."))
-        if isinstance(node.operator, Composite) and stem not in self._leaves:
-            return f"{stem.rpartition('.')[0]}.{node.op}".lstrip(".")
-        return stem
+        if not isinstance(node.operator, Composite):
+            return stem
+        module = stem if stem in self._leaves else stem.rpartition(".")[0]
+        is_whole_module = (stem in self._leaves and node.op == "norm") or module.endswith(f".{node.op}")
+        return module if is_whole_module else f"{module}.{node.op}".lstrip(".")
 
 
 def _rank(graph: Graph, node: Node) -> int:

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import torch
 import transformers
 
-from archsim.errors import InputError, suggestion
+from archsim.errors import InputError, UnavailableError, suggestion
 from archsim.workloads.graph import Graph
 from archsim.workloads.importers.hub import INDEX, PREPROCESSORS, shard_names
 from archsim.workloads.importers.pytorch import generating
@@ -58,7 +58,7 @@ def read_pretrained(file: Path, name: str, sizes: Sizes, has_weights: bool) -> t
         keys = _input_names(model, name)
         if "pixel_values" in keys and any((file.parent / each).is_file() for each in PREPROCESSORS):
             processor = Processor(file.parent, name)
-        image_size = processor and processor.size
+        image_size = processor.size if processor else None
         shapes = {key: (sizes.batch, *_item_shape(key, model.config, sizes, image_size, name)) for key in keys}
         inputs = {key: torch.ones(shapes[key], dtype=torch.int64 if key.endswith("ids") else None) for key in keys}
         _refuse_idle(sizes, {_SIZED_BY[key] for key in inputs}, name)
@@ -84,6 +84,9 @@ def _model(file: Path, name: str, has_weights: bool) -> torch.nn.Module:
             )
     except InputError:
         raise
+    except ImportError as error:
+        cause = str(error).strip().partition(". ")[0]
+        raise UnavailableError(f"{name}: {cause}. Install that package, and run this again.") from None
     except Exception as error:  # transformers raises many kinds
         raise InputError(
             f"{name}: transformers cannot build this model ({first_line(error)}). Check its files."
@@ -117,7 +120,7 @@ def _config(file: Path, name: str) -> transformers.PreTrainedConfig:
 def _class(config: transformers.PreTrainedConfig, file: Path) -> type[transformers.PreTrainedModel]:
     """The one that the config names, or else the language model or the bare model of its kind."""
     for architecture in config.architectures or ():
-        found = getattr(transformers, architecture, None)
+        found: type[transformers.PreTrainedModel] = getattr(transformers, architecture, object)
         if not isinstance(config, getattr(found, "config_class", None) or ()):
             raise InputError(
                 f"{file}: architectures names {architecture}, which transformers does not have for the model_type "

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import torch
+from torch.fx.node import Argument
 
 from archsim.workloads.graph import Shape
 
@@ -24,8 +25,8 @@ class Spec(NamedTuple):
 class Step(NamedTuple):
     operator: str
     """Such as aten.add.Tensor. It is only ever looked up, never imported."""
-    args: Sequence[object]
-    kwargs: Mapping[str, object]
+    args: Sequence[Argument]
+    kwargs: Mapping[str, Argument]
     results: Sequence[str]
     specs: Sequence[Spec | None]
     """Of each result, if it is a tensor whose size was known at export."""
@@ -42,7 +43,7 @@ class Step(NamedTuple):
 class Routine:
     inputs: Sequence[str]
     steps: Sequence[Step]
-    outputs: Sequence[object]
+    outputs: Sequence[Argument]
 
     def every_step(self) -> Iterator[Step]:
         """Also those of the routines that its steps call."""
@@ -75,18 +76,18 @@ class Program(NamedTuple):
     routine: Routine
     arguments: Sequence[Stored | Input | object]
     """For each input of the routine. Anything but a Stored or an Input is a value that was fixed at export."""
-    outputs: Mapping[str, object]
+    outputs: Mapping[str, Argument]
     """By the names that users know."""
     notes: tuple[str, ...] = ()
 
 
-def leaf_names(keys: Sequence[object] | None, children: Sequence[Sequence[str]]) -> list[str]:
+def leaf_names(keys: Sequence[Argument] | None, children: Sequence[Sequence[str]]) -> list[str]:
     """The path to each leaf of a container, from those within its children. Without `keys` they are numbered."""
     keys = keys if keys and len(keys) == len(children) else range(len(children))
     return [f"{key}.{name}".rstrip(".") for key, names in zip(keys, children, strict=True) for name in names]
 
 
-def named_outputs(paths: Sequence[str], outputs: Sequence[object]) -> dict[str, object]:
+def named_outputs(paths: Sequence[str], outputs: Sequence[Argument]) -> dict[str, Argument]:
     """An output that has only a place in a tuple is called output.0, output.1 and so on."""
     if len(paths) != len(outputs):
         paths = list(map(str, range(len(outputs))))

@@ -9,6 +9,7 @@ from functools import partial
 import numpy as np
 import torch
 from torch._ops import OpOverload
+from torch.fx.node import Argument
 
 from archsim.errors import InputError
 from archsim.workloads.builder import GraphBuilder
@@ -34,7 +35,7 @@ from archsim.workloads.importers.pytorch.tracer import LostError, MissingError, 
 from archsim.workloads.importers.unknown import refusal
 from archsim.workloads.recognition import recognised
 
-_ON_SIZES: dict[str, Callable[..., object]] = {
+_ON_SIZES: dict[str, Callable[..., Argument]] = {
     **{
         f"operator.{name}": getattr(operator, name)
         for name in [
@@ -109,7 +110,7 @@ class _Reader:
         learned = {each[:2] for each in program.arguments if isinstance(each, Stored) and each.is_parameter}
         return replace(self._names.tidied(graph), parameters=sum(math.prod(spec.shape) for _, spec in learned))
 
-    def _argument(self, given: object) -> object:
+    def _argument(self, given: object) -> Argument:
         if isinstance(given, Input):
             meta = _meta(given.spec)
             if not meta.numel():
@@ -125,13 +126,13 @@ class _Reader:
             self._stored[given.name, given.spec] = Traced.of(meta, known)
         return self._stored[given.name, given.spec]
 
-    def _looked_up(self, given: object, known: Mapping[str, object]) -> object:
+    def _looked_up(self, given: object, known: Mapping[str, Argument]) -> Argument:
         try:
             return mapped(given, Ref, lambda ref: known[ref.name])
         except KeyError as error:
             raise InputError(f"{self._program.origin}: no node gives {error}. Export the model again.") from None
 
-    def _run(self, routine: Routine, arguments: Sequence[object]) -> dict[str, object]:
+    def _run(self, routine: Routine, arguments: Sequence[Argument]) -> dict[str, Argument]:
         known = dict(zip(routine.inputs, arguments, strict=True))
         for step in experts.recognised(routine.steps):
             args, kwargs = self._looked_up([step.args, dict(step.kwargs)], known)
@@ -140,7 +141,7 @@ class _Reader:
             known.update(zip(step.results, made if isinstance(made, list | tuple) else [made], strict=False))
         return known
 
-    def _results(self, step: Step) -> object:
+    def _results(self, step: Step) -> Argument:
         place, name = self._names.of_step(step), ".".join(step.operator.split(".")[:2])
         self._tracer.name_next(place)
         try:
@@ -170,7 +171,7 @@ class _Reader:
                 "Check the sizes of the inputs, or export the model again."
             ) from error
 
-    def _traced(self, step: Step) -> object:
+    def _traced(self, step: Step) -> Argument:
         if step.operator == "aten._assert_scalar.default" and step.args[0] is False:
             raise ValueError(step.args[1])
         if step.operator.startswith(_CHECKS):
@@ -189,17 +190,17 @@ class _Reader:
             return self._branch(*step.args)
         return self._tracer.call(_aten(step.operator), step.args, step.kwargs)
 
-    def _called(self, routine: Routine, arguments: Sequence[object]) -> object:
+    def _called(self, routine: Routine, arguments: Sequence[Argument]) -> Argument:
         return self._looked_up(routine.outputs, self._run(routine, arguments))
 
-    def _branch(self, holds: object, if_true: Routine, if_false: Routine, arguments: Sequence[object]) -> object:
+    def _branch(self, holds: object, if_true: Routine, if_false: Routine, arguments: Sequence[Argument]) -> Argument:
         if isinstance(holds, Traced):
             if not isinstance(known := self._tracer.content(holds), Known):
                 raise UnsupportedError("branches on the data")
             holds = known.tensor.item()
         return self._called(if_true if holds else if_false, arguments)
 
-    def _unknown(self, step: Step, name: str, cause: str) -> object:
+    def _unknown(self, step: Step, name: str, cause: str) -> Argument:
         """Its results have the shapes that PyTorch works out, or else those that the export recorded."""
         try:
             metas = list(leaves(on_meta(Origin(_aten(step.operator), step.args, step.kwargs))))

@@ -7,6 +7,7 @@ from functools import cache
 
 import numpy as np
 import torch
+from torch.fx.node import Argument
 
 from archsim.workloads.graph import Shape
 from archsim.workloads.importers.common import UnsupportedError
@@ -59,7 +60,7 @@ def axis_of(x: Value, dim: int) -> int:
     return dim % max(len(x.shape), 1)
 
 
-def by_name(call: Origin) -> dict[str, object]:
+def by_name(call: Origin) -> dict[str, Argument]:
     names = [each.name for each in call.operator._schema.arguments]
     return {**dict(zip(names, call.args, strict=False)), **call.kwargs}
 

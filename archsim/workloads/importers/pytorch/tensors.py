@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 import torch
+from torch.fx.node import Argument
 
 from archsim.workloads.importers.composing.values import Constant, Value
 
@@ -76,15 +77,15 @@ class Origin:
     """The call that made a tensor."""
 
     operator: torch._ops.OpOverload
-    args: Sequence[object]
-    kwargs: Mapping[str, object]
+    args: Sequence[Argument]
+    kwargs: Mapping[str, Argument]
 
     @property
     def name(self) -> str:
         return self.operator.overloadpacket.__name__
 
     @property
-    def function(self) -> Callable[..., object]:
+    def function(self) -> Callable[..., Argument]:
         """The exporter saw that a view fits its tensor's strides, and those here may differ."""
         is_view = self.operator in (torch.ops.aten.view.default, torch.ops.aten._unsafe_view.default)
         return torch.ops.aten.reshape.default if is_view else self.operator
@@ -112,7 +113,7 @@ class Traced(torch.Tensor):  # type: ignore[misc]
         return tensor
 
     @classmethod
-    def __torch_dispatch__(cls, func: object, *_: object) -> object:
+    def __torch_dispatch__(cls, func: object, *_: object) -> Argument:
         return NotImplemented  # the Tracer has the first turn
 
     def __repr__(self) -> str:
@@ -124,7 +125,7 @@ class Traced(torch.Tensor):  # type: ignore[misc]
         return self if self.base is None else self.base.root
 
 
-def mapped(value: object, kind: type, function: Callable[..., object]) -> object:
+def mapped(value: object, kind: type, function: Callable[..., Argument]) -> Argument:
     """With the function applied to whatever is of this kind, also within lists and dicts."""
     if isinstance(value, kind):
         return function(value)
@@ -135,7 +136,7 @@ def mapped(value: object, kind: type, function: Callable[..., object]) -> object
     return value
 
 
-def leaves(value: object) -> Iterator[object]:
+def leaves(value: object) -> Iterator[Argument]:
     if isinstance(value, list | tuple | dict):
         for each in value.values() if isinstance(value, dict) else value:
             yield from leaves(each)

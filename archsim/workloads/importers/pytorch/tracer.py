@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch._decomp import core_aten_decompositions, decomposition_table
 from torch._ops import OpOverload
+from torch.fx.node import Argument
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from archsim.workloads.graph import Operator
@@ -68,14 +69,18 @@ class Tracer(TorchDispatchMode):  # type: ignore[misc]
         """The results of each call so far, so that what every layer works out again is worked out once."""
 
     def __torch_dispatch__(
-        self, func: OpOverload, types: object, args: Sequence[object] = (), kwargs: Mapping[str, object] | None = None
-    ) -> object:
+        self,
+        func: OpOverload,
+        types: object,
+        args: Sequence[Argument] = (),
+        kwargs: Mapping[str, Argument] | None = None,
+    ) -> Argument:
         return self.call(func, *mapped([args, kwargs or {}], torch.Tensor, _as_traced))
 
     def name_next(self, name: str) -> None:
         self._name = name
 
-    def call(self, operator: OpOverload, args: Sequence[object], kwargs: Mapping[str, object]) -> object:
+    def call(self, operator: OpOverload, args: Sequence[Argument], kwargs: Mapping[str, Argument]) -> Argument:
         call = Origin(operator, args, kwargs)
         schema, name = operator._schema, call.name
         if operator.namespace == "prims" and hasattr(operator, "impl_aten"):
@@ -100,14 +105,14 @@ class Tracer(TorchDispatchMode):  # type: ignore[misc]
             return self._converted(call)
         return self._decomposed(call)
 
-    def run(self, function: Callable[..., object], *args: object, **kwargs: object) -> object:
+    def run(self, function: Callable[..., Argument], *args: object, **kwargs: object) -> Argument:
         """A function that is written with PyTorch's operators."""
         with self:
             return function(*args, **kwargs)
 
     # What tensors hold
 
-    def content(self, tensor: Traced) -> Content:
+    def content(self, tensor: Traced) -> Known | Value:
         """A view is taken again if its memory has been written since."""
         writes = tensor.root.writes
         if tensor.writes != writes:
@@ -167,11 +172,11 @@ class Tracer(TorchDispatchMode):  # type: ignore[misc]
                 return tuple(map(self._key, value))
         return repr(value)
 
-    def _folded(self, call: Origin) -> object:
+    def _folded(self, call: Origin) -> Argument:
         args, kwargs = mapped([call.args, call.kwargs], Traced, self.content)
 
         @cache
-        def compute() -> object:
+        def compute() -> Argument:
             given, named = mapped([args, kwargs], Known, lambda each: each.tensor)
             result = call.function(*given, **named)
             return result.zero_() if call.name in _UNSET else result
@@ -196,13 +201,13 @@ class Tracer(TorchDispatchMode):  # type: ignore[misc]
                     _ = each.tensor
         return _traced(metas, self._made[key], call)
 
-    def _converted(self, call: Origin) -> object:
+    def _converted(self, call: Origin) -> Argument:
         metas, key = on_meta(call), self._key(call)
         results = list(leaves(metas))
         if not any(each.numel() for each in results):
             return _traced(metas, [_blank(each).content for each in results], call)
         if key not in self._made:
-            self.compose.name = f"{self._name}.{call.name}" if call.name in VIEWS else self._name
+            self.compose.name = self._name
             site = Site(self.compose, call, results, self.value, self.notes)
             made: list[Content] = list(convert(CONVERTERS[call.name], site))
             if further := results[len(made) :]:
@@ -211,7 +216,7 @@ class Tracer(TorchDispatchMode):  # type: ignore[misc]
             self._made[key] = made
         return _traced(metas, self._made[key], call)
 
-    def _decomposed(self, call: Origin, rule: Callable[..., object] | None = None) -> object:
+    def _decomposed(self, call: Origin, rule: Callable[..., Argument] | None = None) -> Argument:
         operator = call.operator
         if self._decomposing.count(operator) > 1:  # the rules lead in a circle
             raise MissingError
@@ -232,7 +237,7 @@ class Tracer(TorchDispatchMode):  # type: ignore[misc]
         return result
 
 
-def on_meta(call: Origin) -> object:
+def on_meta(call: Origin) -> Argument:
     """The results' shapes and types, as PyTorch works them out."""
     args, kwargs = mapped([call.args, call.kwargs], Traced, lambda each: each.meta)
     args, kwargs = mapped([args, kwargs], torch.device, lambda _: _META)
@@ -242,7 +247,7 @@ def on_meta(call: Origin) -> object:
 
 
 @cache
-def _core_rules() -> Mapping[OpOverload, Callable[..., object]]:
+def _core_rules() -> Mapping[OpOverload, Callable[..., Argument]]:
     return dict(core_aten_decompositions())
 
 
@@ -254,7 +259,7 @@ def _is_foldable(operator: OpOverload) -> bool:
     return (is_public or torch.Tag.core in operator.tags or name in CONVERTERS) and not is_random
 
 
-def _traced(metas: object, contents: Sequence[Content], call: Origin) -> object:
+def _traced(metas: object, contents: Sequence[Content], call: Origin) -> Argument:
     made = [Traced.of(meta, content, call) for meta, content in zip(leaves(metas), contents, strict=True)]
     return type(metas)(made) if isinstance(metas, list | tuple) else made[0]
 
