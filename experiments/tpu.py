@@ -127,8 +127,8 @@ def plot(table: pd.DataFrame) -> Figure:
     times.legend(frameon=False)
     errors.axhspan(-0.1, 0.1, color="#EEEEEE", zorder=0)
     errors.set(xscale="log", xlabel="measured, µs", ylabel="error; the band is ±10%")
-    errors.set_yscale("symlog", linthresh=1, linscale=3)
-    errors.set_yticks([tick for tick in (-1, -0.5, 0, 0.5, 1, 3, 10) if tick <= max(table["error"].max(), 0.5)])
+    errors.set_yscale("symlog", base=2, linthresh=1, linscale=2)
+    errors.set_yticks([tick for tick in (-1, -0.5, 0, 0.5, 1, 2, 4, 8) if tick <= max(2 * table["error"].max(), 0.5)])
     errors.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
     return figure
 
