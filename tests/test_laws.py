@@ -134,7 +134,7 @@ def scenarios(kind, folder, llama):
             ({"dram.model": "lpddr5", "background.clients": 2}, *gemm), ({}, llama, {"context": 2}),
             *(({"dram.model": model, "dram.size": "1GiB"}, "gemm", {"m": 1, "k": 512, "n": 512})
               for model in ("lpddr4", "lpddr5")),
-            ({}, "conv", {"resolution": 2, "in_channels": 600, "depthwise": True}),
+            ({}, "conv", {"resolution": 1, "in_channels": 5000, "depthwise": True}),
             (GENERAL, "gemm", {"m": 40, "k": 64, "n": 40, "precision": "bf16"}),
             (GENERAL | {"mxu.fp8_rate": 4}, "gemm", {"m": 40, "k": 64, "n": 40, "precision": "fp8"}),
             (GENERAL, "gemm", {"m": 40, "k": 64, "n": 40}),

@@ -88,7 +88,7 @@ def test_list_names_the_built_ins(cli):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        (("run", "typo.yaml", "gemm"), "typo.yaml:11: unknown key mxu.rowz. Did you mean rows?"),
+        (("run", "typo.yaml", "gemm"), "typo.yaml:13: unknown key mxu.rowz. Did you mean rows?"),
         (("run", "kea1", "short.keaf"), "short.keaf: the file is truncated"),
         (("disasm", "corrupt.keaf"), "corrupt.keaf: the file is corrupted"),
         (("asm", "typo.kasm", "-o", "new.keaf"), "typo.kasm:2: unknown instruction HLAT. Did you mean HALT?"),

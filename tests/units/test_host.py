@@ -42,7 +42,7 @@ def test_its_operations_and_its_bytes_take_energy():
 
 @pytest.mark.parametrize(("call_cycles", "is_said"), [(2000, True), (0, False)])
 def test_a_large_share_is_said_first_with_its_remedy(call_cycles, is_said):
-    sizes = {"width": 128, "heads": 2, "hidden": 128, "blocks": 1, "frames": 2}
+    sizes = {"width": 192, "heads": 2, "hidden": 192, "blocks": 1, "frames": 1}
     host = {"host.call_cycles": call_cycles, "host.ops_per_cycle": 64}
 
     result = archsim.run("kea1", "conformer", overrides=host, params=sizes)

@@ -51,7 +51,8 @@ def test_a_footprint_is_weights_cache_and_the_activations_that_live_together():
 
     needed = footprint(builder.finish([total, longer], state={cache: longer}))
 
-    assert needed == Footprint(weights_bytes=440, kv_bytes=4000, activation_bytes=120)
-    needed.require_fit("model", "chip", 4560, "dram.size")
-    with pytest.raises(CompileError, match=r"needs 4.4531 KiB of DRAM .* chip has 4 KiB. .* dram.size=8KiB"):
+    # The zero bias stands for none, so it takes no room.
+    assert needed == Footprint(weights_bytes=400, kv_bytes=4000, activation_bytes=120)
+    needed.require_fit("model", "chip", 4520, "dram.size")
+    with pytest.raises(CompileError, match=r"needs 4.4141 KiB of DRAM .* chip has 4 KiB. .* dram.size=8KiB"):
         needed.require_fit("model", "chip", 4096, "dram.size")

@@ -66,7 +66,7 @@ def test_a_bert_config_runs_exactly(tmp_path):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"model_type": "mamba"}, "model_type mamba is not supported"),
+        ({"model_type": "cobra"}, "model_type cobra is not supported"),
         ({"num_key_value_heads": 3}, "multiple of num_key_value_heads"),
         ({"hidden_size": "wide"}, "hidden_size is 'wide'"),
     ],
