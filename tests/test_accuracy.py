@@ -1,15 +1,12 @@
 """Trained models on edge, against transformers' answers in float32."""
 
-import os
 import runpy
 
 import pytest
 
-from reference import FULL, ROOT, needs_full_data
+from reference import FULL, ROOT, needs_full_data, slow
 
-pytestmark = pytest.mark.skipif(
-    "ARCHSIM_SLOW" not in os.environ, reason="downloads models and takes minutes; set ARCHSIM_SLOW=1"
-)
+pytestmark = slow
 
 
 @pytest.fixture(scope="module")

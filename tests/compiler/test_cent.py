@@ -1,5 +1,4 @@
 import json
-import os
 import runpy
 import tempfile
 from itertools import islice
@@ -13,14 +12,14 @@ from hypothesis import strategies as st
 
 import archsim
 from llama_reference import forward, last_step, random_model
-from reference import ROOT
+from reference import ROOT, examples, slow
 
 
 def error(found, expected):
     return np.linalg.norm(found.ravel() - expected.ravel()) / np.linalg.norm(expected)
 
 
-@settings(max_examples=25)
+@settings(max_examples=examples(12))
 @given(
     width=st.integers(40, 300),
     hidden=st.integers(30, 700),
@@ -87,7 +86,7 @@ def test_what_cannot_run_says_why(model, overrides, params, words):
         archsim.run("cent", model, overrides=overrides, params=params)
 
 
-@pytest.mark.skipif("ARCHSIM_SLOW" not in os.environ, reason="downloads a model and takes minutes; set ARCHSIM_SLOW=1")
+@slow
 def test_smollm2_chooses_the_tokens_of_a_float32_forward_pass():
     script = runpy.run_path(ROOT / "experiments" / "cent_generate.py")
     folder = script["download"](script["MODEL"])

@@ -1,6 +1,5 @@
 """One item over several cores."""
 
-import os
 from dataclasses import replace
 from itertools import pairwise
 from random import Random
@@ -31,10 +30,10 @@ from archsim_compiler.passes import drop_unused
 from float_graphs import RandomNet
 from general_graphs import RandomAttention, RandomViews, random_edge
 from random_graphs import RandomGraph, random_machine, with_delays
+from reference import slow
 
 AMPLE = {"dram.model": "ideal", "dram.bytes_per_cycle": 1024, "dma.bytes_per_cycle": 128}
 PRECISIONS = ("int8", "fp8", "bf16", "w8a16", "w4a16", "w4a8")
-slow = pytest.mark.skipif("ARCHSIM_SLOW" not in os.environ, reason="takes many seconds; set ARCHSIM_SLOW=1")
 seeds = st.integers(0, 2**32)
 
 

@@ -1,15 +1,13 @@
 """Whole models on the edge preset, and what the general back end promises about their programs."""
 
 import json
-import os
 
 import pytest
 
 import archsim
 from archsim.config.loader import load_machine
 from archsim_compiler.kea1.general.matching import masks
-
-slow = pytest.mark.skipif("ARCHSIM_SLOW" not in os.environ, reason="takes many seconds; set ARCHSIM_SLOW=1")
+from reference import slow
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,5 @@
 """Each family of language models, against transformers."""
 
-import os
 from contextlib import suppress
 
 import numpy as np
@@ -16,6 +15,7 @@ from archsim.api.models import load_model
 from archsim.workloads.interpreter import evaluate
 from huggingface_models import ODD_VALUES, PUBLISHED, write_config
 from language_models import FAMILIES, TOKENS, VARIANTS, config_of, logits, made, next_step, saved
+from reference import slow
 
 KEYS = sorted({key for config in (FAMILIES | VARIANTS).values() for key in config} | {"rope_parameters", "layer_types"})
 PROMPT, NEWEST = TOKENS[:, :-1], TOKENS[:, -1]
@@ -149,7 +149,7 @@ def test_any_value_of_any_key_is_read_or_refused(tmp_path, name, key, value):
         assert all(np.isfinite(tensor.value).all() for tensor in graph.tensors.values() if tensor.is_constant)
 
 
-@pytest.mark.skipif(not os.environ.get("ARCHSIM_SLOW"), reason="downloads a model; set ARCHSIM_SLOW=1")
+@slow
 @pytest.mark.parametrize("model_id", ["openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"])
 def test_trained_weights_on_edge(model_id):
     """To 1% of the largest logit, which is two steps of BF16."""

@@ -1,6 +1,5 @@
 """The onnx package's own node tests, through archsim.run. With -s it prints the counts in docs/validation.md."""
 
-import os
 import re
 import warnings
 from collections import Counter
@@ -14,6 +13,7 @@ import archsim
 from archsim import InputError
 from archsim.config.loader import load_machine
 from archsim.workloads.importers.onnx.converters import CONVERTERS
+from reference import slow
 
 LISTED = CONVERTERS[""].keys()
 SHARES = {"int8": 0.1, "bf16": 0.04, "float": 0.002}
@@ -22,7 +22,6 @@ FLOAT32_NOISE = 1e-6
 PARAMS = {"edge": {"precision": "bf16"}, "kea1": {}}
 BEYOND_INT8 = "test_attention_4d_softcap_neginf_mask_poison"
 """Its masked values are a thousand times the others, so one int8 scale leaves nothing of those."""
-slow = pytest.mark.skipif("ARCHSIM_SLOW" not in os.environ, reason="takes a minute; set ARCHSIM_SLOW=1")
 MISSING_FORMS = re.compile(
     r"\b(bool|string|b?float\d+\w*|u?int\d+)\b.*not supported|sequence|optional|an empty tensor|to be a constant"
     r"|gives the output \w+|has input \d+ \(\w+\)|training_mode|align_corners|not finite"

@@ -1,7 +1,5 @@
 """Common architectures from the default torch.onnx.export, on edge at bf16, against PyTorch."""
 
-import os
-
 import numpy as np
 import pytest
 import torch
@@ -9,10 +7,10 @@ import torch
 import archsim
 from archsim.workloads.importers.onnx import read_onnx
 from archsim.workloads.interpreter import evaluate
+from reference import slow
 from torch_models import ARCHITECTURES, answers, tiny
 
 pytestmark = pytest.mark.filterwarnings("ignore")  # the exporter's own
-slow = pytest.mark.skipif("ARCHSIM_SLOW" not in os.environ, reason="exporting takes seconds; set ARCHSIM_SLOW=1")
 QUICK = ("bert", "unet")
 
 

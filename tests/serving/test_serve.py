@@ -1,7 +1,6 @@
 """The whole of `serve`, on simulated programs of a tiny model."""
 
 import json
-import os
 from pathlib import Path
 
 import pandas as pd
@@ -13,8 +12,8 @@ from archsim.serving import programs
 from archsim.serving.engine import Engine
 from archsim.serving.programs import Programs
 from archsim.serving.traffic import Lengths
+from reference import slow
 
-SLOW = pytest.mark.skipif("ARCHSIM_SLOW" not in os.environ, reason="takes seconds; set ARCHSIM_SLOW=1")
 CACHE_OF_A_TOKEN = 2 * 32 * 2
 """A key and a value of one head, in BF16."""
 
@@ -23,7 +22,7 @@ def step(machine, model, **params):
     return archsim.run(machine, model, params=params).to_dict()
 
 
-@pytest.mark.parametrize("machine", [pytest.param("kea1", marks=SLOW), "edge", "cent", "xdna2", "rk3588"])
+@pytest.mark.parametrize("machine", [pytest.param("kea1", marks=slow), "edge", "cent", "xdna2", "rk3588"])
 def test_a_lone_request_takes_what_its_programs_take(machine, tiny):
     steps = [step(machine, tiny, prompt=8), step(machine, tiny, context=9), step(machine, tiny, context=10)]
     prefill, *decodes = [each["seconds"] for each in steps]
