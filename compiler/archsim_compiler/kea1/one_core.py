@@ -11,7 +11,7 @@ from archsim_compiler.kea1 import dram
 from archsim_compiler.kea1.kernels import Segment
 from archsim_compiler.kea1.mapping.fusion import Fusion
 from archsim_compiler.kea1.matching import match
-from archsim_compiler.kea1.steps import steps_of
+from archsim_compiler.kea1.steps import LoneSearches, steps_of
 from archsim_compiler.passes import GRAPH_PASSES, drop_unused, fold_padding
 
 
@@ -45,6 +45,7 @@ def compiled(
     progress: Progress | None = None,
     on_chip: bool = False,
     is_long: bool = False,
+    searches: LoneSearches | None = None,
 ) -> Steps:
     """For a machine of one core, of which `copies` will run side by side."""
     if machine.vpu.general:
@@ -57,7 +58,7 @@ def compiled(
         Fusion(part, machine, options.fusion, options.overlap) if isinstance(part, Segment) else part for part in parts
     ]
     dram.check_parts(graph, fused, copies, machine)
-    return Steps(steps_of(fused, copies, options, progress, is_long), layers, notes)
+    return Steps(steps_of(fused, copies, options, progress, is_long, searches or LoneSearches()), layers, notes)
 
 
 def outline(graph: Graph, machine: Kea1) -> Outline:

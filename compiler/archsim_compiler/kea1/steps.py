@@ -1,6 +1,7 @@
 """From matched segments to the steps of a plan."""
 
 from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
 
 from archsim.isa.program import Program
 from archsim.plan import CompileOptions, HostStep, Progress
@@ -20,17 +21,27 @@ from archsim_compiler.kea1.search import Trial
 from archsim_compiler.kea1.shortage import NoRoomError
 
 
+@dataclass
+class LoneSearches:
+    """What was found for lone kernels, by their shape. It holds for one machine and one set of options."""
+
+    ranked: dict[Hashable, list[Way]] = field(default_factory=dict)
+    picks: dict[Hashable, trials.Pick] = field(default_factory=dict)
+
+
 def steps_of(
     parts: list[Fusion | HostStep],
     copies: int,
     options: CompileOptions,
     progress: Progress | None,
     is_long: bool,
+    searches: LoneSearches,
 ) -> list[Program | HostStep]:
     """Each segment becomes one program or more, which `copies` cores run."""
     fusions = [part for part in parts if isinstance(part, Fusion)]
     spans_blocks = is_long and len(fusions) < LEAST_KEPT  # else each block has segments of its own, in any sample
-    chooser = _Chooser(options, spans_blocks, trial_counter(progress, refine.TRIALS[options.effort] * len(fusions)))
+    on_trial = trial_counter(progress, refine.TRIALS[options.effort] * len(fusions))
+    chooser = _Chooser(options, spans_blocks, on_trial, searches)
     pairs = [(fusion, chooser.with_lone_ways(fusion)) for fusion in fusions]
     ladders = dict(zip(fusions, ladders_of(pairs, copies, options), strict=True))
 
@@ -49,10 +60,11 @@ def steps_of(
 class _Chooser:
     """Searches only once for lone kernels of one shape."""
 
-    def __init__(self, options: CompileOptions, is_long: bool, on_trial: Callable[[], None]) -> None:
+    def __init__(
+        self, options: CompileOptions, is_long: bool, on_trial: Callable[[], None], searches: LoneSearches
+    ) -> None:
         self._options, self._is_long, self._on_trial = options, is_long, on_trial
-        self._ranked: dict[Hashable, list[Way]] = {}
-        self._picks: dict[Hashable, trials.Pick] = {}
+        self._ranked, self._picks = searches.ranked, searches.picks
 
     def with_lone_ways(self, fusion: Fusion) -> Fusion:
         ranked = {each.name: self._ways(fusion, each) for each in fusion.segment.kernels if fusion.is_lone(each)}

@@ -1,7 +1,7 @@
 """Compiles a model so that the cores work on each item together."""
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable
 from itertools import chain, zip_longest
 
@@ -18,6 +18,7 @@ from archsim_compiler.kea1.cores.phases import Phase, Planner
 from archsim_compiler.kea1.cores.pieces import Piece, piece_of
 from archsim_compiler.kea1.general.views import whole_box
 from archsim_compiler.kea1.progress import trial_counter
+from archsim_compiler.kea1.steps import LoneSearches
 
 _FURTHER_BOX = re.compile(r"#\d+$")
 """How a piece names its second box of a tensor, and any after that."""
@@ -49,6 +50,8 @@ class Splitting:
         self.cycles = sum(phase.cycles for phase in every)
         self.cycles_on_one_core = sum(planner.unsplit_cycles(1) for planner in self._phases)
         """Both by the cost model, and without the host."""
+        self._searches: defaultdict[tuple[int, CompileOptions], LoneSearches] = defaultdict(LoneSearches)
+        """By the number of cores that share the port. A model's blocks give the same pieces again and again."""
 
     def compiled(self, options: CompileOptions, progress: Progress | None = None) -> Compiled:
         """Raises a CompileError where the machine's limits leave no room for the pieces."""
@@ -72,9 +75,9 @@ class Splitting:
 
     def _rounds(self, planner: Planner, phase: Phase, options: CompileOptions, layers: list[Layer]) -> list[list[Turn]]:
         """The planner followed only the busiest core. If another's piece cannot be compiled, one core does it all."""
-        rows_before = len(layers)
+        rows_before, cores = len(layers), cores_of(phase.split)
         try:
-            return _rounds(planner, phase, self._for_pieces(cores_of(phase.split)), options, layers)
+            return _rounds(planner, phase, self._for_pieces(cores), options, layers, self._searches[cores, options])
         except CompileError:
             if not phase.split:
                 raise
@@ -99,7 +102,7 @@ class Splitting:
 
 
 def _rounds(
-    planner: Planner, phase: Phase, machine: Kea1, options: CompileOptions, layers: list[Layer]
+    planner: Planner, phase: Phase, machine: Kea1, options: CompileOptions, layers: list[Layer], searches: LoneSearches
 ) -> list[list[Turn]]:
     """One, unless a piece takes several programs. Adds the phase's rows to `layers`."""
     graph, nodes, results = planner.graph, _nodes_of(planner, phase), planner.results(phase)
@@ -111,7 +114,7 @@ def _rounds(
         owned = {name: box for name in results if (box := planner.axes.owned(name, phase.split, core))}
         piece = piece_of(graph, nodes, owned)
         if piece.likeness not in known:
-            known[piece.likeness] = _compiled(piece, machine, options)
+            known[piece.likeness] = _compiled(piece, machine, options, searches)
         programs, own_layers, _ = known[piece.likeness]
         rows = row_of(own_layers)
         by_core.append(
@@ -141,8 +144,8 @@ def _nodes_of(planner: Planner, phase: Phase) -> list[Node]:
         own = [*(writer[name] for name in lacking), *own]
 
 
-def _compiled(piece: Piece, machine: Kea1, options: CompileOptions) -> one_core.Steps:
-    made = one_core.compiled(piece.graph, machine, options, is_long=True)
+def _compiled(piece: Piece, machine: Kea1, options: CompileOptions, searches: LoneSearches) -> one_core.Steps:
+    made = one_core.compiled(piece.graph, machine, options, is_long=True, searches=searches)
     if any(isinstance(step, HostStep) for step in made.steps):
         raise CompileError(f"A piece of {piece.graph.name} would need the host.")
     return made
