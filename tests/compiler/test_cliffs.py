@@ -50,6 +50,16 @@ def test_seeded_layers_get_no_slower_and_keep_to_their_forecasts():
     assert (study["forecast_errors"](pairs) <= 0.1).sum() >= 0.9 * 21
 
 
+def test_a_padded_pool_is_searched_as_a_layer_is(tmp_path):
+    study = runpy.run_path(str(ROOT / "experiments" / "cliffs.py"))
+    pool, _ = study["Layer"]("max_pool", 7, 256, 256, kernel=3, stride=2).workload(tmp_path)
+    sizes = {"acc.size": "64KiB", "mxu.rows": 16}
+
+    less, more = (archsim.run("edge", pool, overrides=sizes | {"spm_a.size": size}) for size in ("512KiB", "1MiB"))
+
+    assert more.cycles <= 1.01 * less.cycles
+
+
 def test_an_add_of_three_channels_fills_the_lanes():
     result = archsim.run("kea1", FOLDER / "few_channels_a.onnx", verify=True)
 

@@ -8,7 +8,7 @@ from functools import cache, cached_property, partial
 from archsim.config.kea1 import Kea1
 from archsim.errors import CompileError
 from archsim.plan import CompileOptions, TimingOptions
-from archsim_compiler.kea1.general.kernels import Product, Segment
+from archsim_compiler.kea1.general.kernels import Copy, Product, Segment
 from archsim_compiler.kea1.general.lowering import laps
 from archsim_compiler.kea1.general.lowering.lower import lower
 from archsim_compiler.kea1.general.mapping.layouts import lay_out
@@ -84,10 +84,7 @@ def best_of(
 ) -> Trial:
     """A hill climb. It ends when no neighbour of the best settings is better, or when its trials are used up."""
     best = _first_that_fits(segment, machine, options)
-    jobs, is_a_layer = (
-        sum(len(each.jobs) for each in best.fitted.schedules),
-        len(segment.kernels) <= _KERNELS_OF_A_LAYER,
-    )
+    jobs, is_a_layer = sum(len(each.jobs) for each in best.fitted.schedules), _is_a_layer(segment)
     spare = min(
         _SPARE_JOBS // jobs, _TRIALS_FOR_A_LAYER if is_a_layer or best.spilled_scores else _TRIALS_FOR_A_NETWORK
     )
@@ -119,6 +116,12 @@ def best_of(
     for _ in range(min(left, TRIALS[options.effort])):
         on_trial()
     return best
+
+
+def _is_a_layer(segment: Segment) -> bool:
+    """Copies within the chip, such as those that pad a pool's input, do not make it a network."""
+    copies = sum(isinstance(kernel.head, Copy) and not kernel.head.is_preload for kernel in segment.kernels)
+    return len(segment.kernels) - copies <= _KERNELS_OF_A_LAYER
 
 
 def _first_that_fits(segment: Segment, machine: Kea1, options: CompileOptions) -> Trial:
