@@ -122,6 +122,7 @@ def test_a_batch_whose_caches_do_not_fit_is_refused(tmp_path):
     ("workload", "params", "words"),
     [
         ("bert_base", {}, "lets a token see later ones"),
+        ("attention", {"q_len": 1}, "nothing would run on the devices"),
         ("llama2_7b", {"program": "paper", "batch": 2}, "no batch, prompt or part"),
         ("qwen3", {"program": "paper"}, "blocks that are alike and are Llama's"),
     ],

@@ -27,7 +27,7 @@ from archsim_compiler.cent.model import Tensors
 from archsim_compiler.cent.paper_sizes import sizes_of
 from archsim_compiler.cent.reading import Reading
 from archsim_compiler.cent.stages import Lowering
-from archsim_compiler.cent.steps import steps_of
+from archsim_compiler.cent.steps import OnHost, steps_of
 from archsim_compiler.hosting import routing_notes
 
 __all__ = ["Params", "compile_graph"]
@@ -40,7 +40,13 @@ def compile_graph(
     reading = Reading(graph, machine.name)
     if graph.quantised or not graph.is_float:
         raise CompileError(f"{graph.name}: is quantised, and {machine.name} computes in bf16. Give the float model.")
-    blocks = blocks_of(reading, steps_of(reading, machine.device.banks))
+    steps = steps_of(reading, machine.device.banks)
+    if all(isinstance(step, OnHost) for step in steps):
+        raise CompileError(
+            f"{graph.name}: the host would do all of it, so nothing would run on the devices of {machine.name}. "
+            "Give a model that has products with weights, such as a decoder block."
+        )
+    blocks = blocks_of(reading, steps)
     check_machine(blocks, machine)
     mapping = map_blocks(sum(1 for block in blocks if block.name), machine, params)
     if params.program == "paper":
