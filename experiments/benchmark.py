@@ -16,7 +16,7 @@ import tempfile
 import time
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import IO, NamedTuple
 
 ARCHSIM = [sys.executable, "-m", "archsim"]
 OWN = Path(__file__).resolve().parent / "data"
@@ -39,21 +39,27 @@ class Sample(NamedTuple):
     cpu_seconds: float
     wall_seconds: float
     peak_mib: float
-    result: dict[str, Any]
+    output: IO[str] | None
+    """Its JSON, which is read only after the last run, because a child's peak memory starts from its parent's."""
+
+    def figures(self) -> dict[str, object]:
+        result = json.load(self.output) if self.output else {}
+        return {key: result.get(key) for key in ("instructions", "cycles")}
 
 
 def measure(command: list[str]) -> Sample:
-    with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile("w+") as output:
+    output = tempfile.TemporaryFile("w+")  # noqa: SIM115 - it is read at the end
+    with tempfile.TemporaryDirectory() as folder:
         began = time.perf_counter()
         process = subprocess.Popen(command, cwd=folder, stdout=output, stderr=subprocess.DEVNULL)
         _, status, usage = os.wait4(process.pid, 0)
         process.returncode = os.waitstatus_to_exitcode(status)
         if process.returncode:
             sys.exit(f"{' '.join(command)} failed with status {process.returncode}")
-        output.seek(0)
-        result = json.load(output) if "--json" in command else {}
+    output.seek(0)
     peak_bytes = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    return Sample(usage.ru_utime + usage.ru_stime, time.perf_counter() - began, peak_bytes / 2**20, result)
+    seconds = usage.ru_utime + usage.ru_stime, time.perf_counter() - began
+    return Sample(*seconds, peak_bytes / 2**20, output if "--json" in command else None)
 
 
 def cases(data: Path, vela: str | None, scalesim: str | None) -> dict[str, list[str]]:
@@ -139,7 +145,7 @@ def main() -> None:
     for effort in "23" if arguments.search else "":
         samples[f"compile and time, --effort {effort}"] = [measure([*commands[MOBILENET], "--effort", effort])]
 
-    import pandas as pd  # only now, because a child's peak memory starts from its parent's
+    import pandas as pd  # only now, for the children's peak memory
 
     table = (
         pd.DataFrame(
@@ -148,8 +154,7 @@ def main() -> None:
                 "cpu_seconds": statistics.median(run.cpu_seconds for run in runs),
                 "wall_seconds": statistics.median(run.wall_seconds for run in runs),
                 "peak_mib": max(run.peak_mib for run in runs),
-                "instructions": runs[0].result.get("instructions"),
-                "cycles": runs[0].result.get("cycles"),
+                **runs[0].figures(),
             }
             for name, runs in samples.items()
         )
