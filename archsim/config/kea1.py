@@ -340,6 +340,10 @@ class Kea1(Machine):
             dram_bytes = min(dram_bytes, self.cores * self.dma.engines * self.engine_bytes_per_cycle)
         return Roofs(macs, dram_bytes, (self.mxu.rows, self.mxu.cols))
 
+    def _share_of_peak(self, activations: str) -> float:
+        fastest = max(self.mxu.rates.values())
+        return self.mxu.rates.get(activations, fastest) / fastest
+
     @property
     def unmodelled(self) -> tuple[str, ...]:
         left_out = []

@@ -115,3 +115,6 @@ class Rk3588(Machine):
     @cached_property
     def roofs(self) -> Roofs:
         return Roofs({"NPU": self.npu.cores * self.npu.macs_per_cycle}, self.dram.bytes_per_second / self.clock)
+
+    def _share_of_peak(self, activations: str) -> float:
+        return 1 if activations == "int8" else self.npu.float_rate

@@ -5,7 +5,7 @@ OF_THE_HEADLINE = {
     "inferences a second": ("1/s", "The items of the batch over that time. Runs are taken not to overlap."),
     "tokens a second": ("1/s", "Those that all requests in flight finish, or that a prefill reads."),
     "achieved TOPS": ("10¹² ops/s", "Two operations for each MAC that the model asks for, in all runs in flight."),
-    "peak TOPS": ("10¹² ops/s", "The same for all units that do MACs, in the machine's fastest number format."),
+    "peak TOPS": ("10¹² ops/s", "The same for all units that do MACs, in the run's precision."),
     "power": ("W", "The energy of the runs in flight over their time, with DRAM's and the host's."),
     "TOPS/W": ("10¹² ops/J", "Achieved TOPS over that power."),
     "area": ("mm²", "Of the compute units and on-chip memories."),

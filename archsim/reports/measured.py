@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
+from archsim.config.machine import share_of_peak
 from archsim.isa.program import LayerMapping
 from archsim.kernel.critical import walk_back
 from archsim.kernel.timeline import BUSY, DMC_BYTES, Release, Resource, Timeline, Tokens
@@ -315,8 +316,13 @@ class Measured:
         rest_per_cycle = (self.totals["energy_joules"] - sum(own.tolist())) / max(cycles.sum(), 1)
         return (own + rest_per_cycle * cycles).tolist()
 
+    @cached_property
+    def _share_of_width(self) -> float:
+        """The width of an array counts its fastest format. That of any other unit is for its own work already."""
+        return share_of_peak(self._machine, self.compiled.precision) if self._machine.roofs.array else 1
+
     def _layer_row(self, index: int, totals: LayerTotals, cycles: int, joules: float | None) -> Row:
-        active_cycles, peak = self._cycles(totals.active_ticks), totals.peak_macs_per_cycle
+        active_cycles, peak = self._cycles(totals.active_ticks), totals.peak_macs_per_cycle * self._share_of_width
         macs_per_cycle = totals.macs / active_cycles if active_cycles else 0.0
         moved = totals.read_bytes + totals.written_bytes
         critical_cycles, bound_by = self._on_path[index]
@@ -339,7 +345,7 @@ class Measured:
             **(mapping._asdict() if (mapping := self.mappings.get(index)) else dict.fromkeys(OF_A_MAPPING)),
         }
         if row["utilisation"] and row["utilisation"] < LOW_USE:
-            filled = totals.macs / max(totals.width_by_busy_ticks * self._cycles_per_tick, 1)
+            filled = totals.macs / max(totals.width_by_busy_ticks * self._share_of_width * self._cycles_per_tick, 1)
             fed = totals.macs / moved * self._machine.roofs.dram_bytes_per_cycle / peak if moved else np.inf
             row["low_use"] = why_low(row, filled, fed)
         return row

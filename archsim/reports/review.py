@@ -6,7 +6,7 @@ from statistics import fmean
 from typing import NamedTuple
 
 from archsim.config.diagram import Cause, Diagram
-from archsim.config.machine import Machine, doubled_settings
+from archsim.config.machine import Machine, doubled_settings, peak_macs
 from archsim.reports.layer_groups import Grouping
 from archsim.reports.metrics import model_macs, unit_kinds
 from archsim.reports.records import Row
@@ -24,15 +24,16 @@ class Figure(NamedTuple):
 def headline(result: Row, machine: Machine) -> list[Figure]:
     """Figures that the machine's model lacks are left out."""
     seconds, joules, runs = result["seconds"], result["energy_joules"], _runs_in_flight(result, machine)
-    tops = 2 * model_macs(result) * runs / seconds / 1e12
-    peak = 2 * sum(machine.roofs.macs_per_cycle.values()) * machine.clock / 1e12
+    tops, precision = 2 * model_macs(result) * runs / seconds / 1e12, result.get("precision")
+    peak = 2 * sum(peak_macs(machine, precision).values()) * machine.clock / 1e12
     remark = "an estimate" if result["estimate_rests_on"] else f"at {scaled(machine.clock, 'Hz')}"
     figures = [Figure("latency", typeset(seconds, "s"), remark), _throughput(result)]
     if result["engines"]:  # jobs may have no end, and are then measured for a fixed time
         traffic = scaled((result["dram_read_bytes"] + result["dram_write_bytes"]) / seconds, "B/s")
         figures = [Figure("time simulated", typeset(seconds, "s"), remark), Figure("DRAM traffic", traffic)]
     figures.append(Figure("achieved TOPS", number(tops), f"{percent(tops / peak)} of the peak"))
-    figures.append(Figure("peak TOPS", number(peak), " + ".join(machine.roofs.macs_per_cycle)))
+    units = " + ".join(machine.roofs.macs_per_cycle)
+    figures.append(Figure("peak TOPS", number(peak), f"{units} in {precision}" if precision else units))
     if joules:
         watts = joules * runs / seconds
         figures.append(Figure("power", typeset(watts, "W"), f"{typeset(joules, 'J')} a run"))
@@ -146,7 +147,8 @@ def _filled(result: Row, machine: Machine, block: str) -> float:
     if not machine.roofs.array or block != next(iter(machine.roofs.macs_per_cycle)):
         return 1
     macs = sum(layer["macs"] for layer in result["layers"] if block in (layer["unit"] or ""))
-    capacity = busy_shares(result, machine)[block] * result["cycles"] * machine.roofs.macs_per_cycle[block]
+    peak = peak_macs(machine, result.get("precision"))[block]
+    capacity = busy_shares(result, machine)[block] * result["cycles"] * peak
     return float(macs / capacity) if macs else 1
 
 

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from archsim.config.machine import Machine
+from archsim.config.machine import Machine, peak_macs
 from archsim.reports.records import Row
 
 
@@ -32,7 +32,7 @@ def roofline_of(result: Row, machine: Machine) -> Roofline:
         rates.append(whole_run[1])
 
     bandwidth = machine.roofs.dram_bytes_per_cycle * machine.clock / 1e9
-    peaks = {unit: 2 * macs * machine.clock / 1e9 for unit, macs in machine.roofs.macs_per_cycle.items()}
+    peaks = {unit: 2 * macs * machine.clock / 1e9 for unit, macs in peak_macs(machine, result.get("precision")).items()}
     main_peak = next(iter(peaks.values()))
     if len(peaks) > 1 and max(rates, default=0) > main_peak:  # some layer uses several units at once
         peaks[" + ".join(peaks)] = sum(peaks.values())

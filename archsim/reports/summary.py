@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from archsim.config.machine import Machine
+from archsim.config.machine import Machine, peak_macs
 from archsim.kernel.timeline import BUSY, SYNC
 from archsim.reports.metrics import STATE_KINDS, model_macs, unit_kinds
 from archsim.reports.records import Row
@@ -60,7 +60,7 @@ def _time(result: Row, machine: Machine) -> _Lines:
 
 def _work(result: Row, machine: Machine) -> _Lines:
     macs = model_macs(result)
-    peaks = ", ".join(f"{unit} {peak:,g}" for unit, peak in machine.roofs.macs_per_cycle.items())
+    peaks = ", ".join(f"{unit} {peak:,g}" for unit, peak in peak_macs(machine, result.get("precision")).items())
     formats = f" in {result['precision']}" if result.get("precision") else ""
     yield "compute", f"{scaled(macs, 'MAC')}{formats}, {macs / result['cycles']:,.1f} a cycle (peaks: {peaks})"
 

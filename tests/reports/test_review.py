@@ -11,6 +11,7 @@ import archsim
 from archsim.kernel.timeline import BUSY, Resource, Timeline, spans
 from archsim.reports import layer_groups, review
 from archsim.reports.measured import LAYER_COLUMNS
+from archsim.reports.roofline import roofline_of
 from archsim.reports.text import scaled
 from archsim.reports.tracks import tracks
 
@@ -40,6 +41,39 @@ def test_the_figures_follow_from_the_run():
     assert shown["achieved TOPS"] == pytest.approx(operations / result.seconds / 1e12, rel=0.005)
     assert shown["peak TOPS"] == pytest.approx(2 * (32 * 64 + 32 * 8) / 1000, rel=0.005)
     assert shown["TOPS/W"] == pytest.approx(operations / joules / 1e12, rel=0.005)
+
+
+@pytest.mark.parametrize(
+    ("machine", "precision", "unit", "peak"),
+    [
+        ("edge", "int8", "MXU", 32 * 64),
+        ("edge", "fp8", "MXU", 32 * 64),
+        ("edge", "w4a16", "MXU", 32 * 64 // 2),
+        ("tpu_v6e", "bf16", "MXU", 4 * 256 * 256),
+        ("tpu_v6e", "int8", "MXU", 2 * 4 * 256 * 256),
+        ("rk3588", "bf16", "NPU", 3 * 1024 // 2),
+    ],
+)
+def test_peaks_are_those_of_the_runs_precision(machine, precision, unit, peak):
+    result = archsim.run(machine, "gemm", params={"m": 256, "k": 256, "n": 256, "precision": precision})
+    tops = 2 * peak * result.machine.clock / 1e12
+
+    assert f"(peaks: {unit} {peak:,}" in result.summary()
+    assert roofline_of(result.to_dict(), result.machine).peaks[unit] == pytest.approx(1000 * tops)
+    assert tops <= 1.005 * number_in(figures_of(result)["peak TOPS"]) < 1.15 * tops  # with the DWU
+    if unit == "MXU":
+        layer = result.layers.set_index("name").loc["gemm"]
+        assert layer["utilisation"] == pytest.approx(256**3 / layer["active_cycles"] / peak)
+
+
+def test_a_full_array_is_not_called_empty_in_a_slower_format():
+    params = {"m": 512, "k": 512, "n": 512, "precision": "bf16"}
+
+    *_, change = sentences_of(
+        archsim.run("edge", "gemm", params=params, overrides={"mxu.bf16_rate": 0.25})._repr_html_()
+    )
+
+    assert "--set mxu." in change
 
 
 def test_the_power_of_a_pipeline_is_that_of_all_its_tokens():
