@@ -60,7 +60,7 @@ GEMM = "gemm --param m=1 --param k=16 --param n=16"
     ],
 )
 def test_an_output_that_is_an_input_is_refused_before_any_run(cli, files, command, monkeypatch):
-    monkeypatch.delattr(archsim.Plan, "run")
+    monkeypatch.setattr(archsim.Plan, "run", None)
     before = files()
 
     status, _, err = cli(*command.split())
