@@ -7,14 +7,13 @@ from typing import Annotated, Literal, NamedTuple
 import numpy as np
 from pydantic import Field
 
+from archsim.config import HIGHEST_EFFORT
 from archsim.config.machine import Machine, Section
 from archsim.config.quantities import Whole
 from archsim.errors import CompileError
 from archsim.isa.program import Endpoint, LayerMapping, Program
 from archsim.workloads.footprint import Memory
 from archsim.workloads.graph import Graph, Tensor
-
-HIGHEST_EFFORT = 3
 
 Progress = Callable[[int, int], None]
 """Told how many trials of a search are done, and how many there are."""

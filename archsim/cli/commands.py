@@ -1,16 +1,19 @@
-"""The application: its commands with their examples, `--version` and `list`."""
+"""The application: its commands with their examples, `--version` and `list`.
+
+A command imports the simulator only when it runs, so that help and mistakes in its usage come at once.
+"""
 
 import textwrap
 from copy import copy
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Exit, Option, Typer
 
 import archsim
-from archsim import _registry
 from archsim.cli import exploring, models, programs, running, serving, sweeping
-from archsim.config.loader import builtin_machines
-from archsim.config.machine import Section
+
+if TYPE_CHECKING:
+    from archsim.config.machine import Section
 
 app = Typer(
     help="Compile a model for an ML accelerator, simulate it to the cycle, and see where the time goes.",
@@ -55,6 +58,8 @@ for command, example in (
 @app.command("list")
 def list_() -> None:
     """List the built-in machines and workloads."""
+    from archsim import _registry
+    from archsim.config.loader import builtin_machines
     from archsim.workloads.builtin import BUILTINS, builtin
 
     print("machines")
@@ -70,7 +75,7 @@ def list_() -> None:
             print(textwrap.fill(defaults, 100, initial_indent=f"  {kind:16}", subsequent_indent=" " * 18))
 
 
-def _defaults(params: type[Section]) -> str:
+def _defaults(params: "type[Section]") -> str:
     return " ".join(_default(key, field.default) for key, field in params.model_fields.items())
 
 

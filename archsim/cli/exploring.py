@@ -9,7 +9,6 @@ from typer import Argument, Option
 
 from archsim._files import write_files
 from archsim._ledger import reserve_outputs
-from archsim.api.exploring import compared
 from archsim.cli import options as shared
 from archsim.cli.options import progress_bar, settings, wrote
 from archsim.reports.records import Row
@@ -44,6 +43,8 @@ def compare(
     as_json: shared.AsJson = False,
 ) -> None:
     """Run one workload on several machines."""
+    from archsim.api.exploring import compared
+
     reserve_outputs([report / name for name in _COMPARISON_FILES] if report else [])
     with progress_bar("Comparing"):
         rows = compared(workload, machines, settings(sets, "--set"), settings(params, "--param"))

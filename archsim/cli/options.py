@@ -6,13 +6,16 @@ import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Exit, Option
 
+from archsim.config import HIGHEST_EFFORT
 from archsim.errors import InputError
-from archsim.plan import HIGHEST_EFFORT, Progress
-from archsim.reports.result import Result
+
+if TYPE_CHECKING:
+    from archsim.plan import Progress
+    from archsim.reports.result import Result
 
 _PROGRAM_FAILED, _QUIET_SECONDS = 1, 0.7
 _COMPILER = "Compiler"
@@ -70,7 +73,7 @@ def wrote(paths: Iterable[Path]) -> str:
     return "wrote " + ", ".join(map(str, paths))
 
 
-def exit_if_failed(result: Result) -> None:
+def exit_if_failed(result: "Result") -> None:
     if result.status != "ok":
         raise Exit(_PROGRAM_FAILED)
 
@@ -90,7 +93,7 @@ def printed_warnings() -> Iterator[list[str]]:
 
 
 @contextmanager
-def progress_bar(label: str) -> Iterator[Progress | None]:
+def progress_bar(label: str) -> Iterator["Progress | None"]:
     """Shown on a terminal once the work has taken a moment, and never in a pipe. It pulses until the work reports."""
     if not sys.stderr.isatty():
         yield None

@@ -6,14 +6,10 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from archsim import _registry
 from archsim._files import write_files
 from archsim._ledger import reserve_outputs
-from archsim.api import plan_files
-from archsim.api.loading import Request, load_plan
 from archsim.cli import options as shared
 from archsim.cli.options import exit_if_failed, progress_bar, settings, wrote
-from archsim.config.loader import load_machine
 from archsim.errors import InputError
 
 
@@ -30,6 +26,10 @@ def compile_(
     function: shared.Function = None,
 ) -> None:
     """Compile a model to a .keaf or .kasm (kea1), a .cent or .trace (cent), or a .yaml (xdna2)."""
+    from archsim.api import plan_files
+    from archsim.api.loading import Request, load_plan
+    from archsim.config.loader import load_machine
+
     loaded = load_machine(machine, settings(sets, "--set"))
     plan_files.formats_to_write(target, loaded)
     reserve_outputs([target])
@@ -52,6 +52,9 @@ def check(
     const_file: shared.ConstFile = None,
 ) -> None:
     """Check that a program is valid, and has no deadlock, race or read of unwritten memory."""
+    from archsim.api.loading import Request, load_plan
+    from archsim.config.loader import load_machine
+
     request = Request(program, map_file=map_file, const_file=const_file, unroll=True)
     result = load_plan(load_machine(machine, settings(sets, "--set")), request, needs_values=False).check()
     verdict = "ok: valid, with no deadlock and no race" if result.status == "ok" else result.status
@@ -69,6 +72,9 @@ def asm(
     const_file: shared.ConstFile = None,
 ) -> None:
     """Assemble text into a .keaf."""
+    from archsim.api import plan_files
+    from archsim.config.loader import load_machine
+
     loaded = load_machine(machine, settings(sets, "--set"))
     formats = plan_files.formats_to_write(target, loaded)
     reserve_outputs([target])
@@ -86,6 +92,8 @@ def disasm(
     map_file: Annotated[Path | None, Option("--map", metavar="FILE", help="A map to take symbols from.")] = None,
 ) -> None:
     """Print a program as canonical assembly."""
+    from archsim import _registry
+
     every = [formats for kind in _registry.kinds() if (formats := _registry.target(kind).formats)]
     formats = next((each for each in every if source.suffix.lower() in each.suffixes), None)
     if formats is None:

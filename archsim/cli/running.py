@@ -2,26 +2,21 @@
 
 import json
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
 import archsim
 from archsim._files import write_files
 from archsim._ledger import note_input, reserve_outputs
-from archsim.api import tensors
-from archsim.api.exploring import doubled
-from archsim.api.loading import Request, load_plan
-from archsim.api.watching import Watch
 from archsim.cli import exploring
 from archsim.cli import options as shared
 from archsim.cli.options import exit_if_failed, progress_bar, settings, wrote
-from archsim.config.loader import load_machine
 from archsim.errors import InputError
-from archsim.reports.cells import csv_bytes
-from archsim.reports.instructions import tensor_table
 from archsim.reports.records import Row
-from archsim.reports.result import Result, report_paths
+
+if TYPE_CHECKING:
+    from archsim.reports.result import Result
 
 _Mappings = Annotated[bool, Option("--mappings", help="Also print each layer's tiles, order and floor.")]
 
@@ -56,6 +51,14 @@ def run(
     ] = None,
 ) -> None:
     """Compile a workload, time it, and explain the result."""
+    from archsim.api import tensors
+    from archsim.api.exploring import doubled
+    from archsim.api.loading import Request, load_plan
+    from archsim.api.watching import Watch
+    from archsim.config.loader import load_machine
+    from archsim.reports.instructions import tensor_table
+    from archsim.reports.result import report_paths
+
     if report and report.is_file():
         raise InputError(f"{report}: this is a file. Give --report a folder.")
     for entry in outputs or ():
@@ -99,7 +102,7 @@ def run(
 
 
 def _write_outputs(
-    result: Result,
+    result: "Result",
     targets: list[tuple[str, Path]],
     trace: Path | None,
     instructions: Path | None,
@@ -107,6 +110,9 @@ def _write_outputs(
     gains: list[Row],
 ) -> list[Path]:
     """All at once, so that a failure leaves the earlier ones whole. Returns the places that the user named."""
+    from archsim.api import tensors
+    from archsim.reports.cells import csv_bytes
+
     files = {path: tensors.output_bytes(result.outputs[name], path) for name, path in targets if result.outputs}
     if trace:
         files[trace] = result._trace()

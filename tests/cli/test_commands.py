@@ -160,3 +160,9 @@ def test_every_process_compiles_the_same_bytes(tmp_path):
 
     first, second = ({path.name: path.read_bytes() for path in (tmp_path / seed).iterdir()} for seed in "12")
     assert first == second
+
+
+def test_the_commands_are_declared_without_loading_the_simulator():
+    script = "import sys, archsim.cli.commands; print(sorted({'numpy', 'pydantic', 'torch'} & sys.modules.keys()))"
+
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "[]\n"
