@@ -251,8 +251,9 @@ _RULES = {
     "keys": _Rule(_keys, "a list of machine keys"),
     "inputs": _Rule(plain_inputs, "an array of numbers, a path, or a dict of those by name"),
     **dict.fromkeys(("verify", "values", "fresh", "unroll", "mappings"), _Rule(_switch, "True or False")),
-    **dict.fromkeys(("sample", "workers", "budget", "requests", "max_batch", "chunk"), _Rule(_whole, "a whole number")),
-    "max_cycles": _Rule(_whole, "a whole number"),
+    **dict.fromkeys(
+        ("sample", "workers", "budget", "requests", "max_batch", "chunk", "max_cycles"), _Rule(_whole, "a whole number")
+    ),
     "seed": _Rule(_seed, "a whole number"),
     "function": _Rule(_text, "a name, such as 'main'"),
     **dict.fromkeys(("noise", "grid_ratio"), _Rule(_real, "a number")),

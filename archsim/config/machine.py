@@ -105,13 +105,15 @@ def share_of_peak(machine: Machine, precision: str | None) -> float:
     """Of the MACs in its `roofs`, what a run in this precision can reach."""
     if not precision:
         return 1
-    is_wide = precision.endswith("16")
-    return machine._share_of_peak("bfloat16" if is_wide else "float8_e4m3fn" if precision == "fp8" else "int8")
+    if precision == "fp8":
+        return machine._share_of_peak("float8_e4m3fn")
+    return machine._share_of_peak("bfloat16" if precision.endswith("16") else "int8")
 
 
 def peak_macs(machine: Machine, precision: str | None) -> dict[str, float]:
     """A cycle, by unit."""
-    return {unit: macs * share_of_peak(machine, precision) for unit, macs in machine.roofs.macs_per_cycle.items()}
+    share = share_of_peak(machine, precision)
+    return {unit: macs * share for unit, macs in machine.roofs.macs_per_cycle.items()}
 
 
 def doubled_settings(machine: Machine, resource: str) -> dict[str, float | None]:
