@@ -25,8 +25,3 @@ slow = pytest.mark.skipif("ARCHSIM_SLOW" not in os.environ, reason="takes long; 
 def expected_rows(folder):
     with (folder / "expected.csv").open() as file:
         return {row["program"]: row for row in csv.DictReader(file)}
-
-
-def examples(quick):
-    """How many cases a costly property test draws: four times as many with the slow tests."""
-    return 4 * quick if "ARCHSIM_SLOW" in os.environ else quick

@@ -17,7 +17,7 @@ from archsim.kernel.timeline import BUSY
 from archsim_compiler.kea1 import trials
 from llama_reference import random_model
 from programs import EVERY_KIND
-from reference import ROOT, examples
+from reference import ROOT
 
 one_of, dictionary = st.sampled_from, st.fixed_dictionaries
 TINY_LLAMA = {"hidden_size": 96, "intermediate_size": 200, "num_attention_heads": 4, "num_key_value_heads": 2}
@@ -76,7 +76,7 @@ def llama(tmp_path_factory):
 
 
 @pytest.mark.parametrize("kind", RUNS)
-@settings(max_examples=examples(15))
+@settings(max_examples=30)
 @given(data=st.data())
 def test_the_laws_hold(kind, llama, data):
     overrides, (workload, params) = data.draw(RUNS[kind])

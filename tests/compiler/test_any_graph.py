@@ -20,7 +20,7 @@ from archsim_compiler.kea1.ladder import candidate_of
 from archsim_compiler.kea1.search import attempt
 from archsim_compiler.kea1.shortage import NoRoomError
 from random_graphs import RandomGraph, random_machine, with_delays, with_random_array
-from reference import FULL, examples, needs_full_data
+from reference import FULL, needs_full_data
 
 SMALL = {"resolution": 32}
 
@@ -31,7 +31,7 @@ def assert_exact(plan):
     return result
 
 
-@settings(max_examples=examples(40))
+@settings(max_examples=80)
 @given(st.integers(0, 2**32))
 def test_random_graphs_on_random_machines_are_exact_under_any_delays(seed):
     rng = np.random.default_rng(seed)

@@ -12,14 +12,14 @@ from hypothesis import strategies as st
 
 import archsim
 from llama_reference import forward, last_step, random_model
-from reference import ROOT, examples, slow
+from reference import ROOT, slow
 
 
 def error(found, expected):
     return np.linalg.norm(found.ravel() - expected.ravel()) / np.linalg.norm(expected)
 
 
-@settings(max_examples=examples(12))
+@settings(max_examples=25)
 @given(
     width=st.integers(40, 300),
     hidden=st.integers(30, 700),
